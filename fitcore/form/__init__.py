@@ -1,0 +1,1 @@
+"""The canonical form that every problem compiles to and every backend starts from."""

@@ -1,0 +1,80 @@
+"""Array types, and the few operations whose spelling differs between dense and sparse matrices."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.intp]
+Rows: TypeAlias = slice | Indices
+PerRow: TypeAlias = float | Array
+"""One number for all rows, or one for each."""
+Matrix: TypeAlias = Any
+"""A two-dimensional NumPy array, or a SciPy sparse array in CSR or CSC format."""
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def pick(values: PerRow, rows: Rows) -> PerRow:
+    return values[rows] if isinstance(values, np.ndarray) else values
+
+
+def spread(values: PerRow, count: int) -> Array:
+    """`values` as one number a row."""
+    return values if isinstance(values, np.ndarray) else np.full(count, values)
+
+
+def is_dense(matrix: Matrix) -> bool:
+    return isinstance(matrix, np.ndarray)
+
+
+def to_dense(matrix: Matrix) -> Array:
+    dense: Array = matrix if is_dense(matrix) else matrix.toarray()
+    return dense
+
+
+def take_rows(matrix: Matrix, rows: Rows) -> Matrix:
+    if is_dense(matrix) and matrix.flags.c_contiguous and not isinstance(rows, slice):
+        return matrix.take(rows, axis=0)  # several times quicker than indexing
+    return matrix[rows]
+
+
+def scale_rows(matrix: Matrix, factors: PerRow) -> Matrix:
+    if not isinstance(factors, np.ndarray):
+        return matrix if factors == 1.0 else matrix * factors
+    return matrix * factors[:, None] if is_dense(matrix) else sparse.diags_array(factors) @ matrix
+
+
+def squared_norms(matrix: Matrix, axis: int) -> Array:
+    """The sum of squares of each column (axis 0) or row (axis 1)."""
+    if is_dense(matrix):
+        return np.asarray(np.einsum("ij,ij->i" if axis else "ij,ij->j", matrix, matrix))
+    return np.asarray(matrix.power(2).sum(axis=axis))
+
+
+def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
+    """One matrix on top of the next: dense where that takes little more room than sparse."""
+    if len(matrices) == 1 and is_dense(matrices[0]):
+        return matrices[0]
+    stored = sum(matrix.size for matrix in matrices)
+    cells = sum(matrix.shape[0] for matrix in matrices) * matrices[0].shape[1]
+    if cells <= 4 * stored + 4096:
+        return np.concatenate([to_dense(matrix) for matrix in matrices])
+    return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+
+
+def evenly_scattered(count: int, among: int) -> Indices:
+    """`count` of the indices below `among`, in order: one from each of `count` equal stretches.
+
+    The place within a stretch follows the golden ratio, so that neither sorted nor periodic rows
+    bias the sample, and the same input always takes the same route.
+    """
+    if count >= among:
+        return np.arange(among)
+    edges = np.arange(count + 1) * among // count
+    phase = (np.arange(count) * 40503) & 0xFFFF  # 40503 / 2¹⁶ is the golden ratio's fraction
+    return edges[:-1] + ((phase * (edges[1:] - edges[:-1])) >> 16)

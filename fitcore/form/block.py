@@ -1,0 +1,85 @@
+"""Rows that share a design and a kind of loss."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from fitcore.form.arrays import Array, PerRow, Rows, evenly_scattered, pick, spread, stack_rows
+from fitcore.form.design import Design
+from fitcore.form.losses import Loss, Piecewise
+
+Summary = TypeVar("Summary")
+
+# Short enough for a piece's vectors to stay in cache, long enough to hide the interpreter.
+_ROWS_PER_PIECE = 1 << 15
+
+
+@dataclass(slots=True)
+class Block:
+    """Σ φ(r) over the rows of r = design·x − offset.
+
+    Code that must cope with any number of rows reads them through `scan`, `per_row` and `sample`
+    alone. Those work a piece at a time, so a subclass can keep its rows on disk or on a cluster.
+    """
+
+    design: Design
+    offset: PerRow
+    loss: Loss
+    first_row: int = 0
+    """For a piece, where it starts in the whole block."""
+
+    @property
+    def n_rows(self) -> int:
+        return self.design.n_rows
+
+    def residual(self, x: Array) -> Array:
+        residual = self.design.matvec(x)
+        residual -= self.offset
+        return residual
+
+    def take(self, rows: Rows) -> "Block":
+        return Block(self.design.take_rows(rows), pick(self.offset, rows), self.loss.take(rows))
+
+    def sample(self, count: int) -> "Block":
+        """At most `count` rows from all over the block, in memory."""
+        return self if count >= self.n_rows else self.take(evenly_scattered(count, self.n_rows))
+
+    def scan(self, summarise: Callable[..., Summary], *columns: Array) -> list[Summary]:
+        """`summarise(piece, *its part of each column)` for each piece in turn: one pass."""
+        return [summarise(*arguments) for arguments in self._pieces(columns)]
+
+    def per_row(self, compute: Callable[..., Array], *columns: Array) -> Array:
+        """A column of one value a row, computed as in `scan`, to hand to later passes."""
+        parts = self.scan(compute, *columns)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _pieces(self, columns: Sequence[Array]) -> Iterator[tuple[object, ...]]:
+        n_rows = self.n_rows
+        if n_rows <= _ROWS_PER_PIECE or getattr(self.design.matrix, "format", None) == "csc":
+            yield self, *columns
+            return
+        n_pieces = -(-n_rows // _ROWS_PER_PIECE)
+        for index in range(n_pieces):
+            rows = slice(index * n_rows // n_pieces, (index + 1) * n_rows // n_pieces)
+            piece = self.take(rows)
+            piece.first_row = rows.start
+            yield piece, *(column[rows] for column in columns)
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """Piecewise blocks, all kinked or all soft, as one block with its matrix written out."""
+    losses = [block.loss for block in blocks if isinstance(block.loss, Piecewise)]
+
+    def column(values: Sequence[PerRow]) -> Array:
+        parts = [spread(part, block.n_rows) for part, block in zip(values, blocks, strict=True)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    loss = Piecewise(
+        column([loss.lower for loss in losses]),
+        column([loss.upper for loss in losses]),
+        0.0 if losses[0].is_kinked else column([loss.softness for loss in losses]),
+    )
+    matrix = stack_rows([block.design.to_matrix() for block in blocks])
+    return Block(Design(matrix), column([block.offset for block in blocks]), loss)

@@ -1,0 +1,178 @@
+"""The loss of one row, as a function of its residual r."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from math import inf
+from typing import ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from fitcore.form.arrays import Array, PerRow, Rows, pick
+
+
+@dataclass(slots=True)
+class Piecewise:
+    """φ(r) = the largest u·r − softness·u²/2 over lower ≤ u ≤ upper, where lower ≤ 0 ≤ upper.
+
+    Three numbers a row give every piecewise linear or quadratic loss, and the constraints too:
+    `lower` and `upper` are the slopes of the two tails, and an infinite slope with no softness
+    forbids that side. Either all rows have softness or none has.
+    """
+
+    lower: PerRow
+    upper: PerRow
+    softness: PerRow = 0.0
+
+    @property
+    def is_kinked(self) -> bool:
+        return not isinstance(self.softness, np.ndarray) and self.softness == 0.0
+
+    @property
+    def is_constraint(self) -> bool:
+        """Whether some row forbids a side."""
+        width = self.upper - self.lower
+        return self.is_kinked and (width.max() if isinstance(width, np.ndarray) else width) == inf
+
+    @property
+    def is_square(self) -> bool:
+        return not self.is_kinked and bool(np.all(np.minimum(self.upper, -self.lower) == inf))
+
+    def value(self, residual: Array) -> Array:
+        """φ(r). A constraint counts as 0, whether or not it holds."""
+        slope = self.slope(residual)
+        if not self.is_kinked:
+            return slope * (residual - 0.5 * self.softness * slope)
+        if self.is_constraint:
+            slope[np.isinf(slope)] = 0.0
+        return slope * residual
+
+    def slope(self, residual: Array) -> Array:
+        """φ′(r); at a kink, the slope on its left."""
+        if self.is_kinked:
+            return np.where(residual > 0.0, self.upper, self.lower)
+        slope = residual / self.softness
+        return np.minimum(np.maximum(slope, self.lower, out=slope), self.upper, out=slope)
+
+    def derivatives(self, residual: Array) -> tuple[Array, Array]:
+        """φ′(r) and φ″(r) of a loss with softness."""
+        slope = self.slope(residual)
+        return slope, ((slope > self.lower) & (slope < self.upper)) / self.softness
+
+    def weighted(self, weight: PerRow) -> Self:
+        """The loss times a positive weight."""
+        softness = 0.0 if self.is_kinked else self.softness / weight
+        return type(self)(self.lower * weight, self.upper * weight, softness)
+
+    def take(self, rows: Rows) -> Self:
+        return type(self)(pick(self.lower, rows), pick(self.upper, rows), pick(self.softness, rows))
+
+
+ABSOLUTE = Piecewise(-1.0, 1.0)
+POSITIVE_PART = Piecewise(0.0, 1.0)
+HALF_SQUARE = Piecewise(-inf, inf, 1.0)
+SQUARED_POSITIVE_PART = Piecewise(0.0, inf, 0.5)
+AT_MOST_ZERO = Piecewise(0.0, inf)
+EQUAL_TO_ZERO = Piecewise(-inf, inf)
+
+
+def pinball(quantile: float) -> Piecewise:
+    """max(q·r, (q − 1)·r)."""
+    return Piecewise(quantile - 1.0, quantile)
+
+
+def huber(delta: float) -> Piecewise:
+    """r²/2 up to δ, then δ·|r| − δ²/2."""
+    return Piecewise(-delta, delta, 1.0)
+
+
+@dataclass(slots=True)
+class Smooth(ABC):
+    """φ(r) = weight·(f(r) − tilt·r), for a strictly convex, twice differentiable f.
+
+    A subclass gives f and its derivatives; every backend can then solve it.
+    """
+
+    weight: PerRow = 1.0
+    tilt: PerRow = 0.0
+
+    name: ClassVar[str]
+    tails: ClassVar[tuple[float, float]] = (-inf, inf)
+    """The limits of f′ on the far left and the far right."""
+    is_kinked: ClassVar[bool] = False
+    is_constraint: ClassVar[bool] = False
+    is_square: ClassVar[bool] = False
+
+    @staticmethod
+    @abstractmethod
+    def function(r: Array) -> Array:
+        """f(r)."""
+
+    @staticmethod
+    @abstractmethod
+    def function_derivatives(r: Array) -> tuple[Array, Array]:
+        """f′(r) and f″(r)."""
+
+    @property
+    def lower(self) -> PerRow:
+        return self.weight * (self.tails[0] - self.tilt)
+
+    @property
+    def upper(self) -> PerRow:
+        return self.weight * (self.tails[1] - self.tilt)
+
+    def value(self, residual: Array) -> Array:
+        return self.weight * (self.function(residual) - self.tilt * residual)
+
+    def slope(self, residual: Array) -> Array:
+        return self.derivatives(residual)[0]
+
+    def derivatives(self, residual: Array) -> tuple[Array, Array]:
+        first, second = self.function_derivatives(residual)
+        return self.weight * (first - self.tilt), self.weight * second
+
+    def weighted(self, weight: PerRow) -> Self:
+        return replace(self, weight=self.weight * weight)
+
+    def take(self, rows: Rows) -> Self:
+        return replace(self, weight=pick(self.weight, rows), tilt=pick(self.tilt, rows))
+
+
+# Past this, exp() overflows once it is weighted, squared or summed.
+_LARGEST_EXPONENT = 300.0
+
+
+class Logistic(Smooth):
+    """f(r) = log(1 + exp r)."""
+
+    name = "logistic"
+    tails = (0.0, 1.0)
+
+    @staticmethod
+    def function(r: Array) -> Array:
+        return np.asarray(np.maximum(r, 0.0) + np.log1p(np.exp(-np.abs(r))))
+
+    @staticmethod
+    def function_derivatives(r: Array) -> tuple[Array, Array]:
+        odds = np.exp(np.minimum(r, _LARGEST_EXPONENT))
+        complement = 1.0 / (1.0 + odds)
+        probability = odds * complement
+        return probability, probability * complement
+
+
+class Exponential(Smooth):
+    """f(r) = exp r. With the counts as `tilt`, this is the Poisson loss."""
+
+    name = "exponential"
+    tails = (0.0, inf)
+
+    @staticmethod
+    def function(r: Array) -> Array:
+        return np.exp(np.minimum(r, _LARGEST_EXPONENT))
+
+    @staticmethod
+    def function_derivatives(r: Array) -> tuple[Array, Array]:
+        value = np.exp(np.minimum(r, _LARGEST_EXPONENT))
+        return value, value
+
+
+Loss: TypeAlias = Piecewise | Smooth
