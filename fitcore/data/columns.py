@@ -1,0 +1,290 @@
+"""The two kinds of column, numbers and labels, and how any vector becomes one of them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+from decimal import Decimal
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fitcore.data import cells
+from fitcore.errors import InputError
+from fitcore.form.arrays import Array, Indices, Rows
+
+Vector: TypeAlias = NDArray[Any]
+Place: TypeAlias = Callable[[int], str]
+"""Says where a row is, in the user's terms."""
+
+NO_ROWS: Indices = np.empty(0, np.intp)
+
+
+def surely_finite(values: Vector) -> bool:
+    """One BLAS pass with no temporary. Values above 1e154 raise a false alarm."""
+    return values.dtype.kind != "f" or math.isfinite(np.vdot(values, values))
+
+
+def plain(number: float) -> int | float:
+    """A whole number as an `int`, so that it prints without a decimal point."""
+    return int(number) if float(number).is_integer() else float(number)
+
+
+@dataclass(slots=True)
+class Numbers:
+    """A numeric column, NaN where a cell is missing.
+
+    It stays in the pieces it came in, so that each is copied only once, into the matrix.
+    `text` is how the cells were spelt, where that is known: `01` may yet turn out to be a level.
+    """
+
+    pieces: Sequence[Vector]
+    text: "Labels | None" = None
+
+    def __len__(self) -> int:
+        return sum(map(len, self.pieces))
+
+    def values(self) -> Vector:
+        """The cells as one array, in their own type."""
+        return self.pieces[0] if len(self.pieces) == 1 else np.concatenate(self.pieces)
+
+    def numbers(self, name: str, place: Place) -> Array:
+        """The cells as doubles."""
+        return np.ascontiguousarray(self.values(), np.float64)
+
+    def labels(self) -> "Labels":
+        """The cells as the levels of a category."""
+        levels, codes = np.unique(self.values(), return_inverse=True)
+        if self.text and np.abs(levels).max(initial=0) >= 2**53:  # doubles would merge such codes
+            return self.text
+        return Labels(codes, [plain(level) for level in levels.tolist()])
+
+    def gaps(self, name: str, place: Place) -> Indices:
+        """The rows that are missing. An infinite cell is an error."""
+        if all(map(surely_finite, self.pieces)):
+            return NO_ROWS
+        values = self.values()
+        if len(infinite := np.flatnonzero(np.isinf(values))):
+            raise InputError(f"{name} is infinite at {place(infinite[0])}.")
+        return np.flatnonzero(np.isnan(values))
+
+    def take(self, rows: Rows) -> "Numbers":
+        """The column of these rows alone."""
+        return Numbers([self.values()[rows]], self.text.take(rows) if self.text else None)
+
+
+@dataclass(slots=True)
+class Labels:
+    """A column of text or other labels: `levels[codes]`, with code −1 where a cell is missing.
+
+    `declared` says that the user made it a category, and so chose the order of its levels.
+    """
+
+    codes: Vector
+    levels: Sequence[Any]
+    declared: bool = False
+    notation: cells.Notation = field(default_factory=cells.Notation)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def is_boolean(self) -> bool:
+        """Whether every level is true or false."""
+        return all(isinstance(level, bool) for level in self.levels)
+
+    def values(self) -> Vector:
+        """The labels, one a row."""
+        if set(map(type, self.levels)) in ({str}, {bool}, {int}, {float}):
+            return np.asarray(np.array(self.levels)[self.codes])
+        return np.asarray(np.fromiter(self.levels, object, len(self.levels))[self.codes])
+
+    def numbers(self, name: str, place: Place) -> Array:
+        """The cells as doubles. The first that is not a number is an error."""
+        readings = np.array([self.number(level) for level in self.levels], np.float64)
+        numbers: Array = readings[self.codes]
+        if len(strays := np.flatnonzero(~np.isfinite(numbers))):
+            raise InputError(self._stray(name, place, strays))
+        return numbers
+
+    def number(self, level: object) -> float | None:
+        """The number that a level is or spells, if any."""
+        if not isinstance(level, str):
+            return _as_number(level)
+        number = self.notation.number(level)
+        if number is None and (day := self.notation.dates([level])) and level[:4].isdigit():
+            return day[0]
+        return number
+
+    def labels(self) -> "Labels":
+        """The cells as the levels of a category."""
+        return self
+
+    def counts(self) -> Indices:
+        """How many rows each level has."""
+        return np.bincount(self.codes, minlength=len(self.levels))
+
+    def refuse_strays(self, name: str, place: Place) -> None:
+        """Raise if this is really a column of numbers or dates, some of which cannot be read."""
+        numeric = np.array([self._looks_numeric(level) for level in self.levels])
+        all_codes = all(isinstance(level, str) and level.isdigit() for level in self.levels)
+        if not (self.declared or all_codes) and 2 * self.counts()[numeric].sum() > len(self):
+            if not numeric[self.codes].all():
+                raise InputError(self._stray(name, place, np.flatnonzero(~numeric[self.codes])))
+            self.numbers(name, place)
+
+    def _looks_numeric(self, level: object) -> bool:
+        if not isinstance(level, str):
+            return _as_number(level) is not None
+        return bool(
+            cells.NUMBER_LIKE.fullmatch(level)
+            or cells.DATE_LIKE.fullmatch(level)
+            or (level[-1:].isdigit() and self.notation.number(level) is not None)
+        )
+
+    def _stray(self, name: str, place: Place, rows: Indices) -> str:
+        cell = self.levels[self.codes[rows[0]]]
+        found = f"{name} has {cell!r} at {place(rows[0])}"
+        if cells.EITHER_MARK.fullmatch(str(cell)):
+            return f"{found}, which can be read in two ways. Set decimal to '.' or ','."
+        if cells.DATE_LIKE.fullmatch(str(cell)):
+            return (
+                f"{found}, and its dates cannot be read in exactly one way. "
+                "Set date_format, for instance to '%d/%m/%Y'."
+            )
+        others = f" (nor are {len(rows) - 1:,} more of its cells)" if len(rows) > 1 else ""
+        return (
+            f"{found}, which is not a number{others}. Correct or empty the cell; "
+            "if the column is a category, put it in C() in a formula."
+        )
+
+    def gaps(self, name: str, place: Place) -> Indices:
+        """The rows that are missing."""
+        return np.flatnonzero(self.codes < 0)
+
+    def take(self, rows: Rows) -> "Labels":
+        """The column of these rows alone."""
+        return replace(self, codes=self.codes[rows])
+
+    def relabel(self, levels: Iterable[object]) -> "Labels":
+        """The column with new levels for the old. Equal ones merge, and None is missing."""
+        merged = _enumerate(levels)
+        return replace(self, codes=np.append(merged.codes, -1)[self.codes], levels=merged.levels)
+
+
+Column: TypeAlias = Numbers | Labels
+
+
+def interpret(text: Labels) -> Column:
+    """A column of text as the numbers, dates or truth values that all its cells spell, if any."""
+    levels, notation = text.levels, text.notation
+    if levels and all(level.lower() in cells.TRUTH_VALUES for level in levels):
+        return text.relabel(cells.TRUTH_VALUES[level.lower()] for level in levels)
+    numbers: Sequence[float | None] | None = notation.dates(levels)
+    if not numbers and all(notation.number(level) is not None for level in levels):
+        numbers = [notation.number(level) for level in levels]
+    if numbers is None:
+        return text
+    return Numbers([np.array([*numbers, math.nan])[text.codes]], text)
+
+
+def from_strings(text: Labels) -> Column:
+    """A column that its frame holds as text. Whole numbers there are codes, not amounts."""
+    text = text.relabel(cells.clean(level) or None for level in text.levels)
+    if text.declared or all(level.isdigit() for level in text.levels):
+        return text
+    column = interpret(text)
+    return text if isinstance(column, Labels) else column
+
+
+def to_column(values: Any, name: str) -> Column:
+    """Any vector as a column: an array, a list, or a pandas, Polars or Arrow series."""
+    if isinstance(values, Numbers | Labels):
+        return values
+    if not isinstance(getattr(values, "dtype", None), np.dtype) and _is_arrow_series(values):
+        from fitcore.data.arrow import from_series
+
+        return from_series(values, name)
+    array = to_array(values, name)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"{name} must have one value a row, but its shape is {array.shape}.")
+    match array.dtype.kind:
+        case "f" | "i" | "u":
+            return Numbers([array])
+        case "b":
+            return Labels(array.astype(np.int8), [False, True])
+        case "M":
+            return Numbers([(array - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")])
+        case "m":
+            return Numbers([array / np.timedelta64(1, "D")])
+    return from_objects(array.tolist(), name)
+
+
+def _is_arrow_series(values: object) -> bool:
+    library = type(values).__module__.partition(".")[0]
+    return library in ("pandas", "polars", "pyarrow") and not hasattr(values, "columns")
+
+
+def to_array(values: Any, name: str) -> Vector:
+    """`values` as an array of real numbers, dates or objects. Masked cells become missing."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        lengths = [len(row) if hasattr(row, "__len__") else 1 for row in values]
+        row = next((row for row, length in enumerate(lengths) if length != lengths[0]), 0)
+        raise InputError(
+            f"{name} is ragged: row {row + 1} has {lengths[row]} values "
+            f"and the first has {lengths[0]}."
+        ) from None
+    if array.dtype.kind == "c":
+        raise InputError(f"{name} holds complex numbers; only real ones can be fitted.")
+    if array is not values:
+        if array.dtype.kind in "US":  # NumPy turns the numbers and NaNs of a mixed list into text
+            array = np.asarray(values, object)
+        if isinstance(values, np.ndarray) and hasattr(values, "mask"):
+            array = np.where(values.mask, math.nan, array.astype(object))
+    return array
+
+
+def from_objects(values: Iterable[object], name: str) -> Column:
+    """A column of Python objects."""
+    try:
+        column = _enumerate(values)
+    except TypeError:
+        raise InputError(f"{name} holds lists or other containers, not single values.") from None
+    column = column.relabel(None if _is_missing(level) else _item(level) for level in column.levels)
+    if any(isinstance(level, complex) for level in column.levels):
+        raise InputError(f"{name} holds complex numbers; only real ones can be fitted.")
+    if all(isinstance(level, str) for level in column.levels):
+        return from_strings(column)
+    numbers = [_as_number(level) for level in column.levels]
+    if column.is_boolean or None in numbers:
+        return column
+    return Numbers([np.array([*numbers, math.nan])[column.codes]])
+
+
+def _enumerate(values: Iterable[object]) -> Labels:
+    codes: dict[object, int] = {None: -1}
+    found = np.fromiter((codes.setdefault(value, len(codes) - 1) for value in values), np.intp)
+    return Labels(found, list(codes)[1:])
+
+
+def _item(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_missing(value: object) -> bool:
+    # NaN and NaT differ from themselves; pandas' NA answers the comparison with NA.
+    return _item(value == value) is not True
+
+
+def _as_number(value: object) -> float | None:
+    if isinstance(value, date):
+        return cells.days(value)
+    if isinstance(value, timedelta):
+        return value / timedelta(days=1)
+    return float(value) if isinstance(value, Real | Decimal) else None

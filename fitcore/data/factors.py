@@ -1,0 +1,260 @@
+"""The factors that terms multiply: each turns one expression into one or more features.
+
+A factor's fields are all that it needs, and all that a model file holds of it. `learn` returns
+the factor with the fields that depend on the data set from a table, and the same features.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from fitcore.data.columns import Labels, Numbers
+from fitcore.data.expressions import Expression
+from fitcore.data.table import Table, listing
+from fitcore.errors import InputError, did_you_mean
+from fitcore.form.arrays import Array, Indices
+
+Level: TypeAlias = str | bool | int | float
+
+
+@dataclass(frozen=True)
+class Number:
+    """The expression's value as it is."""
+
+    kind: ClassVar[str] = "number"
+    source: Expression
+
+    def names(self) -> list[str]:
+        """The names of the features."""
+        return [self.source.name]
+
+    def values(self, table: Table) -> Array:
+        """The features, one column each."""
+        return self.source.numbers(table)[:, None]
+
+
+@dataclass(frozen=True)
+class Category:
+    """An indicator for each level, or for each but the first, which is then the reference."""
+
+    kind: ClassVar[str] = "category"
+    source: Expression
+    levels: tuple[Level, ...]
+    drop_first: bool = True
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.levels) == len(set(self.levels)):
+            raise InputError(f"{self.source.name} needs levels, each listed once.")
+
+    def names(self) -> list[str]:
+        """The names of the features."""
+        return [f"{self.source.name}[{level}]" for level in self.levels[self.drop_first :]]
+
+    def positions(self, table: Table) -> Indices:
+        """The feature that is 1 in each row, or −1 for the reference level."""
+        column = self.source.evaluate(table)
+        as_spelt = isinstance(column, Numbers) and isinstance(self.levels[0], str) and column.text
+        labels = as_spelt or column.labels()
+        positions: Indices = self._match(labels)[labels.codes]
+        if len(unseen := np.flatnonzero(positions < 0)):
+            level = labels.levels[labels.codes[unseen[0]]]
+            known = [str(level) for level in self.levels]
+            raise InputError(
+                f"Column {self.source.name} has the level {level!r} at {table.locate(unseen[0])}, "
+                f"which the training rows did not have.{did_you_mean(str(level), known)} "
+                f"The levels are {listing(known)}."
+            )
+        return positions - self.drop_first
+
+    def _match(self, labels: Labels) -> Indices:
+        """The position of each of the column's levels: by its spelling, or else by its meaning.
+
+        Readers guess a column's type from its cells, so the level `01` or `TRUE` of one table
+        may arrive as 1 or True in the next.
+        """
+        by_spelling = {str(level): position for position, level in enumerate(self.levels)}
+        found = [by_spelling.get(str(level), -1) for level in labels.levels]
+        if -1 in found:
+            by_meaning: dict[object, int] = {}
+            for position, level in enumerate(self.levels):
+                meaning = _meaning(level, labels)
+                by_meaning[meaning] = -1 if meaning in by_meaning else position
+            found = [
+                position if position >= 0 else by_meaning.get(_meaning(level, labels), -1)
+                for position, level in zip(found, labels.levels, strict=True)
+            ]
+        return np.array(found, np.intp)
+
+
+def _meaning(level: object, labels: Labels) -> object:
+    if str(level).lower() in ("true", "false"):
+        return str(level).lower() == "true"
+    number = labels.number(level)
+    return number if number is not None and abs(number) < 2**53 else level
+
+
+@dataclass(frozen=True)
+class Standardized:
+    """(x − center) / scale. Without a scale, x is only centred."""
+
+    kind: ClassVar[str] = "standardized"
+    source: Expression
+    center: float
+    scale: float | None
+
+    def __post_init__(self) -> None:
+        if self.scale is not None and self.scale <= 0:
+            raise InputError(f"{self.source.name} is constant, so it cannot be scaled.")
+
+    def names(self) -> list[str]:
+        """The names of the features."""
+        return [f"{'center' if self.scale is None else 'scale'}({self.source.name})"]
+
+    def learn(self, table: Table) -> Self:
+        """The factor with this table's mean and sample standard deviation."""
+        x = self.source.numbers(table)
+        deviation = float(x.std(ddof=1)) if np.ptp(x) else 0.0
+        return replace(self, center=float(x.mean()), scale=self.scale and deviation)
+
+    def values(self, table: Table) -> Array:
+        """The features, one column each."""
+        return (self.source.numbers(table)[:, None] - self.center) / (self.scale or 1.0)
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """Polynomials that are orthonormal on the training rows, as R's `poly` gives.
+
+    With p₋₁ = 0 and p₀ = 1/norms[0]: pₖ₊₁ = ((x − centers[k])·pₖ − norms[k]·pₖ₋₁) / norms[k + 1].
+    """
+
+    kind: ClassVar[str] = "polynomial"
+    source: Expression
+    centers: tuple[float, ...]
+    norms: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not 1 < len(self.norms) == len(self.centers) + 1 or min(self.norms) <= 0:
+            raise InputError(f"poly({self.source.name}) needs one more positive norm than centers.")
+
+    def names(self) -> list[str]:
+        """The names of the features."""
+        return _numbered("poly", self.source, len(self.centers))
+
+    def learn(self, table: Table) -> Self:
+        """The factor with the recurrence of this table's values."""
+        x = self.source.numbers(table)
+        _require_distinct(x, len(self.norms), self.source)
+        centers, norms = [], [math.sqrt(len(x))]
+        previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
+        for _ in self.centers:
+            centers.append(float(x @ current**2))
+            following = (x - centers[-1]) * current - norms[-1] * previous
+            norms.append(float(np.linalg.norm(following)))
+            previous, current = current, following / norms[-1]
+        return replace(self, centers=tuple(centers), norms=tuple(norms))
+
+    def values(self, table: Table) -> Array:
+        """The features, one column each."""
+        x = self.source.numbers(table)
+        basis = [np.zeros(len(x)), np.full(len(x), 1 / self.norms[0])]
+        for k, center in enumerate(self.centers):
+            basis.append(((x - center) * basis[-1] - self.norms[k] * basis[-2]) / self.norms[k + 1])
+        return np.column_stack(basis[2:])
+
+
+@dataclass(frozen=True)
+class Spline:
+    """A spline basis without its first function, which the intercept stands for.
+
+    `knots` include both ends. Inner ones are quantiles of the data, unless they are `fixed`.
+    With a `degree`, the basis is R's `bs`. Without, it is the natural cubic spline whose
+    coefficients are its values at the knots, and which is straight beyond the ends.
+    """
+
+    kind: ClassVar[str] = "spline"
+    source: Expression
+    knots: tuple[float, ...]
+    degree: int | None
+    fixed: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.knots) < 2 or np.any(np.diff(self.knots) <= 0):
+            raise InputError(
+                f"The knots of {self.source.name} must increase and lie inside its range, but "
+                f"with its ends they are {listing(self.knots)}."
+            )
+        if self.degree is not None and not 1 <= self.degree <= 10:
+            raise InputError(f"The degree of a spline is from 1 to 10, not {self.degree}.")
+
+    def names(self) -> list[str]:
+        """The names of the features."""
+        count = len(self.knots) - 2 + (self.degree or 1)
+        return _numbered("bs" if self.degree else "cr", self.source, count)
+
+    def learn(self, table: Table) -> Self:
+        """The factor with knots that span this table's values."""
+        x = self.source.numbers(table)
+        if self.fixed:
+            return replace(self, knots=(float(x.min()), *self.knots[1:-1], float(x.max())))
+        _require_distinct(x, len(self.names()) + 1, self.source)
+        shares = np.linspace(0, 1, len(self.knots))
+        knots = np.quantile(x, shares)
+        if np.any(np.diff(knots) <= 0):  # tied values
+            knots = np.quantile(np.unique(x), shares)
+        return replace(self, knots=tuple(knots.tolist()))
+
+    def values(self, table: Table) -> Array:
+        """The features, one column each."""
+        from scipy.interpolate import BSpline, CubicSpline
+
+        x = self.source.numbers(table)
+        coefficients = np.eye(len(self.names()) + 1)[:, 1:]
+        if self.degree:
+            knots = np.pad(self.knots, self.degree, mode="edge")
+            return np.asarray(BSpline(knots, coefficients, self.degree)(x))
+        spline = CubicSpline(self.knots, coefficients, bc_type="natural")
+        inside = np.clip(x, self.knots[0], self.knots[-1])
+        return np.asarray(spline(inside) + (x - inside)[:, None] * spline(inside, 1))
+
+
+@dataclass(frozen=True)
+class Powers:
+    """x, x², … up to a degree."""
+
+    kind: ClassVar[str] = "powers"
+    source: Expression
+    degree: int
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.degree <= MAX_BASIS:
+            raise InputError(f"A degree is from 1 to {MAX_BASIS}, not {self.degree}.")
+
+    def names(self) -> list[str]:
+        """The names of the features."""
+        return _numbered("poly", self.source, self.degree)
+
+    def values(self, table: Table) -> Array:
+        """The features, one column each."""
+        return np.asarray(self.source.numbers(table)[:, None] ** np.arange(1, self.degree + 1))
+
+
+MAX_BASIS = 1000
+"""The most features of one polynomial or spline."""
+
+Learner: TypeAlias = Standardized | Polynomial | Spline
+Factor: TypeAlias = Number | Category | Powers | Learner
+
+
+def _numbered(function: str, source: Expression, count: int) -> list[str]:
+    return [f"{function}({source.name})[{k}]" for k in range(1, count + 1)]
+
+
+def _require_distinct(x: Array, count: int, source: Expression) -> None:
+    if (distinct := len(np.unique(x))) < count:
+        raise InputError(
+            f"{source.name} has {distinct} distinct values, too few for a curve with {count - 1} "
+            "features. Lower its degree or df."
+        )

@@ -1,0 +1,152 @@
+"""`prepare`: from whatever the user passed to `fit`, to a dataset."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fitcore.data import cells
+from fitcore.data.columns import to_column
+from fitcore.data.dataset import Dataset
+from fitcore.data.encoding import TARGET, Encoding
+from fitcore.data.expressions import Expression, parse
+from fitcore.data.table import Dropped, Table, TableFile, as_table
+from fitcore.data.terms import Request, make_products
+from fitcore.errors import InputError
+
+Names: TypeAlias = str | Iterable[str] | None
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+def prepare(
+    X: object,
+    y: object = None,
+    *,
+    features: Names = None,
+    drop: Names = None,
+    missing: str = "error",
+    pairs: bool = False,
+    intercept: bool = True,
+    columns: Mapping[str, object] = NOTHING,
+    train_rows: int | None = None,
+    levels: Mapping[str, Sequence[object]] = NOTHING,
+) -> Dataset:
+    """Check and encode the data of a fit.
+
+    X is an array, a sparse matrix, a pandas, Polars or Arrow table, a dict of columns or the
+    result of `read_table`. y is a vector, a column's name or a formula. The features are the
+    columns in `features`, or else all that have no other role, less those in `drop`.
+
+    `columns` holds other vectors or column names by role, such as "weights", "offset" and
+    "groups"; None is ignored. With `train_rows`, only so many rows are learnt from and the rest
+    become `held_out`. `levels` gives categories' levels where X is only a sample of the rows.
+    """
+    table = as_table(X)
+    if not table.rows:
+        raise InputError("X has no rows.")
+    named: dict[str, str] = {}
+    vectors = {}
+    for role, given in {TARGET: y, **columns}.items():
+        if isinstance(given, str):
+            named[role] = cells.clean(given)
+        elif given is not None:
+            vectors[role] = column = to_column(given, role)
+            if len(column) != table.rows:
+                raise InputError(f"X has {table.rows:,} rows, but {role} has {len(column):,}.")
+    table.vectors = vectors
+
+    if table.matrix is not None and not (named or levels) and features is None and drop is None:
+        encoding = Encoding(table.width, intercept=intercept, pairs=pairs)
+        train, test, dropped = _partition(table, missing, train_rows)
+    else:
+        table = table.by_column()
+        offered = X.features if isinstance(X, TableFile) else None
+        terms, roles, intercept = _plan(table, named, features, drop, offered, intercept)
+        used = {name: None for term in terms for request in term for name in request.source.inputs}
+        order = _names(features) or table.columns
+        inputs = tuple([name for name in order if name in used] if table.named else table.columns)
+        extra = [name for source in roles.values() for name in source.inputs]
+        train, test, dropped = _partition(table.select([*used, *extra]), missing, train_rows)
+        products = make_products(terms, train, intercept, levels)
+        encoding = Encoding(inputs, products, roles, intercept, pairs)
+
+    dataset = encoding.encode(train, encoding.roles)
+    dataset.dropped = dropped
+    dataset.held_out = test and encoding.encode(test, encoding.roles)
+    return dataset
+
+
+def _plan(
+    table: Table,
+    named: Mapping[str, str],
+    features: Names,
+    drop: Names,
+    offered: Sequence[str] | None,
+    intercept: bool,
+) -> tuple[list[tuple[Request, ...]], dict[str, Expression], bool]:
+    """The terms, the source of each role, and whether there is an intercept."""
+    target = named.get(TARGET, "")
+    is_formula = "~" in target and target not in table.columns
+    roles = {
+        role: _source(text, table)
+        for role, text in named.items()
+        if not (is_formula and role == TARGET)
+    }
+    chosen, unwanted = _names(features), set(table.select(_names(drop)).columns)
+    busy = {name for source in roles.values() for name in source.inputs}
+    if features is None:
+        chosen = [name for name in offered or table.columns if name not in busy]
+    chosen = [name for name in table.select(chosen).columns if name not in unwanted]
+
+    if is_formula:
+        from fitcore.data.formula import parse_formula
+
+        formula = parse_formula(target, chosen)
+        if repeated := formula.roles.keys() & (roles.keys() | table.vectors.keys()):
+            raise InputError(f"{min(repeated)} is given both in the formula and as a keyword.")
+        terms, roles = formula.terms, formula.roles | roles
+        intercept = intercept and formula.intercept
+        unwanted |= set(table.columns).difference(chosen) if features is not None else set()
+    else:
+        terms = [(Request.column(name),) for name in chosen]
+
+    for term in terms:
+        if TARGET in roles and [request.name for request in term] == [roles[TARGET].name]:
+            raise InputError(f"{term[0].name} is the target, so it cannot be a feature too.")
+        if clash := unwanted.intersection(name for part in term for name in part.source.inputs):
+            raise InputError(f"The formula uses {min(clash)}, which features or drop leaves out.")
+    return terms, roles, intercept
+
+
+def _source(text: str, table: Table) -> Expression:
+    if text not in table.columns and ("(" in text or "`" in text) and text[-1] in ")`":
+        try:
+            return Expression.of(parse(text))
+        except InputError as error:
+            raise InputError(f"{text!r} is neither a column nor an expression. {error}") from None
+    return Expression.column(text)
+
+
+def _names(given: Names) -> list[str]:
+    if given is None:
+        return []
+    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return list(dict.fromkeys(cells.clean(str(name)) for name in names))
+
+
+def _partition(
+    table: Table, missing: str, train_rows: int | None
+) -> tuple[Table, Table | None, Dropped | None]:
+    """The complete rows among the first `train_rows`, the complete rows after, and the dropped."""
+    complete, dropped = table.complete(missing)
+    if train_rows is None:
+        return complete, None, dropped
+    if not isinstance(train_rows, Integral) or not 1 <= train_rows <= table.rows:
+        raise InputError(f"train_rows must be from 1 to {table.rows:,}, not {train_rows!r}.")
+    count = int(np.searchsorted(dropped.kept, train_rows)) if dropped else train_rows
+    if not count:
+        raise InputError(f"Each of the first {train_rows:,} rows has a missing cell.")
+    rest = complete.take(slice(count, None)) if count < complete.rows else None
+    return complete.take(slice(count)), rest, dropped
