@@ -1,0 +1,1 @@
+"""Variables, expressions and constraints, and their translation to the canonical form."""

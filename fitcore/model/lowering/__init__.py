@@ -1,0 +1,1 @@
+"""From an objective and constraints to the canonical form, and from its answer back."""

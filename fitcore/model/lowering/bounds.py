@@ -1,0 +1,78 @@
+"""Constraints on one variable at a time, which become its bounds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitcore.form.arrays import Array
+from fitcore.form.losses import EQUAL_TO_ZERO
+from fitcore.model.lowering.layout import Layout
+from fitcore.model.lowering.pieces import Piece, concatenate, stack
+from fitcore.model.terms import everywhere
+
+# 0.1·x ≤ 0.3 gives the bound 2.9999999999999996, which must not be rounded down to 2.
+_WHOLE_WITHIN = 1e-9
+
+
+def is_bound(piece: Piece) -> bool:
+    """Whether each row of a constraint limits one variable, or holds whatever the variables are."""
+    if not piece.is_constraint or not piece.expression.is_affine:
+        return False
+    terms, constant = piece.terms, piece.expression.constant
+    if len(terms) > 1 or (terms and terms[0].matrix is not None):
+        return False
+    holds = constant == 0.0 if piece.loss is EQUAL_TO_ZERO else constant <= 0.0
+    return everywhere(holds | (terms[0].scale != 0.0) if terms else holds)
+
+
+class Bounds:
+    """The tightest bounds on each column, and the rows of `pieces` that set them."""
+
+    def __init__(self, pieces: Sequence[Piece], layout: Layout) -> None:
+        variables = list(layout.starts)
+        sizes = [variable.size for variable in variables]
+        self.pieces = pieces
+        self.lower = concatenate([variable.lower for variable in variables], sizes)
+        self.upper = concatenate([variable.upper for variable in variables], sizes)
+        self.integer = np.repeat(np.array([v.integer for v in variables], bool), sizes)
+        self._setters = np.full((2, layout.width), -1)
+        """For the lower and the upper bounds, the entry that set each; −1 for the variable's own."""
+        if pieces:
+            self._entries = stack(pieces, layout)
+            self._tighten()
+        if self.integer.any():
+            self.lower[self.integer] = np.ceil(self.lower[self.integer] - _WHOLE_WITHIN) + 0.0
+            self.upper[self.integer] = np.floor(self.upper[self.integer] + _WHOLE_WITHIN)
+
+    def _tighten(self) -> None:
+        rows, columns, factors, constant, starts = self._entries
+        equalities = [piece.loss is EQUAL_TO_ZERO for piece in self.pieces]
+        both = np.repeat(equalities, np.diff(starts))[rows] & (factors != 0.0)
+        limits = -constant[rows] / np.where(factors == 0.0, 1.0, factors) + 0.0
+        if not (finite := np.isfinite(limits)).all():
+            raise self.pieces[self._entries.locate(rows[np.argmin(finite)])[0]].overflow()
+        sides = (self.lower, np.maximum, factors < 0.0), (self.upper, np.minimum, factors > 0.0)
+        for setters, (bounds, tighter, applies) in zip(self._setters, sides, strict=True):
+            entries = np.flatnonzero(applies | both)
+            tighter.at(bounds, columns[entries], limits[entries])
+            tightest = entries[limits[entries] == bounds[columns[entries]]]
+            setters[columns[tightest]] = tightest
+
+    def setter(self, column: int, upper: bool) -> tuple[Piece, int] | None:
+        """The piece and its row that set a bound; None if it is the variable's own."""
+        entry = self._setters[int(upper), column]
+        if entry < 0:
+            return None
+        position, row = self._entries.locate(self._entries.rows[entry])
+        return self.pieces[position], int(row)
+
+    def slopes(self, bound_duals: Array) -> dict[Piece, Array]:
+        """Each piece's multipliers, from d objective / d the binding bound of each column."""
+        if not self.pieces:
+            return {}
+        rows, _, factors, constant, starts = self._entries
+        setters = np.where(bound_duals > 0.0, *self._setters)
+        columns = np.flatnonzero((setters >= 0) & (bound_duals != 0.0))
+        slopes = np.zeros(constant.size)
+        slopes[rows[setters[columns]]] = -bound_duals[columns] / factors[setters[columns]]
+        return {piece: slopes[starts[i] : starts[i + 1]] for i, piece in enumerate(self.pieces)}

@@ -1,0 +1,172 @@
+"""An objective and constraints as a canonical form, with the way back to the user's terms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitcore.form.arrays import Array
+from fitcore.form.form import Form
+from fitcore.form.losses import ABSOLUTE, AT_MOST_ZERO, EQUAL_TO_ZERO, Piecewise
+from fitcore.model.constraint import Constraint
+from fitcore.model.expression import Expression
+from fitcore.model.lowering.blocks import place
+from fitcore.model.lowering.bounds import Bounds, is_bound
+from fitcore.model.lowering.epigraph import Epigraph, find_epigraphs
+from fitcore.model.lowering.layout import Layout, terms_within
+from fitcore.model.lowering.pieces import Lineariser, Piece, locate, stack
+from fitcore.model.terms import Values, everywhere
+from fitcore.model.variable import Variable
+from fitcore.solve import Origin
+
+
+class Lowered:
+    """`form`, and the `Labels` that name its columns and rows as the user wrote them.
+
+    The form's variables are `leading`, the other scalars, the other vectors, then auxiliaries.
+    With `reduce`, those that only stand for a loss are left out.
+    """
+
+    @np.errstate(over="ignore", invalid="ignore")  # overflow is found and reported by name
+    def __init__(
+        self,
+        objective: Expression,
+        constraints: Sequence[Constraint],
+        *,
+        reduce: bool,
+        leading: Sequence[Variable] = (),
+    ) -> None:
+        expressions = [objective, *(constraint.excess for constraint in constraints)]
+        found = dict.fromkeys(term.variable for term in terms_within(expressions))
+        self.layout = Layout(dict.fromkeys([*leading, *sorted(found, key=lambda v: bool(v.shape))]))
+        self.constraints = constraints
+        self.epigraphs: list[Epigraph] = []
+        pieces, affine = self._break_up(objective, reduce)
+
+        limits: list[Piece] = []
+        self.penalties: list[Piece] = []
+        rows: list[Piece] = []
+        for piece in pieces:
+            if piece.expression.size:
+                (
+                    limits if is_bound(piece) else self.penalties if _is_penalty(piece) else rows
+                ).append(piece)
+        self.bounds = Bounds(limits, self.layout)
+        is_kept = np.ones(self.layout.width, bool)
+        for epigraph in self.epigraphs:
+            is_kept[epigraph.columns] = False
+        self.kept = kept = np.flatnonzero(is_kept)
+        self.placements = place(rows, self.layout, kept)
+        l1, l2 = self._penalty_weights()
+        self.form = Form(
+            tuple(placement.block for placement in self.placements),
+            self.bounds.lower[kept],
+            self.bounds.upper[kept],
+            self._cost(affine)[kept],
+            l1[kept],
+            l2[kept],
+            self.bounds.integer[kept],
+            float(affine.constant),
+        )
+
+    def _break_up(self, objective: Expression, reduce: bool) -> tuple[list[Piece], Expression]:
+        """The affine pieces of the whole problem, and the affine rest of its objective."""
+        lineariser = Lineariser(self.layout)
+        affine = lineariser.minimise(objective)
+        stated = [
+            Piece(each.excess, EQUAL_TO_ZERO if each.relation == "==" else AT_MOST_ZERO, each)
+            for each in self.constraints
+            if each.excess.size
+        ]
+        if reduce and stated and (cost := self._cost(affine)).max(initial=0.0) > 0.0:
+            limits: list[Piece] = []
+            rows: list[Piece] = []
+            for piece in stated:
+                (limits if is_bound(piece) else rows).append(piece)
+            bounds = Bounds(limits, self.layout)
+            self.epigraphs = list(
+                find_epigraphs(rows, lineariser.pieces, cost, bounds, self.layout)
+            )
+        for epigraph in self.epigraphs:
+            lineariser.pieces += epigraph.losses
+            rest = epigraph.rest
+            affine += lineariser.minimise(rest) if isinstance(rest, Expression) else rest
+        absorbed = {piece for epigraph in self.epigraphs for piece in epigraph.constraints}
+        for piece in stated:
+            if piece in absorbed:
+                continue
+            if piece.expression.is_affine:
+                lineariser.pieces.append(piece)
+            else:
+                lineariser.require(piece.expression, piece.owner)
+        return lineariser.pieces, affine
+
+    def _cost(self, affine: Expression) -> Array:
+        cost = np.zeros(self.layout.width)
+        if affine.linear_terms:
+            entries = stack([Piece(affine, ABSOLUTE)], self.layout)
+            np.add.at(cost, entries.columns, entries.values)
+        return cost
+
+    def _penalty_weights(self) -> tuple[Array, Array]:
+        l1, l2 = np.zeros((2, self.layout.width))
+        for piece in self.penalties:
+            (term,), loss = piece.terms, piece.loss
+            assert isinstance(loss, Piecewise)
+            if loss.is_kinked:
+                np.add.at(l1, self.layout.columns(term), abs(term.scale) * loss.upper)
+            else:
+                np.add.at(l2, self.layout.columns(term), term.scale * term.scale / loss.softness)
+        return l1, l2
+
+    def values(self, x: Array) -> Values:
+        """Every variable's value, from the form's."""
+        whole = np.zeros(self.layout.width)
+        whole[self.kept] = x
+        values = self.layout.split(whole)
+        for epigraph in self.epigraphs:
+            whole[epigraph.columns] = epigraph.value(values)
+        return values
+
+    def variable(self, column: int) -> str | None:
+        """The name of a variable of the form; None if it is auxiliary."""
+        return self.layout.name(int(self.kept[column]))
+
+    def bound(self, column: int, upper: bool) -> Origin | None:
+        """The constraint that set a bound; None if it only defines an auxiliary."""
+        if setter := self.bounds.setter(self.kept[column], upper):
+            return _origin(*setter)
+        name = self.variable(column)
+        limit = (self.form.upper if upper else self.form.lower)[column]
+        if name is None or np.isinf(limit):
+            return None
+        return Origin(f"{name} {'<=' if upper else '>='} {limit:.12g}", None)
+
+    def row(self, block_index: int, row: int) -> Origin | None:
+        """The constraint that a row states; None if it only defines an auxiliary."""
+        placement = self.placements[block_index]
+        position, within = locate(placement.starts, row)
+        return _origin(placement.pieces[position], within)
+
+
+def _is_penalty(piece: Piece) -> bool:
+    """Whether it is the absolute value or the square of variables, each on its own."""
+    loss, terms = piece.loss, piece.expression.linear_terms
+    return (
+        len(terms) == 1
+        and terms[0].matrix is None
+        and terms[0].is_scalar == (piece.expression.size == 1)
+        and isinstance(loss, Piecewise)
+        and not piece.is_constraint
+        and everywhere(piece.expression.constant == 0.0)
+        and bool(piece.terms)
+        and (everywhere(loss.lower == -loss.upper) if loss.is_kinked else loss.is_square)
+    )
+
+
+def _origin(piece: Piece, row: int) -> Origin | None:
+    if piece.owner is None:
+        return None
+    over_data = piece.expression.size > 1 and any(
+        term.is_table for term in terms_within([piece.owner.excess])
+    )
+    return Origin(str(piece.owner), int(row) if over_data else None)

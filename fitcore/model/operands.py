@@ -1,0 +1,125 @@
+"""The numbers, arrays and tables that expressions are combined with."""
+
+import sys
+from collections.abc import Callable
+from functools import cache, wraps
+from math import isfinite
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fitcore.errors import InputError
+from fitcore.form.arrays import Array, Matrix, PerRow, is_dense
+
+Shape: TypeAlias = tuple[int, ...]
+"""() for a scalar, (n,) for a vector."""
+
+
+def as_floats(value: Any, role: str) -> Array:
+    """`value` as an array, without a copy where it is one already."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufO" or value is None or np.ma.is_masked(value):
+            raise TypeError
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"The {role} must hold only real numbers, with none missing, "
+            f"and this {type(value).__name__} does not."
+        ) from None
+
+
+def as_numbers(value: Any, role: str) -> tuple[PerRow, Shape]:
+    """A finite number or vector, and its shape. A vector of one number becomes a float."""
+    if isinstance(value, float) and isfinite(value):
+        return float(value), ()
+    array = as_floats(value.toarray() if sparse.issparse(value) else value, role)
+    if array.ndim > 1:
+        raise InputError(
+            f"The {role} has shape {array.shape}, but expressions are scalars or vectors. "
+            "Use @ for a matrix product, or .ravel() for a single column."
+        )
+    _require_finite(array, role, value)
+    return (array.item() if array.size == 1 else array.copy()), array.shape
+
+
+def as_matrix(value: Any) -> Matrix:
+    """The finite vector or matrix beside `@`. A matrix is copied only to change its type."""
+    if not sparse.issparse(value):
+        matrix = as_floats(value, "matrix")
+    elif value.ndim == 1:
+        matrix = as_floats(value.toarray(), "matrix")
+    elif isinstance(value, sparse.csr_array | sparse.csc_array) and value.dtype == np.float64:
+        matrix = value
+    else:
+        matrix = (sparse.csc_array if value.format == "csc" else sparse.csr_array)(value)
+        matrix = matrix.astype(np.float64, copy=False)
+    if matrix.ndim not in (1, 2):
+        raise InputError(
+            f"@ needs a vector or a matrix, not shape {matrix.shape}. Use * to scale by a number."
+        )
+    if matrix.ndim == 2 and not matrix.shape[0]:
+        raise InputError("The matrix has no rows.")
+    _require_finite(matrix, "matrix" if matrix.ndim == 2 else "vector", value)
+    return matrix.copy() if matrix.ndim == 1 else matrix
+
+
+def _require_finite(array: Matrix, role: str, source: Any) -> None:
+    if np.isfinite(array if is_dense(array) else array.data).all():
+        return
+    if is_dense(array):
+        place = tuple(np.argwhere(~np.isfinite(array))[0])
+    else:
+        entries = array.tocoo()
+        first = np.argmin(np.isfinite(entries.data))
+        place = entries.row[first], entries.col[first]
+    what = "NaN" if np.isnan(array[place]) else "an infinite value"
+    if not place:
+        raise InputError(f"The {role} is {what}.")
+    where = f"index {place[0]}"
+    if len(place) == 2:
+        column = repr(source.columns[place[1]]) if hasattr(source, "columns") else place[1]
+        where = f"row {place[0]}, column {column}"
+    raise InputError(f"The {role} has {what} at {where} (counting from 0).")
+
+
+def broadcast(left: Shape, right: Shape) -> Shape:
+    """The shape of an elementwise result."""
+    if left == right or not right:
+        return left
+    if left in ((), (1,)):
+        return right
+    if right == (1,):
+        return left
+    raise InputError(f"Cannot combine {left[0]} elements with {right[0]}: the lengths must agree.")
+
+
+# These operators never return NotImplemented, so without help `frame @ coef` and `series - e`
+# would not reach an expression. pandas' other operators honour __pandas_priority__.
+_GREEDY_OPERATORS = {
+    "pandas": {"DataFrame": ("matmul",), "Series": ("matmul",)},
+    "polars": {"Series": ("matmul", "add", "sub", "mul", "le", "ge", "eq")},
+}
+
+
+def take_precedence_over_frames(expression_type: type) -> None:
+    """Make the data frame libraries in use leave operations with an expression to it."""
+    for library in _GREEDY_OPERATORS:
+        if sys.modules.get(library) is not None:
+            _wrap_operators(library, expression_type)
+
+
+@cache
+def _wrap_operators(library: str, expression_type: type) -> None:
+    def deferring(operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        @wraps(operator)
+        def wrapper(self: Any, other: Any) -> Any:
+            return NotImplemented if isinstance(other, expression_type) else operator(self, other)
+
+        return wrapper
+
+    for class_name, operators in _GREEDY_OPERATORS[library].items():
+        owner = getattr(sys.modules[library], class_name)
+        for name in operators:
+            setattr(owner, f"__{name}__", deferring(getattr(owner, f"__{name}__")))

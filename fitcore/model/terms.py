@@ -1,0 +1,240 @@
+"""The summands of an expression.
+
+A term's value is one number or one for each element of its expression, and is broadcast only when
+it is used. In an expression of one element it is always one number.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from fitcore.form.arrays import (
+    Array,
+    Indices,
+    Matrix,
+    PerRow,
+    is_dense,
+    scale_rows,
+    spread,
+    take_rows,
+)
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.losses import ABSOLUTE, Loss
+
+if TYPE_CHECKING:
+    from fitcore.model.expression import Expression
+    from fitcore.model.variable import Variable
+
+Values: TypeAlias = Mapping["Variable", Array]
+Key: TypeAlias = int | Indices
+
+
+def at(values: PerRow, key: Key) -> PerRow:
+    """The chosen elements of `values`, a single one as a float."""
+    if not isinstance(values, np.ndarray):
+        return values
+    return values.item(key) if isinstance(key, int) else values[key]
+
+
+def everywhere(condition: Any) -> bool:
+    """`np.all`, without its cost on a single number."""
+    return bool(condition.all() if isinstance(condition, np.ndarray) else condition)
+
+
+def weighted_sum(weights: Matrix | float, values: PerRow, size: int) -> PerRow:
+    """`weights @ values` over `size` elements. A single weight applies to each of them."""
+    if isinstance(weights, float):
+        return weights * (float(values.sum()) if isinstance(values, np.ndarray) else values * size)
+    product: Array = weights @ spread(values, size)
+    return product if weights.ndim == 2 else float(product)
+
+
+@dataclass(eq=False)
+class LinearTerm:
+    """scale · (matrix @ variable[elements]), or scale · variable[elements] with no matrix."""
+
+    variable: "Variable"
+    elements: Key
+    matrix: Matrix | None
+    """A table with a row for each element of the expression, or one dense vector."""
+    scale: PerRow
+
+    @property
+    def key(self) -> Hashable:
+        """What like terms have in common."""
+        if isinstance(self.elements, int):
+            return self.variable, self.elements
+        return self.variable, id(self.elements), id(self.matrix)
+
+    @property
+    def is_table(self) -> bool:
+        return self.matrix is not None and self.matrix.ndim == 2
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is one number, before `scale`."""
+        return isinstance(self.elements, int) if self.matrix is None else self.matrix.ndim == 1
+
+    def with_scale(self, scale: PerRow) -> "LinearTerm":
+        return LinearTerm(self.variable, self.elements, self.matrix, scale)
+
+    def take(self, key: Key) -> "LinearTerm":
+        elements: Any = self.elements
+        matrix, scale = self.matrix, at(self.scale, key)
+        if self.is_scalar:
+            return self.with_scale(scale)
+        if matrix is None:
+            elements = elements.item(key) if isinstance(key, int) else elements[key]
+        elif not isinstance(key, int):
+            matrix = take_rows(matrix, key)
+        elif is_dense(matrix):
+            matrix = matrix[key]
+        else:
+            rows = self._by_rows
+            stored = slice(rows.indptr[key], rows.indptr[key + 1])
+            elements, matrix = elements[rows.indices[stored]], rows.data[stored]
+        return LinearTerm(self.variable, elements, matrix, scale)
+
+    @cached_property
+    def _by_rows(self) -> Matrix:
+        matrix: Matrix = self.matrix
+        return matrix.tocsr()
+
+    def combined(self, weights: Matrix | float, size: int) -> "LinearTerm":
+        """The term of `weights @ expression`."""
+        if self.is_scalar:
+            return self.with_scale(weighted_sum(weights, self.scale, size))
+        scale = self.scale
+        matrix: Matrix = np.full(size, weights) if isinstance(weights, float) else weights
+        if isinstance(scale, np.ndarray):
+            matrix = matrix * scale if matrix.ndim == 1 else scale_rows(matrix.T, scale).T
+            scale = 1.0
+        if self.matrix is not None:
+            matrix = matrix @ self.matrix
+        return LinearTerm(self.variable, self.elements, matrix, scale)
+
+    def value(self, values: Values) -> Any:
+        chosen = values[self.variable][self.elements]
+        return self.scale * (chosen if self.matrix is None else self.matrix @ chosen)
+
+    def uncertainty(self, errors: Values) -> Any:
+        """How far the value can move when each variable moves by its error."""
+        error = errors[self.variable][self.elements]
+        if self.is_table:
+            rows = Block(Design(self.matrix), 0.0, ABSOLUTE)
+            return abs(self.scale) * rows.per_row(lambda piece: abs(piece.design.matrix) @ error)
+        return abs(self.scale) * (error if self.matrix is None else abs(self.matrix) @ error)
+
+
+@dataclass(eq=False, slots=True)
+class ConvexTerm:
+    """scale · loss(argument), by element or summed; with no loss, scale · max(argument)."""
+
+    loss: Loss | None
+    argument: "Expression"
+    is_reduced: bool
+    """Whether the elements are summed, or the largest is taken."""
+    scale: PerRow
+
+    @property
+    def key(self) -> Hashable:
+        """What like terms have in common."""
+        return id(self.loss), id(self.argument), self.is_reduced
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is one number, before `scale`."""
+        return self.is_reduced or self.argument.size == 1
+
+    @property
+    def is_curved(self) -> bool:
+        return self.loss is not None and not self.loss.is_kinked
+
+    def with_scale(self, scale: PerRow) -> "ConvexTerm":
+        return ConvexTerm(self.loss, self.argument, self.is_reduced, scale)
+
+    def take(self, key: Key) -> "ConvexTerm":
+        if self.loss is None or self.is_scalar:
+            return self.with_scale(at(self.scale, key))
+        loss = self.loss.take(key)  # type: ignore[arg-type]  # one row gives plain numbers
+        return ConvexTerm(loss, self.argument[key], False, at(self.scale, key))
+
+    def combined(self, weights: PerRow, size: int) -> "ConvexTerm":
+        """The term of `weights @ expression`, without the rows of weight 0."""
+        if self.loss is None or self.is_scalar:
+            return self.with_scale(weighted_sum(weights, self.scale, size))
+        weights = weights * self.scale
+        if everywhere(weights > 0.0):
+            return ConvexTerm(self.loss.weighted(weights), self.argument, True, 1.0)
+        kept = np.flatnonzero(weights)
+        if not kept.size:
+            return replace(self, is_reduced=True, scale=0.0)
+        key = kept.item() if kept.size == 1 else kept
+        return self.with_scale(weights).take(key).combined(1.0, kept.size)
+
+    def value(self, values: Values) -> Any:
+        return self._of(self.argument.evaluate(values))
+
+    def uncertainty(self, values: Values, errors: Values) -> Any:
+        """How far the value can move when each variable moves by its error."""
+        argument, error = self.argument.evaluate(values), self.argument.uncertainty(values, errors)
+        if self.loss is None:
+            return self._of(error)
+        below, here, above = (self._losses(argument + side * error) for side in (-1.0, 0.0, 1.0))
+        change = np.maximum(abs(above - here), abs(below - here))
+        return self.scale * (change.sum() if self.is_scalar else change)
+
+    def _of(self, argument: Any) -> Any:
+        if self.loss is None:
+            return self.scale * np.max(argument)
+        losses = self._losses(argument)
+        return self.scale * (losses.sum() if self.is_scalar else losses)
+
+    def _losses(self, argument: PerRow) -> Array:
+        assert self.loss is not None
+        return self.loss.value(spread(argument, self.argument.size))
+
+
+Term = TypeVar("Term", LinearTerm, ConvexTerm)
+
+
+class Pile(Generic[Term]):
+    """An immutable sum of terms that grows in constant time, so `sum()` of n takes O(n).
+
+    A pile is some terms on top of another pile. It is flattened, and like terms are merged, the
+    first time it is read.
+    """
+
+    __slots__ = ("_layers", "count")
+
+    def __init__(self, top: tuple[Term, ...], below: "Pile[Term] | None" = None) -> None:
+        self._layers: tuple[tuple[Term, ...], Pile[Term] | None] = top, below
+        self.count: int = len(top) + (0 if below is None else below.count)
+
+    def __add__(self, other: "Pile[Term]") -> "Pile[Term]":
+        larger, smaller = (self, other) if self.count >= other.count else (other, self)
+        return Pile(smaller.read(), larger) if smaller.count else larger
+
+    def read(self) -> tuple[Term, ...]:
+        top, below = self._layers
+        if below is None:
+            return top
+        layers = [top]
+        while below is not None:
+            top, below = below._layers
+            layers.append(top)
+        merged: dict[Hashable, Term] = {}
+        for layer in reversed(layers):
+            for term in layer:
+                like = merged.get(key := term.key)
+                merged[key] = term if like is None else like.with_scale(like.scale + term.scale)
+        terms = tuple(merged.values())
+        self._layers, self.count = (terms, None), len(terms)
+        return terms
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pile, (self.read(),)  # pickling the layers would recurse once for each
