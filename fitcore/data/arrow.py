@@ -5,6 +5,7 @@ fits. So this module views Arrow's buffers itself, and passes no Python value to
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,9 @@ from fitcore.data.columns import (
     interpret,
     to_column,
 )
+
+MANY_LEVELS = 10_000
+"""A column of numbers with more distinct cells than this does not keep their spelling."""
 
 _NUMPY_TYPES = {pa.float64(): np.float64, pa.int64(): np.int64, pa.int8(): np.int8}
 
@@ -52,7 +56,10 @@ def from_file(array: Any, notation: cells.Notation) -> Column:
     if array.type == pa.float64():
         return Numbers(_pieces(array))
     text = replace(_labels(array), notation=notation)
-    levels = map(cells.clean, text.levels)
+    if len(text.levels) > MANY_LEVELS and notation.decimal != ",":
+        with suppress(pa.ArrowInvalid):  # cell by cell in Python only where Arrow cannot
+            return Numbers(_pieces(pc.utf8_trim_whitespace(array).cast(pa.float64())))
+    levels = map(cells.unpad, text.levels)
     return interpret(text.relabel(None if level in notation.missing else level for level in levels))
 
 

@@ -39,6 +39,12 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().strip("\0"))
 
 
+def unpad(cell: str) -> str:
+    """A cell of a file, cleaned. Padding before a quote hides the quote from the parser."""
+    quoted = cell[:1] == " " and re.fullmatch(r'\s+"(.*)"\s*', cell)
+    return clean(quoted[1] if quoted else cell)
+
+
 def days(moment: date) -> float:
     """Days since the start of 1970. A moment without a time zone is taken to be in UTC."""
     if not isinstance(moment, datetime):

@@ -27,7 +27,7 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "abs": np.abs,
     **{
         name: getattr(np, name)
-        for name in "ceil cos exp expm1 floor log log10 log1p log2 sign sin sqrt tan tanh".split()
+        for name in ["ceil", "cos", "exp", "expm1", "floor", "log", "log10", "log1p", "log2", "sign", "sin", "sqrt", "tan", "tanh"]
     },
 }
 TWO_ARGUMENTS: Mapping[str, Callable[..., Any]] = {"maximum": np.maximum, "minimum": np.minimum}
@@ -47,14 +47,16 @@ _OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
-# A quoted text, a name in backticks, or a bare name, which as in R may hold dots.
-_BARE_NAME = r"[^\W\d][\w.]*"
-_TOKEN = re.compile(rf"""("[^"]*"|'[^']*')|`((?:[^`]|``)+)`|(?<![\w.])({_BARE_NAME})|\^""")
+STRING = r"""(?:"[^"]*"|'[^']*')"""
+QUOTED_NAME = r"`(?:[^`]|``)+`"
+BARE_NAME = r"[^\W\d][\w.]*"
+"""As in R, a name may hold dots."""
+_TOKEN = re.compile(rf"({STRING})|({QUOTED_NAME})|(?<![\w.])({BARE_NAME})|\^")
 
 
 def quote(name: str) -> str:
     """A column's name as an expression spells it."""
-    return name if re.fullmatch(_BARE_NAME, name) else "`" + name.replace("`", "``") + "`"
+    return name if re.fullmatch(BARE_NAME, name) else "`" + name.replace("`", "``") + "`"
 
 
 def parse(text: str) -> ast.expr:
@@ -67,19 +69,28 @@ def parse(text: str) -> ast.expr:
         string, quoted, bare = token.groups()
         if string or not (quoted or bare):
             return string or "**"
-        names[stand_in := f"_{len(names)}"] = bare or quoted.replace("``", "`")
+        names[stand_in := f"_{len(names)}"] = bare or quoted[1:-1].replace("``", "`")
         return f" {stand_in} "
 
     try:
         tree = ast.parse(_TOKEN.sub(disguise, text).strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InputError(f"Cannot read {text!r}. Put backticks around an odd name.") from None
+    if _depth(tree) > MAX_DEPTH:
+        raise InputError(f"A term of a formula may nest {MAX_DEPTH} operations at most.")
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = names.get(node.id, node.id)
         elif isinstance(node, ast.keyword) and node.arg:
             node.arg = names.get(node.arg, node.arg)
     return tree
+
+
+def _depth(tree: ast.AST) -> int:
+    depth, level = 0, [tree]
+    while level := [child for node in level for child in ast.iter_child_nodes(node)]:
+        depth += 1
+    return depth
 
 
 def spell(tree: ast.expr) -> str:
@@ -109,9 +120,9 @@ class Expression:
         """The expression of a parsed tree, which must hold nothing but allowed arithmetic."""
         if isinstance(tree, ast.Name):
             return cls.column(tree.id)
-        inputs = tuple(dict.fromkeys(_inputs(tree, depth=0)))
+        inputs = tuple(dict.fromkeys(_inputs(tree)))
         if not inputs:
-            raise InputError(f"{spell(tree)} uses no column.")
+            raise InputError(f"The term {spell(tree)} uses no column.")
         return cls(spell(tree), inputs, tree)
 
     def numbers(self, table: Table) -> Array:
@@ -156,15 +167,13 @@ def _operation(node: ast.expr) -> tuple[Callable[..., Any], list[ast.expr]]:
     raise InputError("A formula allows only columns, numbers, arithmetic and known functions.")
 
 
-def _inputs(node: ast.expr, depth: int) -> list[str]:
-    if depth > MAX_DEPTH:
-        raise InputError(f"A term of a formula may nest {MAX_DEPTH} operations at most.")
+def _inputs(node: ast.expr) -> list[str]:
     match node:
         case ast.Name(name):
             return [name]
         case ast.Constant(int() | float() as number) if abs(number) <= sys.float_info.max:
             return []
-    return [name for operand in _operation(node)[1] for name in _inputs(operand, depth + 1)]
+    return [name for operand in _operation(node)[1] for name in _inputs(operand)]
 
 
 def _value(node: ast.expr, table: Table) -> Array:

@@ -103,7 +103,7 @@ def _plan(
     if is_formula:
         from fitcore.data.formula import parse_formula
 
-        formula = parse_formula(target, chosen)
+        formula = parse_formula(target, table, chosen)
         if repeated := formula.roles.keys() & (roles.keys() | table.vectors.keys()):
             raise InputError(f"{min(repeated)} is given both in the formula and as a keyword.")
         terms, roles = formula.terms, formula.roles | roles
