@@ -9,7 +9,7 @@ from pyarrow import csv
 
 from fitcore.data import cells
 from fitcore.data.arrow import from_file, is_blank
-from fitcore.data.columns import Column, Numbers
+from fitcore.data.columns import Column, Labels, Numbers
 from fitcore.data.layout import Layout
 from fitcore.data.table import Table
 from fitcore.errors import InputError
@@ -20,7 +20,7 @@ SMALL_BYTES = 1 << 16
 
 
 def read_delimited(layout: Layout) -> Table:
-    """The table of a text. Blank rows, and unnamed columns of row labels or nothing, are left out."""
+    """The table, without blank rows and unnamed columns of row labels or of nothing."""
     frame = _parse_numbers(layout) if len(layout.content) > SMALL_BYTES else None
     if frame is not None:
         table = _table(frame, layout)
@@ -31,6 +31,7 @@ def read_delimited(layout: Layout) -> Table:
         if len(filled) < table.rows:
             table = table.take(filled)
     table.locate = replace(layout, sample=()).locate
+    _refuse_swallowed_rows(table, layout)
     return _without_unnamed(table, layout)
 
 
@@ -86,7 +87,9 @@ def _parse(layout: Layout, types: list[Any], on_ragged_row: Any = None) -> Any:
             use_threads=on_ragged_row is None,  # no callback into Python from Arrow's threads
         ),
         csv.ParseOptions(
-            layout.delimiter, newlines_in_values=has_quotes, invalid_row_handler=on_ragged_row
+            delimiter=layout.delimiter,
+            newlines_in_values=has_quotes,
+            invalid_row_handler=on_ragged_row,
         ),
         csv.ConvertOptions(
             column_types=dict(zip(keys, types, strict=True)),
@@ -103,6 +106,18 @@ def _table(frame: Any, layout: Layout) -> Table:
     if len(columns) < len(layout.names):
         raise InputError(f"A column of {layout.name} has no name. Give it one.")
     return Table(frame.num_rows, columns, named=layout.named)
+
+
+def _refuse_swallowed_rows(table: Table, layout: Layout) -> None:
+    """After a stray quote, the parser takes the rows that follow for the text of one cell."""
+    for column in table.columns.values():
+        for code, text in enumerate(column.levels if isinstance(column, Labels) else ()):
+            lines = str(text).splitlines()[1:]
+            if lines and all(
+                x.count(layout.delimiter) == len(layout.names) - 1 for x in lines if x
+            ):
+                row = int(np.argmax(column.labels().codes == code))
+                raise InputError(f"A quote is not closed at {table.locate(row)}.")
 
 
 def _without_unnamed(table: Table, layout: Layout) -> Table:

@@ -25,10 +25,8 @@ MAX_DEPTH = 50
 FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "I": np.positive,
     "abs": np.abs,
-    **{
-        name: getattr(np, name)
-        for name in ["ceil", "cos", "exp", "expm1", "floor", "log", "log10", "log1p", "log2", "sign", "sin", "sqrt", "tan", "tanh"]
-    },
+    **{f.__name__: f for f in (np.exp, np.expm1, np.log, np.log1p, np.log2, np.log10, np.sqrt)},
+    **{f.__name__: f for f in (np.sin, np.cos, np.tan, np.tanh, np.floor, np.ceil, np.sign)},
 }
 TWO_ARGUMENTS: Mapping[str, Callable[..., Any]] = {"maximum": np.maximum, "minimum": np.minimum}
 _OPERATORS: Mapping[type, Callable[..., Any]] = {

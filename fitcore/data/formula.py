@@ -64,7 +64,8 @@ def parse_formula(text: str, table: Table, others: Sequence[str]) -> Formula:
     offsets = [request for request in written if request.name == f"offset({request.source.name})"]
     if len(offsets) > 1:
         raise InputError("A formula takes one offset. Add them up inside it.")
-    roles |= {"offset": request.source for request in offsets}
+    if offsets:
+        roles["offset"] = offsets[0].source
     busy = {name for source in roles.values() for name in source.inputs}
     rest = [Request.column(name) for name in others if name not in busy and "." in pieces]
 
