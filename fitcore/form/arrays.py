@@ -16,7 +16,8 @@ PerRow: TypeAlias = float | Array
 Matrix: TypeAlias = Any
 """A two-dimensional NumPy array, or a SciPy sparse array in CSR or CSC format."""
 
-EPSILON = float(np.finfo(np.float64).eps)
+ROUNDING = 64 * float(np.finfo(np.float64).eps)
+"""The relative error that a stable computation in double precision may leave."""
 
 
 def pick(values: PerRow, rows: Rows) -> PerRow:
@@ -49,6 +50,10 @@ def scale_rows(matrix: Matrix, factors: PerRow) -> Matrix:
     return matrix * factors[:, None] if is_dense(matrix) else sparse.diags_array(factors) @ matrix
 
 
+def scale_columns(matrix: Matrix, factors: Array) -> Matrix:
+    return matrix * factors if is_dense(matrix) else matrix @ sparse.diags_array(factors)
+
+
 def squared_norms(matrix: Matrix, axis: int) -> Array:
     """The sum of squares of each column (axis 0) or row (axis 1)."""
     if is_dense(matrix):
@@ -78,3 +83,18 @@ def evenly_scattered(count: int, among: int) -> Indices:
     edges = np.arange(count + 1) * among // count
     phase = (np.arange(count) * 40503) & 0xFFFF  # 40503 / 2¹⁶ is the golden ratio's fraction
     return edges[:-1] + ((phase * (edges[1:] - edges[:-1])) >> 16)
+
+
+def order_statistic(values: Array, share: float = 0.5) -> float:
+    """The value that `share` of the others lie below: a quantile without NumPy's overhead."""
+    if not values.size:
+        return 0.0
+    position = min(int(share * values.size), values.size - 1)
+    partitioned = values.copy()
+    partitioned.partition(position)
+    return float(partitioned[position])
+
+
+def largest(values: Array) -> float:
+    """The largest of the values, or 0 if that is more."""
+    return float(values.max(initial=0.0))

@@ -6,7 +6,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from fitcore.form.arrays import Array, PerRow, Rows, evenly_scattered, pick, spread, stack_rows
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    PerRow,
+    Rows,
+    evenly_scattered,
+    pick,
+    spread,
+    stack_rows,
+)
 from fitcore.form.design import Design
 from fitcore.form.losses import Loss, Piecewise
 
@@ -38,6 +47,10 @@ class Block:
         residual = self.design.matvec(x)
         residual -= self.offset
         return residual
+
+    def rounding(self, x: Array) -> Array:
+        """For each row, the size below which its residual is a rounding error."""
+        return ROUNDING * (self.design.magnitudes().matvec(np.abs(x)) + np.abs(self.offset))
 
     def take(self, rows: Rows) -> "Block":
         return Block(self.design.take_rows(rows), pick(self.offset, rows), self.loss.take(rows))

@@ -93,3 +93,7 @@ class Point:
     x: Array
     duals: tuple[Array | None, ...]
     """For each kinked block, the slope u of each row's loss. Other rows' slopes follow from x."""
+
+    def row(self, index: int) -> "Point":
+        """One point of a stack."""
+        return Point(self.x[index], tuple(u if u is None else u[index] for u in self.duals))

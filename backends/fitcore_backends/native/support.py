@@ -1,0 +1,219 @@
+"""Newton directions over the support: the variables that are not resting at zero or at a bound.
+
+Each variable of the support has an interval in which its penalty is linear, and leaves the support
+at either end of it. A small support has a Cholesky factor of its Hessian, which is updated as
+variables come and go and rebuilt only when it has grown too stale. A large one has none, and
+conjugate gradients find the direction.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitcore.form.arrays import Array, Indices
+from fitcore_backends.native import cholesky
+from fitcore_backends.native.columns import (
+    Columns,
+    add_column,
+    column_dot,
+    column_square,
+    copy,
+    dot,
+    gram,
+)
+from fitcore_backends.native.jit import inner
+
+MEMORY = 8
+"""How many past steps correct a stale factor."""
+
+
+class Support(NamedTuple):
+    members: Indices
+    side: Array
+    """For each variable: 0 outside the support, else the sign that its L1 penalty has."""
+    left: Array
+    right: Array
+    """For each variable, the ends of its interval."""
+    factor: Array
+    weights: Array
+    """The rows' curvatures when the factor was built."""
+    steps: Array
+    changes: Array
+    """Recent steps over the support, and the changes of gradient that they made."""
+
+    @classmethod
+    def empty(cls, n_rows: int, n_variables: int, capacity: int) -> "Support":
+        side, left, right = np.zeros((3, n_variables))
+        steps, changes = np.zeros((2, MEMORY, capacity))
+        members, factor = np.zeros(n_variables, np.intp), np.empty((capacity, capacity))
+        return cls(members, side, left, right, factor, np.empty(n_rows), steps, changes)
+
+
+@inner
+def factorise(columns: Columns, l2: Array, support: Support, first: int, size: int) -> None:
+    """Bring the members from `first` on into the factor."""
+    gram(columns, support.weights, support.members[:size], first, support.factor)
+    for a in range(first, size):
+        support.factor[a, a] += l2[support.members[a]] + 1e-20
+    cholesky.extend(support.factor, first, size, 1e-12)
+
+
+@inner
+def _first_to_leave(support: Support, x: Array, direction: Array) -> tuple[float, int]:
+    """The longest step, up to 1, that keeps all in their intervals, and who stops it (or −1)."""
+    length, blocker = 1.0, -1
+    for a in range(direction.size):
+        j = support.members[a]
+        room = (support.right[j] if direction[a] > 0.0 else support.left[j]) - x[j]
+        if abs(room) < length * abs(direction[a]):
+            length, blocker = room / direction[a], a
+    return length, blocker
+
+
+@inner
+def step_by_factor(support: Support, descent: Array, n_remembered: int, x: Array) -> int:
+    """Move x to the model's optimum, dropping members on the way. Returns how many are left."""
+    size, members = descent.size, support.members
+    direction = np.empty(size)
+    while True:
+        copy(descent[:size], direction)
+        _apply_inverse(support, direction[:size], n_remembered)
+        length, blocker = _first_to_leave(support, x, direction[:size])
+        if blocker >= 0 and n_remembered:
+            n_remembered = 0  # what follows holds for the factor's model alone
+            continue
+        for a in range(size):
+            j = members[a]
+            x[j] = min(max(x[j] + length * direction[a], support.left[j]), support.right[j])
+            descent[a] *= 1.0 - length
+        if blocker < 0:
+            return size
+        j = members[blocker]
+        x[j], support.side[j] = (
+            support.right[j] if direction[blocker] > 0.0 else support.left[j],
+            0.0,
+        )
+        cholesky.delete(support.factor, blocker, size)
+        size -= 1
+        for a in range(blocker, size):
+            members[a], descent[a] = members[a + 1], descent[a + 1]
+
+
+@inner
+def _apply_inverse(support: Support, vector: Array, n_remembered: int) -> None:
+    """The two loops of limited-memory BFGS, around a solve with the factor."""
+    size, shares = vector.size, np.empty(MEMORY)
+    for k in range(n_remembered - 1, -1, -1):
+        step, change = support.steps[k, :size], support.changes[k, :size]
+        shares[k] = dot(step, vector) / dot(step, change)
+        for a in range(size):
+            vector[a] -= shares[k] * change[a]
+    cholesky.solve_in_place(support.factor, vector)
+    for k in range(n_remembered):
+        step, change = support.steps[k, :size], support.changes[k, :size]
+        share = shares[k] - dot(change, vector) / dot(step, change)
+        for a in range(size):
+            vector[a] += share * step[a]
+
+
+@inner
+def step_by_conjugate_gradients(
+    columns: Columns, l2: Array, support: Support, descent: Array, accuracy: float, x: Array
+) -> tuple[int, int]:
+    """As `step_by_factor`, to a relative accuracy. Also returns how many products it took.
+
+    A step that would leave the intervals is clipped to them if the model then still falls, which
+    drops many members at once, and is cut short otherwise.
+    """
+    size, members = descent.size, support.members
+    scale, direction, product = np.empty(size), np.zeros(size), np.empty(size)
+    rows = np.empty(support.weights.size)
+    for a in range(size):
+        scale[a] = 1.0 / (
+            column_square(columns, members[a], support.weights) + l2[members[a]] + 1e-20
+        )
+    trial, remainder = np.empty(size), np.empty(size)
+    goal, n_products = -1.0, 0
+    for _ in range(10):
+        copy(descent, remainder)
+        previous, n_outside = np.inf, 0
+        for a in range(size):
+            trial[a] = 0.0
+        for iteration in range(200):
+            energy = 0.0
+            for a in range(size):
+                energy += scale[a] * remainder[a] ** 2
+            goal = accuracy**2 * energy if goal < 0.0 else goal
+            if energy <= goal or (n_outside and iteration >= 8):
+                break
+            for a in range(size):
+                direction[a] = scale[a] * remainder[a] + energy / previous * direction[a]
+            _multiply(columns, l2, support, direction, rows, product)
+            length = energy / (dot(direction, product) + 1e-300)
+            previous, n_products, n_outside = energy, n_products + 1, 0
+            for a in range(size):
+                trial[a] += length * direction[a]
+                remainder[a] -= length * product[a]
+                j = members[a]
+                n_outside += not support.left[j] <= x[j] + trial[a] <= support.right[j]
+        if not n_outside:
+            for a in range(size):
+                x[members[a]] += trial[a]
+            break
+        n_products += _take_clipped_step(columns, l2, support, descent, trial, rows, scale, x)
+
+    n_left = 0
+    for a in range(size):
+        j = members[a]
+        if support.left[j] < x[j] < support.right[j]:
+            members[n_left], n_left = j, n_left + 1
+        else:
+            support.side[j] = 0.0
+    return n_left, n_products
+
+
+@inner
+def _take_clipped_step(
+    columns: Columns,
+    l2: Array,
+    support: Support,
+    descent: Array,
+    trial: Array,
+    rows: Array,
+    scale: Array,
+    x: Array,
+) -> int:
+    """Backtrack until the clipped step lowers the model; freeze the members that it clips."""
+    step, product, length = np.empty(trial.size), np.empty(trial.size), 1.0
+    for n_products in range(1, 30):  # noqa: B007
+        for a in range(trial.size):
+            j = support.members[a]
+            step[a] = min(max(length * trial[a], support.left[j] - x[j]), support.right[j] - x[j])
+        _multiply(columns, l2, support, step, rows, product)
+        if dot(step, descent) >= 0.5 * dot(step, product):
+            break
+        length *= 0.4
+    for a in range(trial.size):
+        j = support.members[a]
+        descent[a] -= product[a]
+        if step[a] == length * trial[a]:
+            x[j] += step[a]
+        else:
+            x[j], scale[a] = support.right[j] if trial[a] > 0.0 else support.left[j], 0.0
+    return n_products
+
+
+@inner
+def _multiply(
+    columns: Columns, l2: Array, support: Support, vector: Array, rows: Array, product: Array
+) -> None:
+    """product ← (l2 + AᵀWA)·vector over the support."""
+    for i in range(rows.size):
+        rows[i] = 0.0
+    for a in range(vector.size):
+        add_column(columns, support.members[a], vector[a], rows)
+    for i in range(rows.size):
+        rows[i] *= support.weights[i]
+    for a in range(vector.size):
+        j = support.members[a]
+        product[a] = column_dot(columns, j, rows) + l2[j] * vector[a]

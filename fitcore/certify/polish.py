@@ -1,0 +1,237 @@
+"""From a solver's approximate answer to the exact optimum on the solver's own active set.
+
+The active set is the kinked rows that sit at their kink and the variables that sit at zero or at a
+bound. With those held there, what is left is smooth, and Newton's method solves it to rounding.
+The form must be scaled: its kinked rows are its first block, and its numbers are near 1.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from fitcore.form.arrays import (
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    is_dense,
+    largest,
+    scale_rows,
+    spread,
+    take_rows,
+    to_dense,
+)
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.form import Form, Point
+from fitcore.form.losses import Piecewise
+
+_EXACT = 1e-11
+_STIFFNESS = 1e6
+"""How much harder a held row pulls than the rest of the objective curves."""
+
+
+def polish(form: Form, point: Point, *, rounds: int = 4) -> Point | None:
+    """The exact optimum near `point`, or None if its active set is not the optimum's."""
+    has_kinks = bool(form.blocks) and form.blocks[0].loss.is_kinked
+    kinked = form.blocks[0] if has_kinks else _no_rows(form.n_variables)
+    problem = _Problem(form, kinked, form.blocks[int(has_kinks) :])
+    x = form.clip(point.x)
+    dual = point.duals[0] if has_kinks else np.zeros(0)
+    if dual is None:
+        dual = problem.recover_dual(x)
+    for _ in range(rounds):
+        x, dual, is_optimal = problem.solve_on_active_set(x, dual)
+        if is_optimal:
+            return Point(x, (dual,) * has_kinks + (None,) * len(problem.curved))
+    return None
+
+
+def _no_rows(n_variables: int) -> Block:
+    return Block(Design(np.zeros((0, n_variables))), 0.0, Piecewise(np.zeros(0), np.zeros(0)))
+
+
+@dataclass(slots=True)
+class _Variables:
+    moving: Indices | slice
+    slope: Array | float
+    """The slope of each variable's L1 penalty, on the side of zero that it is on."""
+
+
+class _Problem:
+    def __init__(self, form: Form, kinked: Block, curved: tuple[Block, ...]) -> None:
+        self.form, self.kinked, self.curved = form, kinked, curved
+        self.lower = spread(kinked.loss.lower, kinked.n_rows)
+        self.upper = spread(kinked.loss.upper, kinked.n_rows)
+        self.has_kinked_variables = bool(form.kinked_variables.any())
+        self.gradient_unit = max(form.n_rows, 1) ** 0.5
+
+    def smooth_gradient(self, x: Array) -> Array:
+        gradient = self.form.linear + self.form.l2 * x
+        for block in self.curved:
+            gradient += block.design.rmatvec(block.loss.slope(block.residual(x)))
+        return gradient
+
+    def solve_on_active_set(self, x: Array, dual: Array) -> tuple[Array, Array, bool]:
+        """The stationary point on the active set that (x, dual) suggest, and whether it is optimal."""
+        x, variables = self._hold_variables(x, dual)
+        residual = self.kinked.residual(x)
+        side = np.where(residual > 0.0, self.upper, self.lower)
+        # A row is held if its residual is nearer to zero than its dual is to that side's slope.
+        is_held = np.abs(residual) <= np.abs(side - dual) + 1e-9
+        held = is_held.nonzero()[0]
+        dual = np.where(is_held, dual, side)
+        rows = take_rows(self.kinked.design.matrix, held)
+        unheld_pull = self.kinked.design.rmatvec(np.where(is_held, 0.0, side)) + variables.slope
+
+        x, dual[held], error = self._newton(
+            x, dual[held], rows, spread(self.kinked.offset, dual.size)[held], unheld_pull, variables
+        )
+        if not error <= 1e-9:
+            return x, dual, False
+        if ((dual < self.lower) | (dual > self.upper)).any():
+            repaired = self._repair(dual[held], held, rows[:, variables.moving])
+            if repaired is None:
+                return x, dual, False
+            dual[held] = repaired
+        dual[np.abs(dual) < 1e-14] = 0.0
+        new_residual = self.kinked.residual(x)
+        has_crossed = (new_residual * residual < 0.0) & ~is_held & (np.abs(new_residual) > _EXACT)
+        if has_crossed.any():
+            return x, dual, False
+        if not self.has_kinked_variables:
+            return x, dual, True
+        snapped = self._hold_variables(x, dual)[0]
+        is_optimal = largest(np.abs(self._proximal_step(x, dual) - x) / (1.0 + np.abs(x))) <= 1e-9
+        return (snapped, dual, True) if is_optimal else (x, dual, False)
+
+    def _proximal_step(self, x: Array, dual: Array) -> Array:
+        """A step against the gradient that stops at kinks and bounds. It fixes only the optimum."""
+        gradient = self.smooth_gradient(x) + self.kinked.design.rmatvec(dual)
+        trial, l1 = x - gradient / self.gradient_unit, self.form.l1 / self.gradient_unit
+        stepped = self.form.clip(trial - np.minimum(np.maximum(trial, -l1), l1))
+        return np.where(self.form.integer, np.round(x), stepped)
+
+    def _hold_variables(self, x: Array, dual: Array) -> tuple[Array, _Variables]:
+        if not self.has_kinked_variables:
+            return x, _Variables(slice(None), 0.0)
+        form, stepped = self.form, self._proximal_step(x, dual)
+        is_held = form.integer.copy()
+        for kink in (
+            np.where(form.l1 > 0.0, form.clip(np.zeros(x.size)), np.inf),
+            form.lower,
+            form.upper,
+        ):
+            is_at_kink = np.abs(stepped - kink) <= _EXACT
+            stepped, is_held = np.where(is_at_kink, kink, stepped), is_held | is_at_kink
+        moving = (~is_held).nonzero()[0]
+        return np.where(is_held, stepped, x), _Variables(moving, np.sign(stepped) * form.l1)
+
+    def _newton(
+        self, x: Array, dual: Array, rows: Matrix, offset: Array, pull: Array, variables: _Variables
+    ) -> tuple[Array, Array, float]:
+        """Solve rows·x = offset and gradient = 0 by the method of multipliers.
+
+        Unlike a plain solve, it copes with any number of held rows, dependent or not, and moves
+        as little as it can where the optimum is not unique.
+        """
+        moving, x = variables.moving, x.copy()
+        moving_rows = rows[:, moving]
+        is_quadratic = all(block.loss.is_square for block in self.curved)
+        solve, previous, error = None, np.inf, np.inf
+        for _ in range(30):
+            residual = rows @ x - offset
+            gradient = (self.smooth_gradient(x) + pull + dual @ rows)[moving]
+            size = 1.0 + 1e-3 * largest(np.abs(x))
+            error = max(largest(np.abs(residual)), largest(np.abs(gradient)) / self.gradient_unit)
+            error /= size
+            has_stalled = error > 0.9 * previous and (is_quadratic or error < 1e-9)
+            if error <= 1e-14 or has_stalled or not gradient.size or not error < 1e12:
+                break
+            if solve is None or (not is_quadratic and error > 0.01 * previous):
+                hessian = self._hessian(x, moving)
+                stiffness = _STIFFNESS * (
+                    1.0 + (0.0 if hessian is None else _mean_diagonal(hessian))
+                )
+                system = stiffness * (moving_rows.T @ moving_rows)
+                solve = _factorise(system if hessian is None else hessian + system)
+            step = solve(-gradient - stiffness * (residual @ moving_rows))
+            x[moving] += step
+            dual = dual + stiffness * (residual + moving_rows @ step)
+            previous = error
+        return x, dual, error
+
+    def _hessian(self, x: Array, moving: Indices | slice) -> Matrix | None:
+        l2 = self.form.l2[moving]
+        if not self.curved and not l2.any():
+            return None
+        parts = []
+        for block in self.curved:
+            curvature = block.loss.derivatives(block.residual(x))[1]
+            weighted = scale_rows(block.design.matrix[:, moving], np.sqrt(curvature))
+            parts.append(weighted.T @ weighted)
+        is_small = l2.size <= _MOST_DENSE_COLUMNS
+        return sum(parts, np.diag(l2) if is_small else sparse.diags_array(l2, format="csr"))
+
+    def _repair(self, dual: Array, held: Indices, rows: Matrix) -> Array | None:
+        """Duals within their bounds that balance as `dual` does, moving those with most room."""
+        lower, upper, balance = self.lower[held], self.upper[held], dual @ rows
+        for _ in range(6):
+            dual = np.minimum(np.maximum(dual, lower), upper)
+            imbalance = balance - dual @ rows
+            if largest(np.abs(imbalance)) <= _EXACT * self.gradient_unit:
+                return dual
+            room = np.minimum(np.minimum(dual - lower, upper - dual), 1.0 + np.abs(dual)) + 1e-9
+            dual = dual + room * (rows @ _factorise(rows.T @ scale_rows(rows, room))(imbalance))
+        return None
+
+    def recover_dual(self, x: Array) -> Array:
+        """For a solver that gives no duals: those of the rows at a kink that best balance x."""
+        from scipy.optimize import lsq_linear
+
+        form, residual = self.form, self.kinked.residual(x)
+        side = np.where(residual > 0.0, self.upper, self.lower)
+        near = 1e-6 * (1.0 + largest(np.abs(x)))
+        is_held: Mask = (np.abs(residual) <= near) | np.isinf(side)
+        dual = np.where(is_held, 0.0, side)
+        least = np.where(x <= form.lower + near, -np.inf, np.where(x > near, form.l1, -form.l1))
+        most = np.where(x >= form.upper - near, np.inf, np.where(x < -near, -form.l1, form.l1))
+        least[form.integer], most[form.integer] = -np.inf, np.inf
+        has_room = least < most
+        gradient = self.smooth_gradient(x) + self.kinked.design.rmatvec(dual)
+        gradient[~has_room] += least[~has_room]
+        if is_held.any():
+            rows = to_dense(self.kinked.design.matrix[is_held])
+            columns = np.vstack((rows, np.eye(x.size)[has_room])).T
+            lower = np.concatenate((self.lower[is_held], least[has_room]))
+            upper = np.concatenate((self.upper[is_held], most[has_room]))
+            found = lsq_linear(columns, -gradient, (lower, upper), method="bvls", tol=1e-13)
+            dual[is_held] = found.x[: len(rows)]
+        return dual
+
+
+_MOST_DENSE_COLUMNS = 3000
+
+
+def _mean_diagonal(matrix: Matrix) -> float:
+    return float(matrix.diagonal().mean())
+
+
+def _factorise(matrix: Matrix) -> Callable[[Array], Array]:
+    """A solver for a positive semidefinite system, damped just enough to have an answer."""
+    diagonal = matrix.diagonal()
+    damping = 1e-13 * (diagonal + 1e-3 * largest(diagonal)) + 1e-12
+    if not is_dense(matrix) and diagonal.size > _MOST_DENSE_COLUMNS:
+        from scipy.sparse.linalg import splu
+
+        solve: Callable[[Array], Array] = splu((matrix + sparse.diags_array(damping)).tocsc()).solve
+        return solve
+    for _ in range(8):
+        factor, failed = lapack.dpotrf(to_dense(matrix) + np.diag(damping))
+        if not failed:
+            break
+        damping = damping * 100.0
+    return lambda vector: np.asarray(lapack.dpotrs(factor, vector)[0])

@@ -1,0 +1,104 @@
+"""A triangular square root of AᵀA that also finds the columns that depend on earlier ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fitcore.form.arrays import ROUNDING, Array, Indices, Matrix, is_dense, to_dense
+
+# Forming AᵀA squares the condition number. Below this share of a column's norm, a Cholesky pivot
+# has lost half its digits, and Householder's QR on A itself takes over.
+_SMALLEST_CHOLESKY_PIVOT = 1e-4
+_MOST_CELLS_FOR_SPARSE_QR = 4_000_000
+
+
+@dataclass(slots=True)
+class Root:
+    """R with RᵀR = AᵀA, in row echelon form: one row for each independent column of A."""
+
+    rows: Array
+    pivots: Indices
+    """The independent columns. `rows[:, pivots]` is upper triangular."""
+    norms: Array
+    """The norm of each column of A."""
+
+    @property
+    def triangle(self) -> Array:
+        return self.rows if self.pivots.size == self.norms.size else self.rows[:, self.pivots]
+
+    def inverse(self) -> Array:
+        """The inverse of `triangle`."""
+        return lapack.dtrtri(self.triangle)[0] if self.pivots.size else self.triangle
+
+    def solve(self, vector: Array) -> Array:
+        """An x with R·x = vector, zero at the dependent columns."""
+        x = np.zeros(self.norms.size)
+        if self.pivots.size:
+            x[self.pivots] = lapack.dtrtrs(self.triangle, vector)[0]
+        return x
+
+    def solve_transposed(self, vector: Array) -> Array:
+        """The e with Rᵀ·e = vector, for a vector in the row space of A."""
+        if not self.pivots.size:
+            return np.zeros(0)
+        return np.asarray(lapack.dtrtrs(self.triangle, vector[self.pivots], trans=1)[0])
+
+
+def root_of(matrix: Matrix) -> Root:
+    gram = to_dense(matrix.T @ matrix)
+    norms = np.sqrt(gram.diagonal())
+    used = norms.nonzero()[0]
+    is_full = used.size == norms.size
+    if not is_full:
+        gram = gram[np.ix_(used, used)]
+    if not used.size:
+        return Root(np.zeros((0, norms.size)), used, norms)
+
+    upper, failed = lapack.dpotrf(gram)
+    pivots = used
+    if failed or (upper.diagonal() / norms[used]).min() < _SMALLEST_CHOLESKY_PIVOT:
+        upper, independent = _careful_root(matrix if is_full else matrix[:, used], gram)
+        pivots = used[independent]
+    if is_full:
+        return Root(upper, pivots, norms)
+    rows = np.zeros((pivots.size, norms.size))
+    rows[:, used] = upper
+    return Root(rows, pivots, norms)
+
+
+def _careful_root(matrix: Matrix, gram: Array) -> tuple[Array, list[int]]:
+    norms = np.sqrt(gram.diagonal())
+    if is_dense(matrix) or matrix.shape[0] * matrix.shape[1] <= _MOST_CELLS_FOR_SPARSE_QR:
+        normalised, noise = to_dense(matrix) / norms, ROUNDING
+    else:
+        factor, order, rank, _ = lapack.dpstrf(gram / np.outer(norms, norms), tol=1e-12)
+        normalised, noise = np.triu(factor[:rank])[:, np.argsort(order)], 1e-9
+    upper, pivots = _echelon(normalised, noise)
+    return upper * norms, pivots
+
+
+def _echelon(matrix: Array, noise: float) -> tuple[Array, list[int]]:
+    """QR of unit columns that steps over each one that earlier columns explain to `noise`."""
+    upper = np.asarray(np.linalg.qr(matrix, mode="r"))
+    pivots: list[int] = []
+    is_triangular = True
+    for column in range(upper.shape[1]):
+        row = len(pivots)
+        if row == len(upper):
+            break
+        unexplained = float(np.linalg.norm(upper[row:, column]))
+        if row and unexplained < _SMALLEST_CHOLESKY_PIVOT:
+            # A small difference of large columns inherits their rounding errors.
+            combination = lapack.dtrtrs(upper[:row, pivots], upper[:row, column])[0]
+            if unexplained <= noise * (1.0 + np.abs(combination).sum()):
+                upper[row:, column] = 0.0
+                is_triangular = False
+                continue
+        if not is_triangular:
+            trailing = np.linalg.qr(upper[row:, column:], mode="r")
+            upper[row:, column:] = 0.0
+            upper[row : row + len(trailing), column:] = trailing
+            is_triangular = True
+        pivots.append(column)
+    return upper[: len(pivots)], pivots

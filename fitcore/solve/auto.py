@@ -1,0 +1,46 @@
+"""The order in which `auto` tries the backends."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from fitcore.form.arrays import is_dense
+from fitcore.form.form import Form
+from fitcore.solve.registry import AUTO
+
+_is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)
+
+# HiGHS solves this much before numba has loaded, let alone compiled on its first run.
+_MOST_CELLS_FOR_ONE_OFF = 100_000
+# The native interior-point method factorises a dense matrix with a row for each variable.
+_MOST_SPARSE_COLUMNS_FOR_NATIVE = 1000
+
+
+@contextmanager
+def one_off() -> Iterator[None]:
+    """Tell `auto` that this process makes one fit and ends, so that start-up time counts."""
+    token = _is_one_off.set(True)
+    try:
+        yield
+    finally:
+        _is_one_off.reset(token)
+
+
+def candidates(backend: str, form: Form) -> list[str]:
+    """The backends to try in turn. A named backend stands alone."""
+    if backend != AUTO:
+        return [backend]
+    if form.has_integers:
+        return ["highs", "scip"] if form.is_linear else ["scip", "highs"]
+    if _is_one_off.get() and form.n_rows * form.n_variables <= _MOST_CELLS_FOR_ONE_OFF:
+        return ["highs", "native", "cvxpy"]
+    if form.n_variables > _MOST_SPARSE_COLUMNS_FOR_NATIVE and _is_large_and_sparse(form):
+        return ["highs", "cvxpy"] if form.is_linear else ["cvxpy", "highs"]
+    return ["native", "highs", "cvxpy"]
+
+
+def _is_large_and_sparse(form: Form) -> bool:
+    """Whether kinked rows over many variables, which no working set will thin, are sparse."""
+    if (form.l1 == 0.0).sum() <= _MOST_SPARSE_COLUMNS_FOR_NATIVE:
+        return False
+    return any(b.loss.is_kinked and not is_dense(b.design.matrix) for b in form.blocks)

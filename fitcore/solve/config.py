@@ -1,0 +1,74 @@
+"""The configuration file, and which backend is in force."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from fitcore.errors import InputError
+
+ENVIRONMENT_VARIABLE = "FITCORE_BACKEND"
+
+
+class Config(NamedTuple):
+    path: str
+    values: Mapping[str, Any]
+
+
+class Choice(NamedTuple):
+    backend: str
+    source: str
+    """Where it was set: "argument", the environment variable, a file's path, or "default"."""
+
+
+def chosen_backend(argument: object = None) -> Choice:
+    """The backend named by the argument, else the environment, else the configuration file."""
+    backend, source = argument, "argument"
+    if backend is None:
+        backend, source = os.environ.get(ENVIRONMENT_VARIABLE) or None, ENVIRONMENT_VARIABLE
+    if backend is None and (config := find_config()):
+        backend, source = config.values.get("backend"), config.path
+    if backend is None:
+        return Choice("auto", "default")
+    if not isinstance(backend, str):
+        raise InputError(f'backend must be a name such as "highs", not {backend!r} ({source}).')
+    return Choice(backend, source)
+
+
+def find_config() -> Config | None:
+    """The nearest `fitcore.toml`, or `pyproject.toml` with `[tool.fitcore]`, from here upwards."""
+    for path in _candidates(os.getcwd()):
+        if os.access(path, os.F_OK) and (config := read_config(path)):
+            return config
+    return None
+
+
+def read_config(path: str) -> Config | None:
+    """A file's settings; None for a `pyproject.toml` that has none."""
+    try:
+        status = os.stat(path)
+        return _parse(path, status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+@lru_cache(maxsize=8)
+def _candidates(folder: str) -> tuple[str, ...]:
+    here = tuple(os.path.join(folder, name) for name in ("fitcore.toml", "pyproject.toml"))
+    parent = os.path.dirname(folder)
+    return here if parent == folder else here + _candidates(parent)
+
+
+@lru_cache(maxsize=8)
+def _parse(path: str, modified: int, size: int) -> Config | None:
+    """The time and size are there to make an edited file miss the cache."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            values = tomllib.loads(file.read())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    if os.path.basename(path) != "pyproject.toml":
+        return Config(path, values)
+    section = values.get("tool", {}).get("fitcore")
+    return Config(path, section) if isinstance(section, dict) else None

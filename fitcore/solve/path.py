@@ -1,0 +1,67 @@
+"""One form, solved and certified at many strengths of its L1 penalty."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fitcore.certify.certificate import Certifier, Checked
+from fitcore.form.arrays import Array
+from fitcore.form.form import Form
+from fitcore.solve.labels import Labels
+from fitcore.solve.result import Result
+from fitcore.solve.run import Run
+from fitcore.solve.settings import Settings
+from fitcore.solve.single import on_first_able_backend, solve_with
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+
+
+def solve_path(
+    form: Form,
+    multipliers: Array,
+    settings: Settings,
+    labels: Labels,
+    start: Array,
+    progress: Callable[[int], None],
+) -> list[Result]:
+    """The optimum at each of some decreasing multiples of `form.l1`.
+
+    `progress` is called with the number of points that are done.
+    """
+
+    def follow(run: Run) -> list[Result]:
+        certifier = Certifier(form)
+        results: list[Result] = []
+        for batch in _checked_batches(run, form, multipliers[multipliers > 0.0], start, certifier):
+            route, redundant = run.route(), certifier.redundant
+            for checked in batch:
+                here = replace(form, l1=form.l1 * multipliers[len(results)])
+                if checked.certificate.passed:
+                    results.append(Result(here, checked, "optimal", run.name, route, redundant))
+                else:
+                    results.append(solve_with(run, here, labels, checked.point.x, certifier))
+            progress(len(results))
+        for multiplier in multipliers[len(results) :]:
+            here = replace(form, l1=form.l1 * multiplier)
+            results.append(solve_with(run, here, labels, results[-1].x if results else start))
+            progress(len(results))
+        return results
+
+    return on_first_able_backend(form, settings, follow)
+
+
+def _checked_batches(
+    run: Run, form: Form, multipliers: Array, start: Array, certifier: Certifier
+) -> Iterator[list[Checked]]:
+    """As much of the path as goes smoothly. Solved alone, the next point explains any trouble."""
+    done = 0
+    try:
+        for points in run.solve_path(form, multipliers, start):
+            l1 = np.outer(multipliers[done : done + len(points.x)], form.l1)
+            done += len(l1)
+            if any(block.loss.is_kinked for block in form.blocks):
+                yield [certifier.check(points.row(i), row) for i, row in enumerate(l1)]
+            else:
+                yield certifier.check_stack(points, l1)
+    except (NoOptimum, OutOfTime):
+        return

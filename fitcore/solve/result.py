@@ -1,0 +1,69 @@
+"""What a solve returns."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from fitcore.certify.certificate import Certificate, Checked
+from fitcore.form.arrays import Array, Indices
+from fitcore.form.form import Form
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """How a result was reached."""
+
+    steps: tuple[str, ...]
+    rows: int
+    columns: int
+    """With `rows`, the size of the largest problem that the solver saw."""
+    solves: int
+    """How many times the solver ran."""
+    solver_seconds: float
+    certify_seconds: float
+    """The time spent polishing and checking."""
+
+    def __str__(self) -> str:
+        runs = "once" if self.solves == 1 else f"{self.solves} times"
+        size = f"{self.rows:,} × {self.columns:,}"
+        return f"{', '.join(self.steps)}; the solver ran {runs}, on at most {size}"
+
+
+@dataclass(slots=True)
+class Result:
+    form: Form
+    checked: Checked
+    status: Literal["optimal", "time_limit", "unpolished"]
+    backend: str
+    route: Route
+    redundant: Indices
+    """The free variables whose columns in the data are zero or repeat earlier ones."""
+
+    @property
+    def x(self) -> Array:
+        return self.checked.point.x
+
+    @property
+    def objective(self) -> float:
+        return self.checked.objective
+
+    @property
+    def certificate(self) -> Certificate:
+        return self.checked.certificate
+
+    def row_duals(self, block_index: int) -> Array:
+        """The slope u of each row's loss. d objective / d offset is −u."""
+        dual, block = self.checked.point.duals[block_index], self.form.blocks[block_index]
+        if dual is not None:
+            return np.asarray(dual)
+        if block.loss.is_constraint:
+            return np.zeros(block.n_rows)
+        return block.loss.slope(block.residual(self.x))
+
+    def bound_duals(self) -> Array:
+        """d objective / d bound for each variable at a bound, and 0 for the others."""
+        x, l1, gradient = self.x, self.form.l1, self.checked.gradient
+        pressed_down = np.maximum(gradient + np.where(x > 0.0, l1, -l1), 0.0)
+        pressed_up = np.minimum(gradient + np.where(x < 0.0, -l1, l1), 0.0)
+        return pressed_down * (x <= self.form.lower) + pressed_up * (x >= self.form.upper)

@@ -1,0 +1,190 @@
+"""One backend at work on one problem: which strategy suits a form, and the call to the solver."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from time import perf_counter
+
+import numpy as np
+
+from fitcore.certify.polish import polish
+from fitcore.errors import SolveError
+from fitcore.form.arrays import Array, largest
+from fitcore.form.form import Form, Point
+from fitcore.form.losses import Smooth
+from fitcore.reductions.scaling import rescale
+from fitcore.solve.backend import Answer, Controls
+from fitcore.solve.registry import load_backend
+from fitcore.solve.result import Route
+from fitcore.solve.settings import Settings
+from fitcore.strategies.constraint_generation import generate_constraints, is_long_constraint
+from fitcore.strategies.cutting_planes import cutting_planes
+from fitcore.strategies.newton import compress, newton
+from fitcore.strategies.screening import is_long_loss, screen_rows
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.working_sets import is_wide, working_sets
+
+# How far polishing may improve a scaled answer. Beyond that the solver was wrong, not imprecise.
+_ALLOWED_ERROR = {"optimal": 1e-5, "inaccurate": 1e-3}
+_POINTS_PER_CALL = 100
+_POINTS_PER_WORKING_SET = 10
+
+
+class Run:
+    """The `Subsolver` that the strategies call back."""
+
+    def __init__(self, backend_name: str, settings: Settings) -> None:
+        self.name, self.settings = backend_name, settings
+        self.backend = load_backend(backend_name)
+        self.certify_seconds = 0.0
+        self._steps: dict[str, None] = {}
+        self._largest, self._solves, self._solver_seconds = (0, 0), 0, 0.0
+
+    def solve(self, form: Form, start: Array | None) -> Point:
+        if self.settings.reduce and not form.has_integers and is_wide(form):
+            (points,) = self._over_working_sets(form, np.ones(1), start)
+            return points.row(0)
+        return self._solve_over_all_columns(form, start)
+
+    def _solve_over_all_columns(self, form: Form, start: Array | None) -> Point:
+        if self.settings.reduce and not form.has_integers:
+            if _has_long_curved_rows(form) and not self._is_good_at(form):
+                return newton(form, start, self)
+            if any(is_long_constraint(block) for block in form.blocks):
+                return generate_constraints(form, start, self)
+            if any(is_long_loss(block) for block in form.blocks):
+                return screen_rows(form, start, self)
+        return self.solve_as_is(form, start)
+
+    def solve_as_is(self, form: Form, start: Array | None) -> Point:
+        if form.is_linear or self._is_good_at(form):
+            return self._call_solver(form, start)
+        if not self.settings.reduce and self.backend.takes(form):
+            return self._call_solver(form, start)
+        if any(isinstance(block.loss, Smooth) for block in form.blocks):
+            return newton(form, start, self)
+        return cutting_planes(form, start, self)
+
+    def solve_path(self, form: Form, multipliers: Array, start: Array) -> Iterator[Point]:
+        """Stacks of optima at decreasing multiples of the L1 penalty."""
+        if self.settings.reduce:
+            if _has_long_curved_rows(form) and all(block.loss.is_square for block in form.blocks):
+                self.note("least-squares compression")
+                n_blocks = len(form.blocks)
+                compressed = form.with_blocks([compress(form.blocks, start)])
+                for points in self.solve_path(compressed, multipliers, start):
+                    yield Point(points.x, (None,) * n_blocks)
+                return
+            if is_wide(form):
+                yield from self._over_working_sets(form, multipliers, start)
+                return
+        batch = _POINTS_PER_CALL if self.backend.has_quick_path(form) else 1
+        for first in range(0, multipliers.size, batch):
+            points = self._solve_stack(form, multipliers[first : first + batch], start)
+            start = points.x[-1]
+            yield points
+
+    def note(self, step: str) -> None:
+        self._steps[step] = None
+
+    def check_clock(self, x: Array | None) -> None:
+        if self.settings.seconds_left <= 0.0:
+            raise OutOfTime(x)
+
+    def route(self) -> Route:
+        seconds = self._solver_seconds, self.certify_seconds
+        return Route(tuple(self._steps), *self._largest, self._solves, *seconds)
+
+    def _is_good_at(self, form: Form) -> bool:
+        return self.backend.takes(form) and self.backend.is_good_at(form)
+
+    def _over_working_sets(
+        self, form: Form, multipliers: Array, start: Array | None
+    ) -> Iterator[Point]:
+        self.note("column working sets")
+        batch = _POINTS_PER_WORKING_SET if self.backend.has_quick_path(form) else 1
+        return working_sets(form, multipliers, start, self._solve_stack, batch)
+
+    def _solve_stack(self, form: Form, multipliers: Array, start: Array) -> Point:
+        if multipliers.size > 1 and self.backend.has_quick_path(form):
+            least = multipliers[-1]
+            scaled = rescale(replace(form, l1=form.l1 * least), start)
+            controls, began = self._controls(scaled.start), perf_counter()
+            path = self.backend.solve_path(scaled.form, multipliers / least, controls)
+            self._record(scaled.form, began)
+            return Point(scaled.restore_x(path), (None,) * len(form.blocks))
+        points = []
+        for multiplier in multipliers:
+            points.append(
+                self._solve_over_all_columns(replace(form, l1=form.l1 * multiplier), start)
+            )
+            start = points[-1].x
+        duals = zip(*(point.duals for point in points), strict=True)
+        stacks = (None if any(u is None for u in rows) else np.array(rows) for rows in duals)
+        return Point(np.array([point.x for point in points]), tuple(stacks))
+
+    def _controls(self, start: Array) -> Controls:
+        self.check_clock(None)
+        given = self.settings
+        return Controls(given.seconds_left, given.verbose, given.options, not given.reduce, start)
+
+    def _record(self, form: Form, began: float) -> None:
+        self._solver_seconds += perf_counter() - began
+        self._solves += 1
+        self._largest = max(self._largest, (form.n_rows, form.n_variables))
+        self.note("scaling")
+        self.note(self.name)
+
+    def _call_solver(self, form: Form, start: Array | None) -> Point:
+        scaled = rescale(form, start)
+        controls, began = self._controls(scaled.start), perf_counter()
+        if scaled.form.n_variables:
+            answer = self.backend.solve(scaled.form, controls)
+        else:
+            answer = Answer("optimal", Point(scaled.start, (None,) * len(scaled.form.blocks)))
+        self._record(scaled.form, began)
+        if answer.status == "time_limit":
+            raise OutOfTime(answer.point and scaled.restore_x(answer.point.x))
+        if answer.status in ("infeasible", "unbounded"):
+            raise NoOptimum(is_infeasible=answer.status == "infeasible")
+        point = answer.point
+        if point is None or point.x.shape != scaled.start.shape or not np.isfinite(point.x).all():
+            raise SolveError(f"{self.name} reported a solution, but gave no usable values.")
+        if self.settings.polish and answer.status != "exact":
+            began = perf_counter()
+            point = self._polished(scaled.form, point, _ALLOWED_ERROR[answer.status])
+            self.certify_seconds += perf_counter() - began
+        return scaled.restore(point)
+
+    def _polished(self, form: Form, point: Point, allowed_error: float) -> Point:
+        """Polish a solver's answer, but never let that hide a wrong one."""
+        exact = polish(form, point)
+        if exact is None:
+            return point
+        if largest(np.abs(exact.x - point.x)) > 0.01 * allowed_error:
+            error = _error(form, point.x, exact.x)
+            if error > allowed_error:
+                raise SolveError(
+                    f"{self.name} reported an optimum that is wrong: its objective or constraints "
+                    f"are off by {error:.1e} of their size. Try another backend."
+                )
+        self.note("polish")
+        return exact
+
+
+def _has_long_curved_rows(form: Form) -> bool:
+    n_curved = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
+    return n_curved > 2 * form.n_variables + 10 and form.n_variables <= 2000
+
+
+def _error(form: Form, x: Array, optimum: Array) -> float:
+    """How much worse than the optimum a point of a scaled form is, in objective or feasibility."""
+    size = 1.0 + 0.01 * largest(np.abs(optimum))
+    errors = [
+        (form.objective(x) - form.objective(optimum)) / max(form.n_rows, 1),
+        0.1 * largest(np.abs(form.clip(x) - x)),
+    ]
+    for block in form.blocks:
+        if block.loss.is_constraint:
+            residual = block.residual(x)
+            errors.append(0.1 * largest(np.abs(residual) * np.isinf(block.loss.slope(residual))))
+    return max(errors) / size

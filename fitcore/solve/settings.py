@@ -1,0 +1,56 @@
+"""What the user asked of a solve, apart from the problem."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import inf
+from numbers import Real
+from time import monotonic
+from typing import Self
+
+from fitcore.errors import InputError
+from fitcore.solve.config import chosen_backend
+from fitcore.solve.registry import AUTO, canonical_name
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    backend: str
+    deadline: float
+    """On the clock of `time.monotonic`."""
+    reduce: bool
+    options: Mapping[str, object]
+    verbose: bool
+    polish: bool = True
+    """False returns the solver's own answer, certified or not, to show how accurate it is."""
+
+    @classmethod
+    def of(
+        cls,
+        backend: str | None = None,
+        *,
+        time_limit: float | None = None,
+        reduce: bool = True,
+        options: Mapping[str, object] | None = None,
+        verbose: bool = False,
+    ) -> Self:
+        """Check the user's arguments, look up the backend in force, and start the clock."""
+        deadline = inf
+        if time_limit is not None:
+            if not (isinstance(time_limit, Real) and time_limit > 0):
+                raise InputError(
+                    f"time_limit must be a positive number of seconds: {time_limit!r}."
+                )
+            deadline = monotonic() + time_limit
+        if reduce not in (True, False):
+            raise InputError(f"reduce must be True or False, not {reduce!r}.")
+        name, source = chosen_backend(backend)
+        name = canonical_name(name, "" if source == "argument" else f" (set in {source})")
+        if options is not None and not isinstance(options, Mapping):
+            raise InputError(f"options must map the solver's option names to values: {options!r}.")
+        if options and name == AUTO:
+            raise InputError("options belong to one solver, so name the backend that they are for.")
+        return cls(name, deadline, reduce, options or {}, verbose)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - monotonic()

@@ -1,0 +1,1 @@
+"""Loops that solve a form by solving smaller or simpler ones."""

@@ -1,0 +1,57 @@
+"""Picking rows out of a block that can only be read a piece at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from fitcore.form.arrays import Array, Indices, PerRow, pick
+from fitcore.form.block import Block, join
+
+
+@dataclass(slots=True)
+class Selection(Block):
+    """Rows that a strategy chose from a longer block, which no strategy need thin again."""
+
+    rows: Indices = field(kw_only=True)
+    """Their places in that block, in increasing order."""
+
+    @classmethod
+    def of(cls, block: Block, rows: Indices) -> Self:
+        return cls.gathered([block.take(rows)], rows)
+
+    @classmethod
+    def gathered(cls, parts: Sequence[Block], rows: Indices) -> Self:
+        whole = parts[0] if len(parts) == 1 else join(parts)
+        return cls(whole.design, whole.offset, whole.loss, rows=rows)
+
+
+def with_values(column: Array, piece: Block, rows: Indices, values: PerRow) -> Array:
+    """A piece's column, overwritten at those of the whole block's `rows` that fall in the piece."""
+    within = slice(*rows.searchsorted((piece.first_row, piece.first_row + piece.n_rows)))
+    column[rows[within] - piece.first_row] = pick(values, within)
+    return column
+
+
+def highest(
+    block: Block, score: Callable[..., Array], limit: int, *columns: Array
+) -> tuple[Indices, Array]:
+    """At most `limit` rows with the highest scores above −∞, and those scores: one pass."""
+
+    def best_of_piece(piece: Block, *parts: Array) -> tuple[Indices, Array]:
+        scores = score(piece, *parts)
+        rows = _top(scores, limit)
+        return rows + piece.first_row, scores[rows]
+
+    found = block.scan(best_of_piece, *columns)
+    rows, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    best = _top(scores, limit)
+    return rows[best], scores[best]
+
+
+def _top(scores: Array, limit: int) -> Indices:
+    rows = (scores > -np.inf).nonzero()[0]
+    if rows.size <= limit:
+        return rows
+    return rows[np.argpartition(scores[rows], -limit)[-limit:]]

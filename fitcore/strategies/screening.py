@@ -1,0 +1,155 @@
+"""Row screening: an exact fit to many rows from a solve on the few that lie near it.
+
+A pilot fit says which side of the optimum most rows are on. There their losses are linear, so they
+are folded into one row: max(Σ u·r, 0), which is never more than their true loss. If the optimum of
+that smaller problem leaves every folded row on its side, it is the optimum of the whole. Otherwise
+the rows that crossed are unfolded and it is solved again; at worst that ends with all the rows.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitcore.form.arrays import Array, Indices, evenly_scattered, order_statistic, spread
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.form import Form, Point
+from fitcore.form.losses import Piecewise
+from fitcore.strategies.pilot import Band, pilot_fit, rows_to_keep, smoothed_slopes
+from fitcore.strategies.rows import Selection, highest, with_values
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
+
+
+def is_long_loss(block: Block) -> bool:
+    if block.n_rows <= 1000 or isinstance(block, Selection) or not block.loss.is_kinked:
+        return False
+    return block.n_rows > 3 * rows_to_keep(block) and not block.loss.is_constraint
+
+
+def screen_rows(form: Form, start: Array | None, solver: Subsolver) -> Point:
+    solver.note("row screening")
+    is_long = [is_long_loss(block) for block in form.blocks]
+    rest = [block for block, long in zip(form.blocks, is_long, strict=True) if not long]
+    long_blocks = [block for block, long in zip(form.blocks, is_long, strict=True) if long]
+    x, bands = pilot_fit(form.with_blocks(rest), long_blocks, start, solver)
+    screens = [_Screen.around(band, x) for band in bands]
+
+    while True:
+        solver.check_clock(x)
+        blocks = (*(screen.kept for screen in screens), _folded(screens), *rest)
+        try:
+            point = solver.solve(form.with_blocks(blocks), x)
+        except OutOfTime as stop:
+            raise OutOfTime(x) from stop
+        except NoOptimum as claim:
+            if claim.is_infeasible or not any([screen.widen() for screen in screens]):  # noqa: C419
+                raise
+            continue
+        share = _share_of_folded_slopes(blocks[len(screens)], point.duals[len(screens)])
+        if not any([screen.unfold_crossed(point.x, share) for screen in screens]):  # noqa: C419
+            break
+
+    screened = (s.all_duals(dual, share) for s, dual in zip(screens, point.duals, strict=False))
+    others = iter(point.duals[len(screens) + 1 :])
+    return Point(point.x, tuple(next(screened if long else others) for long in is_long))
+
+
+@dataclass(slots=True)
+class _Screen:
+    """A block split into the rows that are kept and the rows that are folded."""
+
+    block: Block
+    position: Array
+    """Each row's residual at the pilot fit, in half-widths of the band."""
+    kept: Selection
+    kept_slopes: Array
+    """The slopes that the kept rows would have been folded with."""
+    totals: Array
+    """Over all rows, kept ones too: Σ u·a, then Σ u·b and Σ u²."""
+
+    @classmethod
+    def around(cls, band: Band, x: Array) -> "_Screen":
+        position = band.positions(x)
+        # Tied rows can fill the band at any width. Folded at their smoothed slopes they balance
+        # as they did in the pilot, so a sample of them is enough.
+        share_kept = min(2.0 * rows_to_keep(band.block) / max(band.count, 1.0), 1.0)
+
+        def split(piece: Block, position: Array) -> tuple[Array, Indices, Array, Block]:
+            slopes = smoothed_slopes(piece, position)
+            near = (np.abs(position) < 1.0).nonzero()[0]
+            near = near[evenly_scattered(int(share_kept * near.size) + 1, near.size)]
+            return _totals(piece, slopes), near + piece.first_row, slopes[near], piece.take(near)
+
+        totals, rows, slopes, parts = zip(*band.block.scan(split, position), strict=True)
+        kept = Selection.gathered(parts, np.concatenate(rows))
+        screen = cls(band.block, position, kept, np.concatenate(slopes), sum(totals))
+        if kept.n_rows < rows_to_keep(band.block) // 3:
+            screen.widen()
+        return screen
+
+    def widen(self) -> bool:
+        """Unfold the nearest rows, and say whether there were any."""
+        return self._unfold(lambda piece, position: -np.abs(position))
+
+    def unfold_crossed(self, x: Array, share: float) -> bool:
+        """Unfold the nearest rows whose loss at x is not what was folded; say if there were any."""
+        noise = order_statistic(self.kept.rounding(x))
+
+        def nearness_if_crossed(piece: Block, position: Array) -> Array:
+            residual = piece.residual(x)
+            if share == 1.0:
+                has_crossed = (residual * np.sign(position) < 0.0) | (np.abs(position) < 1.0)
+            else:
+                has_crossed = share * smoothed_slopes(piece, position) != piece.loss.slope(residual)
+            rows = has_crossed.nonzero()[0]
+            rows = rows[np.abs(residual[rows]) > noise]
+            nearness = np.full(residual.size, -np.inf)
+            nearness[rows] = -np.abs(position[rows])
+            return nearness
+
+        return self._unfold(nearness_if_crossed)
+
+    def _unfold(self, score: Callable[[Block, Array], Array]) -> bool:
+        kept = self.kept.rows
+        rows, _ = highest(
+            self.block,
+            lambda piece, position: with_values(score(piece, position), piece, kept, -np.inf),
+            max(kept.size, rows_to_keep(self.block)),
+            self.position,
+        )
+        if rows.size:
+            self.kept = Selection.of(self.block, np.union1d(kept, rows))
+            self.kept_slopes = smoothed_slopes(self.kept, np.asarray(self.position[self.kept.rows]))
+        return bool(rows.size)
+
+    def all_duals(self, kept_duals: Array | None, share: float) -> Array | None:
+        if kept_duals is None:
+            return None
+        rows = self.kept.rows
+
+        def duals(piece: Block, position: Array) -> Array:
+            slopes = smoothed_slopes(piece, position)
+            return with_values(slopes if share == 1.0 else share * slopes, piece, rows, kept_duals)
+
+        return self.block.per_row(duals, self.position)
+
+
+def _totals(block: Block, slopes: Array) -> Array:
+    offset = spread(block.offset, block.n_rows)
+    return np.append(block.design.rmatvec(slopes), (slopes @ offset, slopes @ slopes))
+
+
+def _folded(screens: Sequence[_Screen]) -> Block:
+    """max(Σ u·r, 0) over the folded rows, divided and weighted to look like one more row."""
+    totals = sum(screen.totals - _totals(screen.kept, screen.kept_slopes) for screen in screens)
+    assert isinstance(totals, np.ndarray)
+    weight = sum(float(screen.totals[-1]) for screen in screens) ** 0.5 or 1.0
+    if all(screen.kept.n_rows == screen.block.n_rows for screen in screens):
+        totals[:] = 0.0
+    return Block(Design(totals[None, :-2] / weight), totals[-2] / weight, Piecewise(0.0, weight))
+
+
+def _share_of_folded_slopes(folded: Block, dual: Array | None) -> float:
+    """1, unless the fit ran so far that the folded row reached its kink."""
+    return 1.0 if dual is None else float(dual[0] / folded.loss.upper)

@@ -1,0 +1,34 @@
+"""What a strategy needs from the layer above it."""
+
+from typing import Protocol
+
+from fitcore.form.arrays import Array
+from fitcore.form.form import Form, Point
+
+
+class Subsolver(Protocol):
+    def solve(self, form: Form, start: Array | None) -> Point:
+        """The optimum, by whatever route suits `form`. Raises `NoOptimum` or `OutOfTime`."""
+
+    def solve_as_is(self, form: Form, start: Array | None) -> Point:
+        """The same, without shrinking the form first."""
+
+    def note(self, step: str) -> None:
+        """Record a step of the route."""
+
+    def check_clock(self, x: Array | None) -> None:
+        """Raise `OutOfTime` with the best point so far if the deadline has passed."""
+
+
+class NoOptimum(Exception):
+    """A solver's claim, not yet checked, that a form is infeasible or unbounded."""
+
+    def __init__(self, *, is_infeasible: bool) -> None:
+        self.is_infeasible = is_infeasible
+
+
+class OutOfTime(Exception):
+    """The deadline passed. `x` is the best point so far, in the variables of whoever catches this."""
+
+    def __init__(self, x: Array | None) -> None:
+        self.x = x
