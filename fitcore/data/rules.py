@@ -122,7 +122,7 @@ def compile_rules(
         nonlocal uses_rows
         uses_rows = True
         fitted = _fitted(design, coef, shift)
-        return offset - fitted if name == "residual" else fitted + prediction_offset
+        return -fitted + offset if name == "residual" else fitted + prediction_offset
 
     if callable(constraints):
         groups = [[constraint] for constraint in dict.fromkeys(listed(constraints(coef)))]
@@ -145,7 +145,7 @@ def _texts(constraints: Any) -> list[str]:
         if not isinstance(text, str):
             raise InputError(
                 "constraints must be text rules such as 'price <= 0', or one function from the "
-                f"coefficients to a list of constraints, not the {type(text).__name__} {text!r:.60}."
+                f"coefficients to constraints, not the {type(text).__name__} {text!r:.60}."
             )
     return texts
 

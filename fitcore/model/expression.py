@@ -84,7 +84,7 @@ class Expression:
         return self + as_expression(other).scaled(-1.0)
 
     def __rsub__(self, other: Any) -> "Expression":
-        return self.scaled(-1.0) + other
+        return self.scaled(-1.0) + as_expression(other)
 
     def __mul__(self, other: Any) -> "Expression":
         _require_numbers(other, "A product of two expressions", " For a square, use square(e).")
@@ -274,7 +274,7 @@ class Expression:
     def uncertainty(self, values: Values, errors: Values) -> Any:
         """How far the value can move when each variable moves by its error."""
         return (
-            _ROUNDING * abs(self.constant)
+            _ROUNDING * np.abs(self.constant)
             + sum(term.uncertainty(errors) for term in self.linear_terms)
             + sum(term.uncertainty(values, errors) for term in self.convex_terms)
         )

@@ -97,7 +97,7 @@ def broadcast(left: Shape, right: Shape) -> Shape:
 
 # These operators never return NotImplemented, so without help `frame @ coef` and `series - e`
 # would not reach an expression. pandas' other operators honour __pandas_priority__.
-_GREEDY_OPERATORS = {
+_GREEDY_OPERATORS: dict[str, dict[str, tuple[str, ...]]] = {
     "pandas": {"DataFrame": ("matmul",), "Series": ("matmul",)},
     "polars": {"Series": ("matmul", "add", "sub", "mul", "le", "ge", "eq")},
 }

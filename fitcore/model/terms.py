@@ -124,10 +124,12 @@ class LinearTerm:
     def uncertainty(self, errors: Values) -> Any:
         """How far the value can move when each variable moves by its error."""
         error = errors[self.variable][self.elements]
-        if self.is_table:
+        if self.is_table:  # a piece at a time, so that the table is not copied whole
             rows = Block(Design(self.matrix), 0.0, ABSOLUTE)
-            return abs(self.scale) * rows.per_row(lambda piece: abs(piece.design.matrix) @ error)
-        return abs(self.scale) * (error if self.matrix is None else abs(self.matrix) @ error)
+            error = rows.per_row(lambda piece: abs(piece.design.matrix) @ error)
+        elif self.matrix is not None:
+            error = abs(self.matrix) @ error
+        return abs(self.scale * error)
 
 
 @dataclass(eq=False, slots=True)

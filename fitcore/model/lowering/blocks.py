@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -47,7 +48,7 @@ def place(pieces: Sequence[Piece], layout: Layout, kept: Indices) -> list[Placem
         if size >= smallest:
             placements.append(_alone(piece, tables.design(piece)))
         else:
-            kind = (
+            kind: Any = (
                 id(piece.loss) if piece.is_constraint else (type(piece.loss), piece.loss.is_kinked)
             )
             groups.setdefault(kind, []).append(piece)

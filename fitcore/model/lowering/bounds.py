@@ -36,7 +36,7 @@ class Bounds:
         self.upper = concatenate([variable.upper for variable in variables], sizes)
         self.integer = np.repeat(np.array([v.integer for v in variables], bool), sizes)
         self._setters = np.full((2, layout.width), -1)
-        """For the lower and the upper bounds, the entry that set each; −1 for the variable's own."""
+        """For lower and upper bounds, the entry that set each; −1 for the variable's own."""
         if pieces:
             self._entries = stack(pieces, layout)
             self._tighten()

@@ -18,7 +18,7 @@ from fitcore.model.expression import Expression, assemble
 from fitcore.model.lowering.bounds import Bounds
 from fitcore.model.lowering.layout import Layout, terms_within
 from fitcore.model.lowering.pieces import Piece
-from fitcore.model.lowering.tables import ratio
+from fitcore.model.lowering.tables import is_close, ratio
 from fitcore.model.terms import Key, LinearTerm, Values, at, everywhere
 
 
@@ -61,7 +61,7 @@ def find_epigraphs(
 ) -> Iterator[Epigraph]:
     """The columns that can be removed, given every use of them that is not a bound or a cost."""
     eligible = (cost > 0.0) & (bounds.upper == np.inf) & ~bounds.integer
-    candidates = {v for v, part in layout.split(eligible).items() if part.any()}  # type: ignore[arg-type]
+    candidates = {v for v, part in layout.split(eligible).items() if part.any()}
     uses = np.zeros(layout.width, np.intp)
     for term in terms_within(piece.expression for piece in (*constraints, *others)):
         if term.variable in candidates:
@@ -144,12 +144,11 @@ def _line_ratio(line: Expression, other: Expression) -> float | None:
         mine.append(term.scale)
         theirs.append(like.scale)
     factor = ratio(mine[1], theirs[1])
-    pairs = zip(mine, theirs, strict=True)
-    if factor is None or not all(
-        everywhere(abs(a - factor * b) <= 1e-15 * abs(a)) for a, b in pairs
-    ):
+    if factor is None:
         return None
-    return factor
+    return (
+        factor if all(is_close(a, factor * b) for a, b in zip(mine, theirs, strict=True)) else None
+    )
 
 
 def _alike(term: LinearTerm, other: LinearTerm) -> bool:

@@ -113,7 +113,7 @@ class Lowered:
             (term,), loss = piece.terms, piece.loss
             assert isinstance(loss, Piecewise)
             if loss.is_kinked:
-                np.add.at(l1, self.layout.columns(term), abs(term.scale) * loss.upper)
+                np.add.at(l1, self.layout.columns(term), np.abs(term.scale) * loss.upper)
             else:
                 np.add.at(l2, self.layout.columns(term), term.scale * term.scale / loss.softness)
         return l1, l2

@@ -1,11 +1,13 @@
 """The design of a piece that holds a data table, built around the table and not from a copy."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fitcore.form.arrays import (
+    EPSILON,
     Array,
     Indices,
     Matrix,
@@ -21,6 +23,11 @@ from fitcore.model.lowering.pieces import Piece
 from fitcore.model.terms import LinearTerm, everywhere
 
 
+def is_close(left: Any, right: Any) -> bool:
+    """Whether they differ by no more than the rounding of a product or two."""
+    return everywhere(abs(left - right) <= 4.0 * EPSILON * abs(left))
+
+
 def ratio(values: PerRow, base: PerRow) -> float | None:
     """k, if `values` is k times `base` up to rounding."""
     if not isinstance(base, np.ndarray) and not isinstance(values, np.ndarray):
@@ -30,7 +37,7 @@ def ratio(values: PerRow, base: PerRow) -> float | None:
     if not base[largest]:
         return None
     factor = float(values[largest] / base[largest])
-    return factor if everywhere(abs(values - factor * base) <= 1e-15 * abs(values)) else None
+    return factor if is_close(values, factor * base) else None
 
 
 class Tables:
@@ -40,6 +47,7 @@ class Tables:
         self._layout, self._position, self._n_variables = layout, position, n_variables
         self._joined: dict[Hashable, Matrix] = {}
         """So that the two sides of `abs(e) <= v` share one matrix."""
+        self._row_factors: dict[Hashable, PerRow] = {}
 
     def design(self, piece: Piece) -> Design:
         """The design of a piece, which takes its scale from the largest table."""
@@ -58,11 +66,17 @@ class Tables:
         for term, factor in zip(terms, relative, strict=True):
             if term.is_scalar and factor:
                 continue
-            key = (id(term.matrix), size) if factor else term
+            row_factors, factor = (1.0, factor) if factor else self._split_scale(term, size)
+            key = (
+                id(term.matrix),
+                term.is_scalar,
+                size,
+                id(row_factors) if np.ndim(row_factors) else 0,
+            )
             if key not in parts:
-                parts[key] = term, 1.0 if factor else term.scale, width
+                parts[key] = term, row_factors, width
                 width += 1 if term.is_scalar else np.size(term.elements)
-            links.append(self._link(term, parts[key][2], factor or 1.0))
+            links.append(self._link(term, parts[key][2], factor))
         if (joint := tuple(parts)) not in self._joined:
             matrices = [scale_rows(_matrix(term, size), rows) for term, rows, _ in parts.values()]
             self._joined[joint] = _side_by_side(matrices)
@@ -75,6 +89,12 @@ class Tables:
         if not (is_square and (rows == columns).all() and (values == 1.0).all()):
             mapping = sparse.csr_array((values, (rows, columns)), (width, self._n_variables))
         return Design(self._joined[joint], intercept, scale, mapping)
+
+    def _split_scale(self, term: LinearTerm, size: int) -> tuple[PerRow, float]:
+        """The term's scale as a multiple of row factors, those of an earlier term if possible."""
+        earlier = self._row_factors.setdefault((id(term.matrix), size), term.scale)
+        factor = ratio(term.scale, earlier)
+        return (earlier, factor) if factor else (term.scale, 1.0)
 
     def _link(self, term: LinearTerm, first: int, factor: float) -> tuple[Indices, Indices, Array]:
         """The mapping's entries for a term whose part of the matrix starts at column `first`."""
