@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.form.arrays import (
-    EPSILON,
     Array,
     Indices,
     Matrix,
@@ -25,7 +24,7 @@ from fitcore.model.terms import LinearTerm, everywhere
 
 def is_close(left: Any, right: Any) -> bool:
     """Whether they differ by no more than the rounding of a product or two."""
-    return everywhere(abs(left - right) <= 4.0 * EPSILON * abs(left))
+    return everywhere(abs(left - right) <= 1e-15 * abs(left))
 
 
 def ratio(values: PerRow, base: PerRow) -> float | None:
