@@ -1,5 +1,6 @@
 """Fit models by optimisation: describe a fit once, solve it on any backend, get a certificate."""
 
+from fitcore.certify.certificate import Certificate
 from fitcore.errors import (
     FitcoreError,
     FitcoreWarning,
@@ -9,21 +10,31 @@ from fitcore.errors import (
     UnboundedError,
     UnsupportedError,
 )
+from fitcore.fitting.fit import fit
+from fitcore.fitting.losses import register_loss
+from fitcore.fitting.model import Model
+from fitcore.fitting.path import Path, path
 from fitcore.model.constraint import Constraint
 from fitcore.model.expression import Expression
 from fitcore.model.functions import apply_loss, exp, huber, logistic, pinball, pos, square
 from fitcore.model.problem import Problem
 from fitcore.model.solution import Solution
 from fitcore.model.variable import Variable
+from fitcore.solve import Route
+from fitcore.solve.registry import register_backend
 
 __all__ = [
+    "Certificate",
     "Constraint",
     "Expression",
     "FitcoreError",
     "FitcoreWarning",
     "InfeasibleError",
     "InputError",
+    "Model",
+    "Path",
     "Problem",
+    "Route",
     "Solution",
     "SolveError",
     "UnboundedError",
@@ -31,9 +42,13 @@ __all__ = [
     "Variable",
     "apply_loss",
     "exp",
+    "fit",
     "huber",
     "logistic",
+    "path",
     "pinball",
     "pos",
+    "register_backend",
+    "register_loss",
     "square",
 ]

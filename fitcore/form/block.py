@@ -9,6 +9,7 @@ import numpy as np
 from fitcore.form.arrays import (
     ROUNDING,
     Array,
+    Matrix,
     PerRow,
     Rows,
     evenly_scattered,
@@ -54,6 +55,10 @@ class Block:
 
     def take(self, rows: Rows) -> "Block":
         return Block(self.design.take_rows(rows), pick(self.offset, rows), self.loss.take(rows))
+
+    def through(self, mapping: Matrix) -> "Block":
+        """The block over new variables z, where the present ones are `mapping @ z`."""
+        return Block(self.design.through(mapping), self.offset, self.loss)
 
     def sample(self, count: int) -> "Block":
         """At most `count` rows from all over the block, in memory."""

@@ -6,14 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from fitcore.certify.certificate import Certifier, Checked
-from fitcore.form.arrays import Array
-from fitcore.form.form import Form
+from fitcore.form.arrays import Array, largest
+from fitcore.form.form import Form, Point
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
 from fitcore.solve.single import on_first_able_backend, solve_with
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.working_sets import pressure_on_variables
 
 
 def solve_path(
@@ -48,6 +49,36 @@ def solve_path(
         return results
 
     return on_first_able_backend(form, settings, follow)
+
+
+def lowest_emptying_penalty(
+    form: Form, settings: Settings, start: Array | None
+) -> tuple[float, Array]:
+    """A multiple of `form.l1` at which every penalised variable is zero, and the optimum there.
+
+    It is the least one, unless ties make the duals ambiguous. Rules are left out, since they may
+    forbid the zeros.
+    """
+    losses = [block for block in form.blocks if not block.loss.is_constraint]
+    # Minimax loss is itself a pair of constraints, the last two.
+    unruled = replace(Form.over(form.n_variables, losses or form.blocks[-2:]), linear=form.linear)
+    x, columns = np.zeros(form.n_variables), np.flatnonzero(form.l1 == 0.0)
+    empty = replace(unruled, l2=form.l2).restricted_to(columns)
+
+    def fit_the_rest(run: Run) -> Point:
+        return run.solve(empty, None if start is None else start[columns])
+
+    try:
+        point = on_first_able_backend(form, replace(settings, reduce=True), fit_the_rest)
+    except (NoOptimum, OutOfTime):  # the path itself will meet this, and explain it
+        point = Point(x[columns], (None,) * len(empty.blocks))
+    x[columns] = point.x
+    is_penalised = form.l1 > 0.0
+    pressures = pressure_on_variables(
+        unruled, Point(x, point.duals), np.where(is_penalised, form.l1, 1.0)
+    )
+    # The margin keeps rounding from letting the first variable in.
+    return largest(pressures[is_penalised]) * (1.0 + 1e-9) or 1.0, x
 
 
 def _checked_batches(

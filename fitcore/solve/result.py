@@ -1,5 +1,6 @@
 """What a solve returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,6 +24,17 @@ class Route:
     solver_seconds: float
     certify_seconds: float
     """The time spent polishing and checking."""
+
+    @classmethod
+    def joined(cls, routes: Sequence["Route"]) -> "Route":
+        """The route of several solves made one after another."""
+        return cls(
+            tuple(dict.fromkeys(step for route in routes for step in route.steps)),
+            *max((route.rows, route.columns) for route in routes),
+            sum(route.solves for route in routes),
+            sum(route.solver_seconds for route in routes),
+            sum(route.certify_seconds for route in routes),
+        )
 
     def __str__(self) -> str:
         runs = "once" if self.solves == 1 else f"{self.solves} times"

@@ -35,7 +35,7 @@ def working_sets(
     optional = _may_rest_at_zero(form)
     l1 = np.where(optional, form.l1, 1.0)
     x = form.clip(np.zeros(form.n_variables) if start is None else start)
-    pressure = _pressure(form, Point(x[None], (None,) * len(form.blocks)), l1)[0]
+    pressure = pressure_on_variables(form, Point(x[None], (None,) * len(form.blocks)), l1)[0]
     for first in range(0, multipliers.size, batch):
         levels = multipliers[first : first + batch]
         working = ~optional | (x != 0.0)
@@ -48,7 +48,7 @@ def working_sets(
             if points is None:  # the rules need more columns than these
                 working |= _most_pressed(pressure, ~working, working)
                 continue
-            pressures = _pressure(form, points, l1)
+            pressures = pressure_on_variables(form, points, l1)
             excess = (pressures / levels[:, None]).max(axis=0)
             is_missing = (excess > 1.0 + 1e-10) & ~working
             if not is_missing.any():
@@ -85,7 +85,7 @@ def _solve_over(
     return Point(x, points.duals)
 
 
-def _pressure(form: Form, points: Point, l1: Array) -> Array:
+def pressure_on_variables(form: Form, points: Point, l1: Array) -> Array:
     """For each point, the multiple of its penalty that would hold each variable at zero."""
     gradient = form.linear + form.l2 * points.x
     for block, dual in zip(form.blocks, points.duals, strict=True):

@@ -1,0 +1,1 @@
+"""From a table, a loss and some rules to a fitted model."""

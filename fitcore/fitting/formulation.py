@@ -1,0 +1,186 @@
+"""A dataset and options as a form, whose first variables are the intercept and the coefficients."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from fitcore.data import Dataset
+from fitcore.data.rules import RuleReport, Rules, compile_rules
+from fitcore.errors import InputError
+from fitcore.fitting.losses import LOSSES
+from fitcore.fitting.options import Options
+from fitcore.fitting.scales import column_deviations, default_delta
+from fitcore.fitting.target import Classes, check_counts, classes_of
+from fitcore.form.arrays import Array, PerRow, spread
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.form import Form
+from fitcore.form.losses import AT_MOST_ZERO
+from fitcore.solve import Origin, Result
+
+
+@dataclass(slots=True)
+class Training:
+    """The rows that a fit is made to: those of positive weight, with the target as numbers."""
+
+    dataset: Dataset
+    classes: Classes | None
+    design: Design
+    target: Array
+    offset: PerRow
+    weights: Array | None
+
+    @classmethod
+    def of(cls, dataset: Dataset, classes: Classes | None) -> Self:
+        weights = dataset.columns.get("weights")
+        if weights is not None:
+            if weights.min() < 0.0:
+                place = weights.argmin()
+                raise InputError(
+                    f"weights cannot be negative: {weights[place]:g} at index {place}."
+                )
+            if not weights.any():
+                raise InputError("Every weight is 0, so there is nothing to fit.")
+            if not weights.all():
+                return cls.of(dataset.take(weights.nonzero()[0]), classes)
+        target = dataset.target if classes is None else classes.signs(dataset.target)
+        design = Design(dataset.matrix, dataset.intercept)
+        return cls(dataset, classes, design, target, dataset.columns.get("offset", 0.0), weights)
+
+    @property
+    def shares(self) -> PerRow:
+        """Each row's share of the mean loss."""
+        return 1.0 / self.target.size if self.weights is None else self.weights / self.weights.sum()
+
+    def loss_rows(self, options: Options) -> list[Block]:
+        """Blocks that sum to the mean loss. Under minimax, the rows whose largest counts."""
+        rows = LOSSES[options.loss].rows(self.design, self.target, self.offset, options.parameter)
+        return [Block(b.design, b.offset, b.loss.weighted(self.shares)) for b in rows]
+
+
+def training_rows(dataset: Dataset, options: Options) -> tuple[Training, Options]:
+    """The rows to fit, and the options with the defaults that depend on them filled in."""
+    training = Training.of(dataset, classes_of(dataset.target, options))
+    if not training.design.width:
+        raise InputError("There is nothing to fit: no features, and no intercept.")
+    if options.loss == "poisson":
+        check_counts(dataset.target)
+    if options.loss == "huber" and options.delta is None:
+        target = training.target - training.offset
+        options = replace(options, delta=default_delta(training.design, target, training.weights))
+    return training, options
+
+
+class Formulation:
+    """The form of a fit at one level of its loss, and the `Labels` that word its errors.
+
+    Its blocks are those of the rules, then those of the loss.
+    """
+
+    def __init__(self, training: Training, options: Options) -> None:
+        self.training, self.options = training, options
+        self.rules = self._compile_rules() if options.constraints else None
+        width = training.design.width
+        form = Form.over(width) if self.rules is None else self.rules.form
+        loss_rows = training.loss_rows(options)
+        if options.loss == "minimax":
+            form = _with_largest(form, loss_rows[0])
+        else:
+            form = form.with_blocks(
+                (*form.blocks, *(_widened(b, form.n_variables) for b in loss_rows))
+            )
+        self.form = self._penalised(form)
+
+    @property
+    def start(self) -> Array | None:
+        """A first point for the one loss whose scale the solvers cannot guess."""
+        training = self.training
+        if self.options.loss != "poisson" or not training.design.intercept:
+            return None
+        x, highest = np.zeros(self.form.n_variables), np.max(training.offset)
+        shares = spread(training.shares, training.target.size)
+        exposure = np.sum(shares * np.exp(training.offset - highest))
+        x[0] = np.log((shares @ training.target or 1.0) / exposure) - highest
+        return x
+
+    def rule_reports(self, result: Result) -> tuple[RuleReport, ...]:
+        if self.rules is None:
+            return ()
+        return tuple(self.rules.report(result.x, result.row_duals, result.bound_duals()))
+
+    def variable(self, column: int) -> str | None:
+        dataset = self.training.dataset
+        names = ("intercept",) * dataset.intercept + dataset.encoding.feature_names
+        return names[column] if column < len(names) else None
+
+    def bound(self, column: int, upper: bool) -> Origin | None:
+        if self.rules is None or column >= self.rules.form.n_variables:
+            return None
+        return self.rules.labels.bound(column, upper)
+
+    def row(self, block_index: int, row: int) -> Origin | None:
+        if self.rules is None or block_index >= len(self.rules.form.blocks):
+            return None
+        return self.rules.labels.row(block_index, row)
+
+    def _compile_rules(self) -> Rules:
+        training = self.training
+        return compile_rules(
+            self.options.constraints,
+            feature_names=training.dataset.encoding.feature_names,
+            intercept=training.design.intercept,
+            design=training.design,
+            offset=training.target - training.offset,
+            prediction_offset=training.offset,
+        )
+
+    def _penalised(self, form: Form) -> Form:
+        design, options = self.training.design, self.options
+        given = {"l1": options.l1, "l2": options.l2}
+        if all(isinstance(value, float) and not value for value in given.values()):
+            return form
+        coefficients = slice(int(design.intercept), design.width)
+        n_features = design.width - design.intercept
+        for name, value in given.items():
+            if isinstance(value, np.ndarray) and value.size != n_features:
+                raise InputError(
+                    f"{name} has {value.size:,} values, but there are {n_features:,} features. "
+                    "Give one number, or one for each."
+                )
+        units = (
+            column_deviations(design.matrix, self.training.shares) if options.standardize else 1.0
+        )
+        l1, l2 = np.zeros((2, form.n_variables))
+        l1[coefficients], l2[coefficients] = options.l1 * units, options.l2 * units**2
+        return replace(form, l1=l1, l2=l2)
+
+
+def _widened(block: Block, n_variables: int) -> Block:
+    """The block over more variables, of which its own are the first."""
+    mapping = block.design.mapping
+    width = block.design.width if mapping is None else mapping.shape[1]
+    if width == n_variables:
+        return block
+    return block.through(sparse.eye_array(width, n_variables, format="csr"))
+
+
+def _with_largest(form: Form, rows: Block) -> Form:
+    """Add a last variable t, minimised, with −t ≤ r ≤ t."""
+    size = form.n_variables + 1
+    blocks = [_widened(block, size) for block in form.blocks]
+    blocks += [_less_last_variable(rows, sign, size) for sign in (1.0, -1.0)]
+    wider = Form.over(size, blocks)
+    wider.lower[:-1], wider.upper[:-1] = form.lower, form.upper
+    return replace(wider, linear=np.append(form.linear, 1.0))
+
+
+def _less_last_variable(rows: Block, sign: float, size: int) -> Block:
+    """sign·r − t ≤ 0. The variable t rides on the column of ones, so the table is not copied."""
+    design = rows.design
+    columns = np.arange(design.width)
+    places = np.append(columns + (not design.intercept), 0), np.append(columns, size - 1)
+    values = np.append(np.full(design.width, sign), -1.0)
+    mapping = sparse.csr_array((values, places), (design.matrix.shape[1] + 1, size))
+    return Block(Design(design.matrix, True, 1.0, mapping), sign * rows.offset, AT_MOST_ZERO)

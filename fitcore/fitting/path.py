@@ -1,0 +1,156 @@
+"""`path`: the fit at each of many L1 penalties."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fitcore.certify.certificate import Certificate
+from fitcore.data import Dataset
+from fitcore.errors import InputError
+from fitcore.fitting.fit import fit_request, model_of, warn_about_data
+from fitcore.fitting.formulation import Formulation, Training, training_rows
+from fitcore.fitting.model import Model
+from fitcore.fitting.options import Keywords, Request, penalty, request
+from fitcore.fitting.progress import progress_meter
+from fitcore.fitting.scores import is_correct, mean_losses
+from fitcore.form.arrays import Array
+from fitcore.solve import Result, solve_path
+from fitcore.solve.path import lowest_emptying_penalty
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path:
+    """The certified fit at each penalty. `path[i]` is the whole `Model` at `l1[i]`."""
+
+    l1: Array
+    intercept: Array
+    coef: Array
+    """Shape (penalties, features)."""
+    _request: Request
+    _formulation: Formulation
+    """The fit at a penalty of 1."""
+    _results: Sequence[Result]
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The name of each column of `coef`."""
+        return self._request.dataset.encoding.feature_names
+
+    @property
+    def objective(self) -> Array:
+        """The objective at each penalty."""
+        return np.array([result.objective for result in self._results])
+
+    @property
+    def certificates(self) -> list[Certificate]:
+        """The certificate at each penalty."""
+        return [result.certificate for result in self._results]
+
+    @property
+    def train_error(self) -> Array:
+        """`error` on the training rows."""
+        return self.error_on(self._request.dataset)
+
+    @property
+    def test_error(self) -> Array | None:
+        """`error` on the rows that `train_rows` held out, if any."""
+        held_out = self._request.dataset.held_out
+        return None if held_out is None else self.error_on(held_out)
+
+    def error(self, X: object, y: object = None, *, offset: ArrayLike | None = None) -> Array:
+        """At each penalty, the weighted share of wrong labels, or a regression's mean loss."""
+        return self.error_on(self[0].encode(X, y, with_target=True, offset=offset))
+
+    def error_on(self, dataset: Dataset, *, count_labels: bool = True) -> Array:
+        """`error` for rows that are already encoded; the mean loss if not `count_labels`."""
+        rows = Training.of(dataset, self._formulation.training.classes)
+        x = np.array([result.x[: rows.design.width] for result in self._results])
+        if rows.classes is None or not count_labels:
+            return mean_losses(rows, self._formulation.options, x)
+        return np.average(~is_correct(rows, x), axis=1, weights=rows.weights)
+
+    def at(self, l1: float) -> Model:
+        """The fit at any penalty: a new solve, never an interpolation."""
+        call = self._call_at(penalty("l1", l1))
+        return fit_request(
+            replace(call, settings=replace(call.settings, deadline=np.inf)), quiet=True
+        )
+
+    def __len__(self) -> int:
+        return self.l1.size
+
+    def __getitem__(self, index: int) -> Model:
+        call = self._call_at(float(self.l1[index]))
+        return model_of(call, call.options, [self._formulation], [self._results[index]])
+
+    def _call_at(self, l1: float | Array) -> Request:
+        options = self._formulation.options
+        return replace(self._request, options=replace(options, l1=l1 * options.l1))
+
+    def __repr__(self) -> str:
+        return (
+            f"<Path: {self._formulation.options.loss} loss, {self.coef.shape[1]} features, "
+            f"{len(self)} penalties from {self.l1[0]:.3g} to {self.l1[-1]:.3g}>"
+        )
+
+
+def path(
+    X: object,
+    y: object = None,
+    *,
+    l1: ArrayLike | None = None,
+    l1_weights: ArrayLike = 1.0,
+    points: int = 100,
+    progress: bool | None = None,
+    **keywords: Unpack[Keywords],
+) -> Path:
+    """Fit at each of many L1 penalties. The other keywords are those of `fit`.
+
+    Args:
+        l1: The penalties, in any order. By default there are `points` of them, from the least
+            that makes every coefficient zero down to 1/10,000 of that (1/100 for wide data).
+        l1_weights: Each feature's share of the penalty. 0 leaves a feature unpenalised.
+        progress: Whether to show progress on standard error. By default, long runs in a
+            terminal do.
+    """
+    if not isinstance(points, Integral) or points < 1:
+        raise InputError(f"points must be a whole number that is at least 1, not {points!r}.")
+    values = None if l1 is None else np.atleast_1d(penalty("l1", l1))
+    if values is not None and not values.size:
+        raise InputError("l1 lists no penalties.")
+    call = request(X, y, {**keywords, "l1": penalty("l1_weights", l1_weights)})
+    with progress_meter("path", points if values is None else values.size, progress) as report:
+        return follow(call, values, points, report)
+
+
+def follow(
+    call: Request,
+    l1: Array | None,
+    points: int,
+    report: Callable[[int], None],
+    *,
+    quiet: bool = False,
+) -> Path:
+    """The path of a checked call, whose `options.l1` holds the weights of the penalty."""
+    if isinstance(call.options.quantile, tuple):
+        raise InputError("A path takes one quantile, not a list.")
+    formulation = Formulation(*training_rows(call.dataset, call.options))
+    form, design = formulation.form, formulation.training.design
+    if not form.l1.any():
+        raise InputError("A path needs at least one penalised feature.")
+    highest, start = lowest_emptying_penalty(form, call.settings, formulation.start)
+    if l1 is None:
+        l1 = highest * np.geomspace(1.0, 1e-4 if design.n_rows > design.width else 1e-2, points)
+
+    rising, places = np.unique(l1, return_inverse=True)
+    falling = solve_path(form, rising[::-1], call.settings, formulation, start, report)
+    results = [falling[-1 - place] for place in places]
+    if not quiet:
+        warn_about_data(call, formulation, falling[0])
+    x = np.array([result.x[: design.width] for result in results]) + 0.0
+    intercept = x[:, 0] if design.intercept else np.zeros(len(x))
+    return Path(l1, intercept, x[:, int(design.intercept) :], call, formulation, results)

@@ -1,0 +1,92 @@
+"""Several quantiles of one table: each in turn, or all together so that they do not cross."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from fitcore.certify.certificate import Checked
+from fitcore.fitting.formulation import Formulation
+from fitcore.form.arrays import Array, Matrix, order_statistic
+from fitcore.form.block import Block
+from fitcore.form.form import Form, Point
+from fitcore.form.losses import AT_MOST_ZERO
+from fitcore.solve import Origin, Result, Settings, solve
+
+
+def solve_apart(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
+    """From the lowest level up, each started from the one before."""
+    results: dict[int, Result] = {}
+    start = None
+    for index in _in_order(levels):
+        level = levels[index]
+        results[index] = solve(level.form, settings, level, _shifted(start, level))
+        start = results[index].x
+    return [results[index] for index in range(len(levels))]
+
+
+def _in_order(levels: Sequence[Formulation]) -> list[int]:
+    return sorted(range(len(levels)), key=lambda index: levels[index].options.parameter)
+
+
+def _shifted(x: Array | None, level: Formulation) -> Array | None:
+    """x with its intercept moved to this level of its residuals."""
+    if x is None or not level.training.design.intercept:
+        return x
+    errors = level.form.blocks[-1].sample(2000).residual(x)
+    shifted = x.copy()
+    shifted[0] -= order_statistic(errors, 1.0 - level.options.parameter)
+    return shifted
+
+
+def solve_together(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
+    """No level's fit may lie above a higher level's on any training row."""
+    joint = _Joint(levels)
+    apart = solve_apart(levels, settings)
+    result = solve(joint.form, settings, joint, np.concatenate([part.x for part in apart]))
+    return [joint.part(result, index) for index in range(len(levels))]
+
+
+class _Joint:
+    """The levels' forms side by side, then a block of constraints for each neighbouring pair."""
+
+    def __init__(self, levels: Sequence[Formulation]) -> None:
+        self.levels, first = levels, levels[0].form
+        self.size, self.n_blocks = first.n_variables, len(first.blocks)
+        blocks = [
+            block.through(self._place(index, self.size))
+            for index, level in enumerate(levels)
+            for block in level.form.blocks
+        ]
+        design = levels[0].training.design
+        for lower, higher in pairwise(_in_order(levels)):
+            difference = self._place(lower, design.width) - self._place(higher, design.width)
+            blocks.append(Block(design.through(difference), 0.0, AT_MOST_ZERO))
+        per_variable = first.lower, first.upper, first.linear, first.l1, first.l2, first.integer
+        self.form = Form(tuple(blocks), *(np.tile(values, len(levels)) for values in per_variable))
+
+    def _place(self, index: int, count: int) -> Matrix:
+        """The map from all the variables to the first `count` of one level."""
+        return sparse.eye_array(count, self.size * len(self.levels), k=index * self.size).tocsr()
+
+    def part(self, result: Result, index: int) -> Result:
+        columns = slice(index * self.size, (index + 1) * self.size)
+        duals = result.checked.point.duals[index * self.n_blocks : (index + 1) * self.n_blocks]
+        form, point = self.levels[index].form, Point(result.x[columns], duals)
+        gradient = result.checked.gradient[columns]
+        checked = Checked(point, form.objective(point.x), result.certificate, gradient)
+        redundant = result.redundant[result.redundant < self.size]
+        return replace(result, form=form, checked=checked, redundant=redundant)
+
+    def variable(self, column: int) -> str | None:
+        return self.levels[0].variable(column % self.size)
+
+    def bound(self, column: int, upper: bool) -> Origin | None:
+        return self.levels[0].bound(column % self.size, upper)
+
+    def row(self, block_index: int, row: int) -> Origin | None:
+        if block_index >= self.n_blocks * len(self.levels):
+            return Origin("noncrossing", row)
+        return self.levels[0].row(block_index % self.n_blocks, row)
