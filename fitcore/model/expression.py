@@ -247,7 +247,10 @@ class Expression:
         return Constraint(self, "==", as_expression(other))
 
     def __lt__(self, other: Any) -> NoReturn:
-        raise InputError("A strict inequality has no optimum on its edge. Use <= or >=.")
+        raise InputError(
+            "A strict inequality has no optimum on its edge. Use <= or >=, "
+            "or e.max() in place of max(e)."
+        )
 
     __gt__ = __lt__
 
@@ -261,6 +264,11 @@ class Expression:
         opaque = np.empty((), object)
         opaque[()] = self
         return opaque
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        if function in (np.sum, np.mean, np.max) and len(arguments) == 1 and not keywords:
+            return getattr(self, function.__name__)()
+        return arguments[0] @ arguments[1] if function is np.dot else NotImplemented
 
     def evaluate(self, values: Values) -> Any:
         """The value: one number if all elements are alike, or else one for each."""

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fitcore.certify.certificate import Certificate
 from fitcore.errors import InputError, SolveError, did_you_mean
 from fitcore.form.arrays import Array, spread
 from fitcore.model.constraint import Constraint
@@ -14,7 +15,7 @@ from fitcore.model.lowering.layout import terms_within
 from fitcore.model.lowering.lowered import Lowered
 from fitcore.model.lowering.prices import shadow_prices
 from fitcore.model.terms import Values, everywhere
-from fitcore.solve import Result
+from fitcore.solve import Result, Route
 
 # The certificate has judged the accuracy already. These need only tell rounding from a mistake.
 _RELATIVE_ERROR = 1e-6
@@ -29,8 +30,8 @@ class Solution:
     status: str
     """`"optimal"` if the certificate passed, or `"time_limit"`."""
     backend: str
-    certificate: Any
-    route: Any
+    certificate: Certificate
+    route: Route
     """The steps that led to the answer."""
     _values: Values = field(repr=False)
     _lowered: Lowered = field(repr=False)
@@ -56,8 +57,10 @@ class Solution:
                 )
 
         value = float(objective.evaluate(values))
-        miss = abs(value - result.objective) - _RELATIVE_ERROR * abs(result.objective)
-        require_rounding(miss, objective, "the objective")
+        miss = value - result.objective
+        if result.status == "optimal":  # short of that, an auxiliary may overstate the objective
+            miss = abs(miss)
+        require_rounding(miss - _RELATIVE_ERROR * abs(value), objective, "the objective")
         for constraint in lowered.constraints:
             excess = constraint.excess.evaluate(values)
             miss = abs(excess) if constraint.relation == "==" else excess

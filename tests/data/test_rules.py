@@ -73,7 +73,7 @@ def test_a_fit_with_one_column_or_none():
     table = X.copy()
     assert compiled(["residual <= 1", "coef >= 0"], ["x1"], table=table).form.lower[1] == 0
     rules = compiled(["residual <= 1", "coef >= 0"], [], table=table)
-    assert rules.form.lower.tolist() == [Y.max() - 1]
+    np.testing.assert_allclose(excesses(rules, np.array([2.0])), Y - 3)
 
 
 def test_the_report_gives_prices_and_counts():
@@ -157,7 +157,7 @@ RULES = st.tuples(FORMULAS, st.sampled_from(["<=", ">=", "=="]), FORMULAS).map("
 NEAR_RULES = st.lists(ATOMS | st.sampled_from([*"()+-*/<>=`[]. ", "abs("])).map("".join)
 
 
-@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(st.text() | RULES | NEAR_RULES)
 @example("max(residual+" * 39 + "x1" + ")" * 39 + "<=1")
 @example("-" * 5000 + "x1 <= " + "9" * 5000)

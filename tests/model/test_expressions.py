@@ -31,6 +31,7 @@ def value_of(build):
         lambda x, t: B @ (A @ x - 1) + (x @ A.T)[[0, 0, 2]],
         lambda x, t: x[W > 1].sum() + x[::-1] @ W,
         lambda x, t: x - x.mean(),
+        lambda x, t: np.sum(abs(np.dot(A, x))) + np.mean(x) + np.max(x),
         lambda x, t: (W * x.sum())[2:] + x[:1],
         lambda x, t: A[:1] @ x + W,
         lambda x, t: A[:, :1] @ x[3:4],
@@ -134,6 +135,7 @@ def with_nan(array, *place):
         (lambda x: fc.Problem(abs(x)), r"Use .sum\(\)"),
         (lambda x: fc.Problem(x.sum(), [True]), "Expected a constraint"),
         (lambda x: fc.Problem(x.sum(), x), "Expected a constraint"),
+        (lambda x: fc.Problem(1e300 * (1e300 * abs(x - 1)).sum()).compile(), "too large"),
         (lambda x: fc.Problem(3), "no variables"),
     ],
 )

@@ -153,3 +153,44 @@ def test_labels_speak_the_users_language(coef, fitted):
     assert labels.bound(2, True) == ("coef[1] <= 0.3", None)
     assert labels.row(1, 7) == ("band", 7)
     assert [labels.row(2, row) for row in range(7)] == [None] * 6 + [("abs(coef).sum() <= 1", None)]
+
+
+def random_affine(rng, variables, size, depth):
+    """An expression of `size` elements, from a random mixture of the operations."""
+
+    def inner(size):
+        return random_affine(rng, variables, size, depth - 1)
+
+    other, weights = int(rng.integers(1, 6)), rng.integers(-2, 3, size)
+    table = rng.integers(-1, 3, (size, other))
+    if not depth:
+        variable = variables[rng.integers(len(variables))]
+        return (
+            variable[rng.integers(variable.size, size=size)]
+            if variable.shape
+            else variable + weights
+        )
+    operations = [
+        lambda: inner(size) - inner(size),
+        lambda: inner(size) + inner(other).sum(),
+        lambda: weights * inner(size),
+        lambda: weights - inner(size) / 2,
+        lambda: table @ inner(other),
+        lambda: sparse.csc_array(table) @ inner(other),
+        lambda: inner(other)[rng.integers(other, size=size)],
+    ]
+    return operations[rng.integers(len(operations))]()
+
+
+def test_random_expressions_keep_their_value():
+    rng = np.random.default_rng(4)
+    variables = [fc.Variable(), fc.Variable(1), fc.Variable(3), fc.Variable(5)]
+    losses = [abs, fc.square, fc.pos, fc.logistic, lambda e: fc.pinball(e, 0.3)]
+    for _ in range(200):
+        objective = 0
+        for size in rng.integers(1, 6, rng.choice([1, 2, 14], p=[0.5, 0.4, 0.1])):
+            argument = random_affine(rng, variables, size, rng.integers(4))
+            objective += rng.integers(3, size=size) @ losses[rng.integers(5)](argument)
+        form, lowered = fc.Problem(objective).compile()
+        x = rng.normal(size=form.n_variables)
+        assert form.objective(x) == pytest.approx(objective.evaluate(lowered.values(x)))

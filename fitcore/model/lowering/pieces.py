@@ -56,7 +56,9 @@ class Lineariser:
             if term.loss is None:
                 rest += self._ceiling(term)
             else:
-                self.pieces.append(Piece(term.argument, term.loss.weighted(term.scale)))
+                self.pieces.append(piece := Piece(term.argument, term.loss.weighted(term.scale)))
+                if piece.loss.is_constraint:  # its weight has become infinite
+                    raise piece.overflow()
         return rest
 
     def require(self, excess: Expression, owner: Constraint | None) -> None:
