@@ -1,7 +1,7 @@
 """Arrow arrays as columns. pandas and Polars series that NumPy cannot hold come this way too.
 
 Arrow imports pandas whenever it converts to NumPy or from Python, which takes longer than most
-fits. So this module views Arrow's buffers itself, and passes no Python value to a kernel.
+fits. So this module views Arrow's buffers itself, and ordinary files meet no such conversion.
 """
 
 import math
@@ -55,10 +55,12 @@ def from_file(array: Any, notation: cells.Notation) -> Column:
     """A column of a text file, which the parser has left as text unless it is plain numbers."""
     if array.type == pa.float64():
         return Numbers(_pieces(array))
-    text = replace(_labels(array), notation=notation)
-    if len(text.levels) > MANY_LEVELS and notation.decimal != ",":
+    if len(pc.unique(array[: 4 * MANY_LEVELS])) > MANY_LEVELS:
         with suppress(pa.ArrowInvalid):  # cell by cell in Python only where Arrow cannot
-            return Numbers(_pieces(pc.utf8_trim_whitespace(array).cast(pa.float64())))
+            numbers = _cast_to_numbers(array, notation)
+            if pc.max(pc.abs(numbers)).as_py() < 2**53:
+                return Numbers(_pieces(numbers))
+    text = replace(_labels(array), notation=notation)
     levels = map(cells.unpad, text.levels)
     return interpret(text.relabel(None if level in notation.missing else level for level in levels))
 
@@ -67,6 +69,14 @@ def is_blank(array: Any) -> Vector:
     """Which cells of a column of text hold nothing but spaces."""
     lengths = pc.binary_length(pc.utf8_trim_whitespace(array)).cast(pa.int64())
     return np.asarray(np.concatenate(_pieces(lengths)) == 0)
+
+
+def _cast_to_numbers(array: Any, notation: cells.Notation) -> Any:
+    text = pc.utf8_trim_whitespace(array)
+    text = pc.if_else(pc.is_in(text, pa.array(notation.missing)), None, text)
+    if notation.decimal == ",":  # a point is then no number to Arrow
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    return text.cast(pa.float64())
 
 
 def _category(array: Any, series: Any) -> Labels:

@@ -1,5 +1,6 @@
 """The two kinds of column, numbers and labels, and how any vector becomes one of them."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -126,14 +127,16 @@ class Labels:
         """How many rows each level has."""
         return np.bincount(self.codes, minlength=len(self.levels))
 
-    def refuse_strays(self, name: str, place: Place) -> None:
-        """Raise if this is really a column of numbers or dates, some of which cannot be read."""
-        numeric = np.array([self._looks_numeric(level) for level in self.levels])
-        all_codes = all(isinstance(level, str) and level.isdigit() for level in self.levels)
-        if not (self.declared or all_codes) and 2 * self.counts()[numeric].sum() > len(self):
-            if not numeric[self.codes].all():
-                raise InputError(self._stray(name, place, np.flatnonzero(~numeric[self.codes])))
-            self.numbers(name, place)
+    def is_numeric(self, name: str, place: Place) -> bool:
+        """Whether most cells are numbers or dates. Any other cell is then an error."""
+        if self.declared or all(str(level).isdigit() for level in self.levels):
+            return False
+        numeric = np.array([self._looks_numeric(level) for level in self.levels])[self.codes]
+        if 2 * np.count_nonzero(numeric) <= len(self):
+            return False
+        if not numeric.all():
+            raise InputError(self._stray(name, place, np.flatnonzero(~numeric)))
+        return True
 
     def _looks_numeric(self, level: object) -> bool:
         if not isinstance(level, str):
@@ -149,6 +152,8 @@ class Labels:
         found = f"{name} has {cell!r} at {place(rows[0])}"
         if cells.EITHER_MARK.fullmatch(str(cell)):
             return f"{found}, which can be read in two ways. Set decimal to '.' or ','."
+        if not self.notation.decimal and cells.Notation(",").number(str(cell)):
+            return f"{found}. If that is a decimal comma, set decimal to ','."
         if cells.DATE_LIKE.fullmatch(str(cell)):
             return (
                 f"{found}, and its dates cannot be read in exactly one way. "
@@ -182,11 +187,12 @@ def interpret(text: Labels) -> Column:
     levels, notation = text.levels, text.notation
     if levels and all(level.lower() in cells.TRUTH_VALUES for level in levels):
         return text.relabel(cells.TRUTH_VALUES[level.lower()] for level in levels)
-    numbers: Sequence[float | None] | None = notation.dates(levels)
-    if not numbers and all(notation.number(level) is not None for level in levels):
-        numbers = [notation.number(level) for level in levels]
+    numbers = notation.dates(levels)
     if numbers is None:
-        return text
+        readings = itertools.takewhile(lambda x: x is not None, map(notation.number, levels))
+        numbers = np.fromiter(readings, np.float64).tolist()
+        if len(numbers) < len(levels) or (levels and np.isnan(numbers).all()):
+            return text
     return Numbers([np.array([*numbers, math.nan])[text.codes]], text)
 
 

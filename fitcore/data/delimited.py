@@ -68,9 +68,9 @@ def _parse_text(layout: Layout) -> Any:
         for line, _, row in layout.records():
             if len(row) != len(layout.names):
                 raise InputError(
-                    f"There are {len(row)} cells at {layout.place(line)}, but the table has "
-                    f"{len(layout.names)} columns. Look there for a missing cell or a stray "
-                    f"{layout.delimiter!r} or quote, or set delimiter or skip_rows."
+                    f"The table has {len(layout.names)} columns, but {layout.place(line)} has "
+                    f"{len(row)}: {layout.delimiter.join(row)[:60]!r}. Correct or remove that row, "
+                    "or set delimiter or skip_rows."
                 ) from None
         raise InputError(f"Cannot read {layout.name}: {error}") from None
 

@@ -12,7 +12,7 @@ import numpy as np
 from fitcore.data.columns import Column, Labels, Numbers, Place, Vector
 from fitcore.data.dataset import Dataset
 from fitcore.data.expressions import Expression
-from fitcore.data.factors import Learner, Number
+from fitcore.data.factors import Category, Learner, Number
 from fitcore.data.pairs import pair_count, pairwise_products
 from fitcore.data.products import Product, design_matrix
 from fitcore.data.table import Table, as_table, default_names, listing
@@ -139,8 +139,14 @@ class Encoding:
                     f"{listing(names)}."
                 )
             table = table.by_column(names)
-        used = [name for p in self.products for f in p.factors for name in f.source.inputs]
-        return table.select([*(names if isinstance(inputs, int) else used), *extra])
+        factors = [factor for product in self.products for factor in product.factors]
+        used = [name for factor in factors for name in factor.source.inputs]
+        table = table.select([*(names if isinstance(inputs, int) else used), *extra])
+        return table.as_spelt(
+            factor.source.name
+            for factor in factors
+            if isinstance(factor, Category) and isinstance(factor.levels[0], str)
+        )
 
     @cached_property
     def _is_identity(self) -> bool:
@@ -202,8 +208,8 @@ def _role_values(role: str, name: str, column: Column, place: Place) -> Vector:
     if role == TARGET and isinstance(column, Labels):
         if column.levels and set(map(type, column.levels)) <= {int, float}:
             return column.numbers(name, place)
-        if len(column.levels) > 2:
-            column.refuse_strays(name, place)
+        if len(column.levels) > 2 and column.is_numeric(name, place):
+            return column.numbers(name, place)
     return column.labels().values()
 
 

@@ -4,13 +4,14 @@ A factor's fields are all that it needs, and all that a model file holds of it. 
 the factor with the fields that depend on the data set from a table, and the same features.
 """
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from fitcore.data.columns import Labels, Numbers
+from fitcore.data.columns import Labels
 from fitcore.data.expressions import Expression
 from fitcore.data.table import Table, listing
 from fitcore.errors import InputError, did_you_mean
@@ -54,9 +55,7 @@ class Category:
 
     def positions(self, table: Table) -> Indices:
         """The feature that is 1 in each row, or −1 for the reference level."""
-        column = self.source.evaluate(table)
-        as_spelt = isinstance(column, Numbers) and isinstance(self.levels[0], str) and column.text
-        labels = as_spelt or column.labels()
+        labels = self.source.evaluate(table).labels()
         positions: Indices = self._match(labels)[labels.codes]
         if len(unseen := np.flatnonzero(positions < 0)):
             level = labels.levels[labels.codes[unseen[0]]]
@@ -90,7 +89,7 @@ class Category:
 
 def _meaning(level: object, labels: Labels) -> object:
     if str(level).lower() in ("true", "false"):
-        return str(level).lower() == "true"
+        return str(level).lower()
     number = labels.number(level)
     return number if number is not None and abs(number) < 2**53 else level
 
@@ -181,7 +180,8 @@ class Spline:
     fixed: bool = False
 
     def __post_init__(self) -> None:
-        if len(self.knots) < 2 or np.any(np.diff(self.knots) <= 0):
+        gaps = [right - left for left, right in itertools.pairwise(self.knots)]
+        if not gaps or not all(1e-100 < gap < 1e100 for gap in gaps):  # their cubes must be finite
             raise InputError(
                 f"The knots of {self.source.name} must increase and lie inside its range, but "
                 f"with its ends they are {listing(self.knots)}."

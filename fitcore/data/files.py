@@ -1,5 +1,6 @@
 """`read_table`: from a file of any supported kind, known by its content, to a table."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -73,18 +74,23 @@ def _content(source: str | Path, name: str) -> bytes:
 
 def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
     if encoding is None:
-        if content.isascii() and b"\0" not in content[:4]:
-            return content
+        if _is_utf8(content):
+            return content.removeprefix(codecs.BOM_UTF8)
         from charset_normalizer import from_bytes
 
         # Among all code pages, the few accents of a table are too little to go by.
-        usual = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+        usual = ["utf_16", "utf_16_le", "utf_16_be", "cp1252"]
         match = from_bytes(content, cp_isolation=usual, threshold=1).best()
         encoding = match.encoding if match else "utf-8"
     try:
         return content.decode(encoding).removeprefix("\ufeff").encode()
     except (LookupError, UnicodeError) as error:
         raise InputError(f"Cannot read {name} as text ({error}). Set encoding.") from None
+
+
+def _is_utf8(content: bytes) -> bool:
+    valid = content.isascii() or content.decode(errors="replace").encode() == content
+    return valid and b"\0" not in content[:4]  # UTF-16 of plain letters is valid UTF-8 too
 
 
 def _read_parquet(content: bytes, name: str) -> Table:
@@ -111,9 +117,9 @@ def _sheet_as_csv(content: bytes, name: str, sheet: str | int | None) -> bytes:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        titles = book.sheet_names
+        titles, load = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
         if sheet is None:
-            filled = [title for title in titles if book.get_sheet_by_name(title).height]
+            filled = [title for title in titles if load(title).height]
             if len(filled) > 1:
                 raise InputError(f"{name} has several sheets: {listing(filled)}. Set sheet.")
             sheet = (filled or titles)[0]
@@ -122,7 +128,7 @@ def _sheet_as_csv(content: bytes, name: str, sheet: str | int | None) -> bytes:
         if str(sheet) not in known:
             hint = did_you_mean(str(sheet), titles)
             raise InputError(f"{name} has no sheet {sheet!r}.{hint} It has {listing(titles)}.")
-        rows = book.get_sheet_by_name(known[str(sheet)]).to_python(skip_empty_area=False)
+        rows = load(known[str(sheet)]).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"Cannot read {name} as a workbook: {error}") from None
     text = io.StringIO()

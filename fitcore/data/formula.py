@@ -150,7 +150,7 @@ def _most_terms(node: Any, others: int) -> float:
         return total + 1
     if not node.args:
         return total + others
-    left, right = (_most_terms(term, others) for term in node.args)
+    left, right = _most_terms(node.args[0], others), _most_terms(node.args[1], others)
     if node.operator.symbol == "^":
-        return total + math.prod([max(left, 2)] * min(int(str(node.args[1])), 64))
+        return total + math.pow(min(max(left, 2), MAX_TERMS), min(int(str(node.args[1])), 20))
     return total + left * right + (left + right) * (node.operator.symbol == "*")

@@ -12,10 +12,13 @@ from fitcore.data import cells
 from fitcore.data.table import default_names
 from fitcore.errors import InputError
 
-DELIMITERS = (",", ";", "\t", "|", " ")
 SAMPLE_ROWS, SAMPLE_CELLS = 200, 20_000
 SNIFFED_LINES, SNIFFED_CHARACTERS = 30, 10_000
 
+_SIGNS = {mark: re.compile(re.escape(mark)) for mark in ",;\t|"} | {
+    " ": re.compile(r"\d | [-.]?\d")
+}
+"""What a line has if it may be split at each delimiter. A space between words is not enough."""
 _SPELT_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _Record = tuple[int, int, list[str]]
 """A row's first and last line, counted from 1, and its cells."""
@@ -87,10 +90,14 @@ def find_layout(
     if notation.decimal is None:
         mark = cells.decimal_mark(cell for *_, row in records for cell in row)
         notation = replace(notation, decimal=mark)
-    if skip_rows is None:
-        records = records[_title_rows([row for *_, row in records], notation) :]
-    (first, last, top), rows = records[0], [row for *_, row in records[1:]]
+    titles = _title_rows([row for *_, row in records], notation) if skip_rows is None else 0
+    (first, last, top), rows = records[titles], [row for *_, row in records[titles + 1 :]]
     if header is False or (header is None and _is_data(top, rows, notation)):
+        if titles and header is None:
+            raise InputError(
+                f"Split at {delimiter!r}, the table starts at {layout.place(first)} with no "
+                "header, yet there is text above it. Set delimiter, header or skip_rows."
+            )
         skip, names, rows, named = first - 1, list(default_names(len(top))), [top, *rows], False
     else:
         skip, names, named = last, _names(top, rows, delimiter), True
@@ -115,7 +122,11 @@ def _sniff(content: bytes, skip: int) -> str:
     sample = [re.sub(" +", " ", line) for line in itertools.islice(unquoted, SNIFFED_LINES)]
     while len(sample) > 3 and sum(map(len, sample)) > SNIFFED_CHARACTERS:
         sample.pop()
-    candidates = [mark for mark in DELIMITERS if 2 * sum(mark in x for x in sample) >= len(sample)]
+    candidates = [
+        mark
+        for mark, sign in _SIGNS.items()
+        if 2 * sum(map(bool, map(sign.search, sample))) >= len(sample)
+    ]
     # Beside another delimiter, spaces are padding or text, unless the commas are decimal marks.
     unexplained = re.sub(r"\d,\d", "", "\n".join(sample))
     if " " in candidates and any(mark in unexplained for mark in candidates[:-1]):

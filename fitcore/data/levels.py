@@ -21,9 +21,8 @@ def infer_factor(source: Expression, table: Table) -> Number | Category:
     """The factor of a column that the user said nothing about."""
     if source.tree is not None or isinstance(column := table[source.name], Numbers):
         return Number(source)
-    if column.is_boolean:
+    if column.is_boolean or column.is_numeric(f"Column {source.name}", table.locate):
         return Number(source)
-    column.refuse_strays(f"Column {source.name}", table.locate)
     count = np.count_nonzero(column.counts())
     if count >= max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * table.rows):
         raise InputError(

@@ -74,7 +74,7 @@ def prepare(
 
     dataset = encoding.encode(train, encoding.roles)
     dataset.dropped = dropped
-    dataset.held_out = test and encoding.encode(test, encoding.roles)
+    dataset.held_out = encoding.encode(test, encoding.roles) if test else None
     return dataset
 
 

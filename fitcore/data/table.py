@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.data import cells
-from fitcore.data.columns import Column, Place, surely_finite, to_array, to_column
+from fitcore.data.columns import Column, Numbers, Place, surely_finite, to_array, to_column
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Indices, Matrix, Rows, is_dense, take_rows
 
@@ -73,9 +73,9 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         if name not in self.columns:
             known = list(self.columns)
+            found = "The columns are" if self.named else "With no header of names, the columns are"
             raise InputError(
-                f"There is no column {name!r}.{did_you_mean(name, known)} "
-                f"The columns are {listing(known)}."
+                f"There is no column {name!r}.{did_you_mean(name, known)} {found} {listing(known)}."
             )
         return self.columns[name]
 
@@ -96,6 +96,14 @@ class Table:
     def select(self, names: Iterable[str]) -> "Table":
         """The table of these columns alone."""
         return replace(self, columns={name: self[name] for name in names})
+
+    def as_spelt(self, names: Iterable[str]) -> "Table":
+        """The table with these columns as text again, if they were taken for numbers."""
+        columns = dict(self.columns)
+        for name in names:
+            if isinstance(column := columns.get(name), Numbers) and column.text:
+                columns[name] = column.text
+        return replace(self, columns=columns)
 
     def take(self, rows: Rows) -> "Table":
         """The table of these rows alone, which still knows where each came from."""

@@ -9,7 +9,7 @@ from fitcore.data.factors import Category, Factor
 from fitcore.data.levels import category, infer_factor
 from fitcore.data.products import Product, refuse_oversized
 from fitcore.data.table import Table
-from fitcore.errors import InputError
+from fitcore.errors import InputError, warn
 
 MAX_ORDER = 8
 """The most factors in one interaction."""
@@ -42,6 +42,9 @@ def make_products(
         else request.make(request.source, table)
         for request in dict.fromkeys(itertools.chain(*terms))
     }
+    for request, factor in factors.items():
+        if isinstance(factor, Category) and len(factor.levels) == 1:
+            warn(f"{request.name} is {factor.levels[0]!r} in every row, so it explains nothing.")
     spanned: set[frozenset[Request]] = {frozenset()} if intercept else set()
     products = []
     for term in terms:
