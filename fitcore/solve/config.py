@@ -6,9 +6,18 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from fitcore.errors import InputError
+from fitcore.errors import InputError, did_you_mean
 
 ENVIRONMENT_VARIABLE = "FITCORE_BACKEND"
+KEYS = frozenset(
+    """
+    data delimiter decimal encoding header skip_rows date_format missing_values sheet
+    target features drop weights offset positive missing pairs train_rows
+    loss quantile noncrossing delta epsilon l1 l2 standardize intercept constraints
+    backend time_limit reduce options verbose
+    """.split()  # noqa: SIM905
+)
+"""All that a file may set. The library reads `backend`; the rest are the command line's flags."""
 
 
 class Config(NamedTuple):
@@ -22,12 +31,12 @@ class Choice(NamedTuple):
     """Where it was set: "argument", the environment variable, a file's path, or "default"."""
 
 
-def chosen_backend(argument: object = None) -> Choice:
+def chosen_backend(argument: object = None, config: Config | None = None) -> Choice:
     """The backend named by the argument, else the environment, else the configuration file."""
     backend, source = argument, "argument"
     if backend is None:
         backend, source = os.environ.get(ENVIRONMENT_VARIABLE) or None, ENVIRONMENT_VARIABLE
-    if backend is None and (config := find_config()):
+    if backend is None and (config := config or find_config()):
         backend, source = config.values.get("backend"), config.path
     if backend is None:
         return Choice("auto", "default")
@@ -68,7 +77,15 @@ def _parse(path: str, modified: int, size: int) -> Config | None:
             values = tomllib.loads(file.read())
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
-    if os.path.basename(path) != "pyproject.toml":
-        return Config(path, values)
-    section = values.get("tool", {}).get("fitcore")
-    return Config(path, section) if isinstance(section, dict) else None
+    tools = values.get("tool")
+    if isinstance(tools, dict) and isinstance(tools.get("fitcore"), dict):
+        is_shared = os.path.basename(path) != "fitcore.toml"
+        values = tools["fitcore"] if is_shared or len(values) == 1 else values
+    elif os.path.basename(path) == "pyproject.toml":
+        return None
+    for key, value in values.items():
+        if key not in KEYS:
+            is_heading = isinstance(value, dict)
+            hint = f" Remove the heading [{key}]." if is_heading else did_you_mean(key, KEYS)
+            raise InputError(f"{path} has the unknown key {key!r}.{hint}")
+    return Config(path, values)

@@ -1,0 +1,92 @@
+"""What a configuration file adds to a command. Flags win, and what the file adds is announced."""
+
+import argparse
+import os
+from collections.abc import Collection
+from typing import Any
+
+from fitcore.cli.flags import given
+from fitcore.cli.terminal import tell
+from fitcore.errors import InputError
+from fitcore.solve.config import Config, chosen_backend, find_config, read_config
+from fitcore.solve.registry import canonical_name
+
+# Settings that mean nothing once a flag has replaced the one they were written for.
+_DEPENDENTS = {"loss": ("quantile", "noncrossing", "delta", "epsilon"), "backend": ("options",)}
+
+
+def config_in_force(path: str | None) -> Config | None:
+    """The file that `--config` names, or else the nearest one."""
+    if path is None:
+        return find_config()
+    if (config := read_config(os.path.abspath(path))) is None:
+        raise InputError(f"{path} has no [tool.fitcore] table.")
+    return config
+
+
+def configured(
+    arguments: argparse.Namespace, not_from_file: Collection[str]
+) -> tuple[str, dict[str, Any], str | None]:
+    """The data's path, the value of every flag that is set, and the configuration file's path."""
+    config, typed = config_in_force(arguments.config), given(arguments)
+    data, settings = arguments.data, {}
+    if has_backend := any(flag.key == "backend" for flag in arguments.flags):
+        backend, source = chosen_backend(typed.get("backend"), config or Config("", {}))
+        canonical_name(backend, "" if source == "argument" else f" (set in {source})")
+        if config is None or source != config.path:
+            typed["backend"] = backend
+    if config is not None:
+        own_data, name = _data_of(config), os.path.relpath(config.path)
+        settings = _settings(config, arguments, {*typed, *not_from_file})
+        for key, dependents in _DEPENDENTS.items():
+            is_replaced = key in typed and typed[key] != config.values.get(key, typed[key])
+            if is_replaced or (key == "backend" and not has_backend):
+                settings = {k: value for k, value in settings.items() if k not in dependents}
+        if data is None and own_data is not None:
+            data, settings = own_data, {"data": config.values["data"], **settings}
+        elif arguments.config is None and own_data is not None and not same_file(data, own_data):
+            if settings.keys() - {"backend"}:
+                tell(
+                    f"note: The fit in {name} is for {config.values['data']}, so it is not used. "
+                    f"To use it on this table, add --config {name}."
+                )
+            settings = {key: value for key, value in settings.items() if key == "backend"}
+        if settings:
+            tell(f"from {name}: " + ", ".join(f"{k} = {value!r}" for k, value in settings.items()))
+    if data is None:
+        raise InputError("Name the data file, or set data in fitcore.toml.")
+    settings.pop("data", None)
+    return data, settings | typed, config.path if config else None
+
+
+def _data_of(config: Config) -> str | None:
+    data = config.values.get("data")
+    if data is None:
+        return None
+    if not isinstance(data, str) or not data.isprintable():
+        raise InputError(
+            f"data must be a file's path, not {data!r} (in {config.path}). Write a path that "
+            "has backslashes in single quotes."
+        )
+    path = os.path.join(os.path.dirname(config.path), os.path.expanduser(data))
+    return data if data == "-" else path.removeprefix(os.getcwd() + os.sep)
+
+
+def _settings(
+    config: Config, arguments: argparse.Namespace, unwanted: Collection[str]
+) -> dict[str, Any]:
+    """The file's values for this command's flags."""
+    settings = {}
+    for key, kind, *_ in arguments.flags:
+        if key in config.values and key not in unwanted:
+            settings[key] = value = config.values[key]
+            if not kind.admits(value):
+                raise InputError(f"{key} must be {kind.wanted}, not {value!r} (in {config.path}).")
+    return settings
+
+
+def same_file(first: str, second: str) -> bool:
+    """Whether two paths lead to one file, which need not exist yet."""
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return os.path.realpath(first) == os.path.realpath(second)

@@ -1,0 +1,82 @@
+"""Writing files: whole or not at all, and with users' text kept as text."""
+
+import csv
+import io
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from fitcore.errors import InputError
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@＝＋－＠]")
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+
+
+@contextmanager
+def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` only if the block ends without an error."""
+    check_writable(path)
+    try:
+        if _is_stream(path):
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".fitcore-{os.urandom(8).hex()}.tmp")
+        try:
+            with open(draft, "xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def check_writable(path: FilePath) -> None:
+    """Raise the error that writing `path` would, so that it can come before long work."""
+    if _is_stream(path):
+        return
+    target = os.path.realpath(path)
+    folder = os.path.dirname(target)
+    if os.path.isdir(target) or os.fspath(path).endswith(("/", os.sep)):
+        raise InputError(f"Cannot write {os.fspath(path) or repr('')}: it names a folder.")
+    if not os.path.isdir(folder):
+        raise InputError(f"Cannot write {path}: there is no folder {folder}.")
+    if not all(os.access(part, os.W_OK) for part in (folder, target) if os.path.exists(part)):
+        raise InputError(f"Cannot write {path}: permission denied.")
+
+
+def _is_stream(path: FilePath) -> bool:
+    """Whether it is a pipe or a device, which must be written to rather than replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Rows as CSV, with None as an empty cell and numbers in full.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return text.getvalue()
+
+
+def _inert(text: str) -> str:
+    # Before Python 3.13 a bare carriage return goes unquoted, and would start a new row.
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
