@@ -1,0 +1,22 @@
+"""How contestants are timed and judged, and how the results are kept and shown."""
+
+from benchmarks.harness.race import Case, Contestant, Outcome, Race, Suite, contestant
+from benchmarks.harness.report import Chart, Report, Table, Target, race_table, speedup_target
+from benchmarks.harness.runners import Python, R
+
+__all__ = [
+    "Case",
+    "Chart",
+    "Contestant",
+    "Outcome",
+    "Python",
+    "R",
+    "Race",
+    "Report",
+    "Suite",
+    "Table",
+    "Target",
+    "contestant",
+    "race_table",
+    "speedup_target",
+]

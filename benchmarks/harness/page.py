@@ -1,0 +1,120 @@
+"""Results as Markdown, for the terminal and for docs/benchmarks.md."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+
+from benchmarks.harness.output import PROJECT, Record, latest
+from benchmarks.harness.report import Chart, Table, Target
+
+INTRODUCTION = """\
+# Benchmarks
+
+`python -m benchmarks --publish` writes this page from the suite's output. Every ratio and verdict
+is computed from the measurements, and the cases that fitcore loses are in the tables."""
+
+METHOD = """\
+## Method
+
+- fitcore is timed as the whole public call, with its input checks and certificate. A peer is
+  timed on its own call alone, R's inside R. Imports and data loading are off the clock.
+- Each contestant runs in its own process, with the same number of threads. A time is the median
+  of the calls after a warm-up call. A peer whose first call takes over a second is called once.
+- Every objective is recomputed in NumPy from the returned coefficients. `(+2e-06)` is the relative
+  excess over the best known objective, shown from 1e-8 up. fitcore's row says **inexact** if its
+  own is above that.
+- The speed-up is over the peer in bold: the fastest that comes within 1e-6, unless the section says
+  otherwise. `>` marks a peer that was stopped at a time limit, and a speed-up that is therefore a
+  lower bound. A peer that falls well behind another is stopped early.
+
+## Running the suite
+
+It needs Linux, `pip install -e ".[bench]"` and, for the R peers, Debian's `r-cran-quantreg
+r-cran-glmnet r-cran-conquer r-cran-leaps libopenblas0-pthread`. PROBEN1 files are read from the
+folder that `FITCORE_PROBEN1` names. A missing peer or file is listed as missing.
+
+| Command | What it does |
+|---|---|
+| `python -m benchmarks` | Every section at small sizes |
+| `python -m benchmarks --full` | Every section at the sizes that the targets are set for |
+| `python -m benchmarks --full quantile --only CPS` | The cases of one section with `CPS` in their names |
+| `python -m benchmarks --full paths --reuse-peers` | Times fitcore again, against the peers' last results |
+| `python -m benchmarks --publish` | Writes this page from each section's last complete run |
+
+Results are kept as JSON in `benchmarks/output/`. Runs with `--only` or `--reuse-peers` are drafts,
+and are never published."""
+
+
+def markdown(table: Table) -> str:
+    cells = [[cell.replace("|", r"\|") for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells]
+    return paragraphs(table.caption, "\n".join(lines), "\n".join(f"- {n}" for n in table.notes))
+
+
+def paragraphs(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def target_rows(record: Record) -> list[list[str]]:
+    rows = [Target(**target).cells for target in record["targets"]]
+    return [[claim + " (at quick size)" * (not record["full"]), *rest] for claim, *rest in rows]
+
+
+def headlines(rows: Sequence[Sequence[str]]) -> str:
+    return markdown(Table(["Measure", "Target", "Measured", "Met"], rows))
+
+
+def section(record: Record, *, with_method: bool = False) -> str:
+    tables = [markdown(Table(**table)) for table in record["tables"] if table["rows"]]
+    size = "full" if record["full"] else "quick"
+    stamp = f"Run at {size} size on {record['date']}, in {record['seconds']:.0f} s."
+    draft = " A draft: not publishable." * (not record["publishable"])
+    method = record["method"] * with_method
+    return paragraphs(f"## {record['title']}", method, *tables, f"*{stamp}{draft}*")
+
+
+def publish(names: Sequence[str], docs: Path = PROJECT / "docs") -> Path:
+    """Write the page and its figures from each section's latest results."""
+    records = {name: record for name in names if (record := latest(name))}
+    if not records:
+        raise SystemExit("There are no results yet: run python -m benchmarks --full.")
+    absent = ", ".join(f"`{name}`" for name in names if name not in records)
+    targets = [row for record in records.values() for row in target_rows(record)]
+    parts = [INTRODUCTION, headlines(targets), absent and f"Not run: {absent}.", METHOD]
+
+    first = next(iter(records.values()))["machine"]
+    parts += ["## Machine", markdown(Table(["Item", "Value"], list(first.items())))]
+    for record in records.values():
+        parts.append(section(record, with_method=True))
+        if changes := [value for key, value in record["machine"].items() if value != first[key]]:
+            parts.append(f"This section ran with: {'; '.join(changes)}.")
+        for chart in (Chart(**chart) for chart in record["charts"]):
+            image = f"images/{chart.name}.svg"
+            draw(chart, docs / image)
+            parts.append(f"![{chart.title}]({image})")
+    path = docs / "benchmarks.md"
+    path.write_text(paragraphs(*parts) + "\n", "utf-8")
+    return path
+
+
+def draw(chart: Chart, path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8.0, 4.2), layout="constrained")
+    axes = figure.add_subplot(xscale="log", yscale="linear" if chart.is_profile else "log")
+    for (label, points), marker in zip(chart.curves.items(), cycle("osD^vP<>X"), strict=False):
+        x, y = [x for x, _ in points], [y for _, y in points]
+        if chart.is_profile:
+            axes.step(x, y, where="post", label=label)
+        else:
+            axes.plot(x, y, marker=marker, markersize=4, label=label)
+    axes.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with rc_context({"svg.hashsalt": chart.name}):  # the same results give the same file
+        figure.savefig(path, metadata={"Date": None})
