@@ -9,6 +9,8 @@ class Origin(NamedTuple):
     rule: str
     row: int | None
     """Which of its elements, if it runs over rows of data."""
+    looser: tuple[tuple[float, str], ...] = ()
+    """For a bound, the other limits on that side of the variable, each with its rule."""
 
 
 class Labels(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitcore.form.arrays import Array
+from fitcore.form.arrays import Array, Indices
 from fitcore.form.losses import EQUAL_TO_ZERO
 from fitcore.model.lowering.layout import Layout
 from fitcore.model.lowering.pieces import Piece, concatenate, stack
@@ -35,6 +35,9 @@ class Bounds:
         self.lower = concatenate([variable.lower for variable in variables], sizes)
         self.upper = concatenate([variable.upper for variable in variables], sizes)
         self.integer = np.repeat(np.array([v.integer for v in variables], bool), sizes)
+        self.own = self.lower.copy(), self.upper.copy()
+        """The bounds that the variables were declared with."""
+        self._sides: list[tuple[Indices, Array]] = []
         self._setters = np.full((2, layout.width), -1)
         """For lower and upper bounds, the entry that set each; −1 for the variable's own."""
         if pieces:
@@ -55,6 +58,7 @@ class Bounds:
         for setters, (bounds, tighter, applies) in zip(self._setters, sides, strict=True):
             entries = np.flatnonzero(applies | both)
             tighter.at(bounds, columns[entries], limits[entries])
+            self._sides.append((entries, limits[entries]))
             tightest = entries[limits[entries] == bounds[columns[entries]]]
             setters[columns[tightest]] = tightest
 
@@ -65,6 +69,19 @@ class Bounds:
             return None
         position, row = self._entries.locate(self._entries.rows[entry])
         return self.pieces[position], int(row)
+
+    def outdone(self, column: int, upper: bool) -> list[tuple[float, Piece]]:
+        """The limits that other pieces than `setter` put on the same side of a column."""
+        if not self.pieces:
+            return []
+        (entries, limits), table = self._sides[upper], self._entries
+        is_other = (table.columns[entries] == column) & (
+            entries != self._setters[int(upper), column]
+        )
+        return [
+            (float(limit), self.pieces[table.locate(table.rows[entry])[0]])
+            for entry, limit in zip(entries[is_other], limits[is_other], strict=True)
+        ]
 
     def slopes(self, bound_duals: Array) -> dict[Piece, Array]:
         """Each piece's multipliers, from d objective / d the binding bound of each column."""

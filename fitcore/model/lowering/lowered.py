@@ -133,13 +133,19 @@ class Lowered:
 
     def bound(self, column: int, upper: bool) -> Origin | None:
         """The constraint that set a bound; None if it only defines an auxiliary."""
-        if setter := self.bounds.setter(self.kept[column], upper):
-            return _origin(*setter)
-        name = self.variable(column)
-        limit = (self.form.upper if upper else self.form.lower)[column]
-        if name is None or np.isinf(limit):
+        place, name = self.kept[column], self.variable(column)
+        others = self.bounds.outdone(place, upper)
+        looser = [
+            (limit, "" if piece.owner is None else str(piece.owner)) for limit, piece in others
+        ]
+        if name is not None and np.isfinite(own := self.bounds.own[upper][place]):
+            looser.append((float(own), f"{name} {'<=' if upper else '>='} {own:.12g}"))
+        if setter := self.bounds.setter(place, upper):
+            origin = _origin(*setter)
+            return origin and origin._replace(looser=tuple(looser))
+        if name is None or np.isinf(own):
             return None
-        return Origin(f"{name} {'<=' if upper else '>='} {limit:.12g}", None)
+        return Origin(looser[-1][1], None, tuple(looser[:-1]))
 
     def row(self, block_index: int, row: int) -> Origin | None:
         """The constraint that a row states; None if it only defines an auxiliary."""
@@ -166,7 +172,7 @@ def _is_penalty(piece: Piece) -> bool:
 def _origin(piece: Piece, row: int) -> Origin | None:
     if piece.owner is None:
         return None
-    over_data = piece.expression.size > 1 and any(
-        term.is_table for term in terms_within([piece.owner.excess])
-    )
+    terms = list(terms_within([piece.owner.excess]))
+    is_one_column = all(term.is_scalar for term in terms)
+    over_data = piece.expression.size > 1 and (is_one_column or any(t.is_table for t in terms))
     return Origin(str(piece.owner), int(row) if over_data else None)

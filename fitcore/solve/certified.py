@@ -1,0 +1,46 @@
+"""A form without integers, solved until its certificate passes."""
+
+from time import perf_counter
+
+from fitcore.certify.certificate import Certifier, Checked
+from fitcore.errors import SolveError
+from fitcore.form.arrays import Array
+from fitcore.form.form import Form
+from fitcore.solve.run import Run
+from fitcore.strategies.subsolver import OutOfTime
+
+# Each attempt rescales about the last answer, which gains the solver's accuracy once more.
+_ATTEMPTS = 4
+
+
+def best_attempt(run: Run, form: Form, start: Array | None, certifier: Certifier) -> Checked:
+    """The first answer that passes the certificate, or else the last."""
+    for attempt in range(_ATTEMPTS):
+        try:
+            point = run.solve(form, start)
+        except OutOfTime as stop:
+            raise OutOfTime(start if attempt else stop.x) from None
+        began = perf_counter()
+        checked = certifier.check(point, form.l1)
+        run.certify_seconds += perf_counter() - began
+        if checked.certificate.passed or not run.settings.polish:
+            break
+        start = point.x
+        run.note("refinement")
+    return checked
+
+
+def certified(run: Run, form: Form, start: Array | None, certifier: Certifier) -> Checked:
+    """The optimum. Raises `NoOptimum`, `OutOfTime` or `SolveError`."""
+    checked = best_attempt(run, form, start, certifier)
+    if run.settings.polish:
+        require_passed(run, checked)
+    return checked
+
+
+def require_passed(run: Run, checked: Checked) -> None:
+    if not checked.certificate.passed:
+        raise SolveError(
+            f"The answer from {run.name} failed the certificate ({checked.certificate}), "
+            "so it is not known to be optimal. Try another backend."
+        )

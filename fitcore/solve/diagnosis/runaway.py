@@ -1,0 +1,263 @@
+"""Directions in which the objective falls for ever, as it does when classes are separated.
+
+Far out along d, each loss is its tails, so the objective has the slope
+
+    far(d) = linear·d + l1·|d| + Σ max(lower·a·d, upper·a·d).
+
+There is no optimum if far(d) < 0, or if far(d) = 0 and a smooth row moves, since such a row only
+approaches its tail. Let c = linear + Σ u·a over the smooth rows, for any slopes u strictly between
+their tails. Then c·d < 0 in both cases, so one linear program looks for d: minimise far(d) subject
+to c·d = −1. Its answer is checked against every row.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from operator import gt
+
+import numpy as np
+
+from fitcore.errors import SolveError, UnboundedError
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Matrix,
+    evenly_scattered,
+    largest,
+    spread,
+    squared_norms,
+    stack_rows,
+)
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.form import Form
+from fitcore.form.losses import EQUAL_TO_ZERO, Piecewise, Smooth
+from fitcore.form.root import root_of
+from fitcore.solve.diagnosis.deletion import pared
+from fitcore.solve.labels import Labels
+from fitcore.solve.run import Run
+from fitcore.strategies.rows import highest, with_values
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+
+# A runaway row passes the certificate only with a slope near 1e-8·√rows of the typical one.
+_SATURATED = 1e-4
+_MOST_COLUMNS_TO_CHECK_FOR_RANK = 2000
+_MOST_VARIABLES_TO_PARE = 12
+_MOST_NAMES_SHOWN = 10
+
+
+def may_run_away(form: Form, x: Array, redundant: Indices) -> bool:
+    """Whether x, though stationary, may be a far point on the way to an optimum at infinity.
+
+    It is not if the smooth rows that still curve at x hold every unpenalised variable in place.
+    """
+    smooth = [block for block in form.blocks if isinstance(block.loss, Smooth)]
+    if not smooth:
+        return False
+    is_open = (form.l1 + form.l2 == 0.0) & (form.upper - form.lower == np.inf)
+    is_open[redundant] = False
+    columns = is_open.nonzero()[0]
+    if not columns.size:
+        return False
+    samples = [block.sample(512 + 8 * columns.size) for block in smooth]
+    floors, flattest = zip(*(_saturation(rows, x) for rows in samples), strict=True)
+    is_whole = all(rows is block for rows, block in zip(samples, smooth, strict=True))
+    if is_whole and all(map(gt, flattest, floors)):
+        return False
+
+    def n_saturated(floor: float, piece: Block) -> int:
+        return int(np.count_nonzero(piece.loss.derivatives(piece.residual(x))[1] <= floor))
+
+    def root_of_curving_rows(floor: float, piece: Block) -> Matrix:
+        rows = (piece.loss.derivatives(piece.residual(x))[1] > floor).nonzero()[0]
+        return root_of(piece.design.take_columns(columns).take_rows(rows).to_matrix()).rows
+
+    def are_held_by(blocks: list[Block]) -> bool:
+        if columns.size > _MOST_COLUMNS_TO_CHECK_FOR_RANK:
+            return False
+        pairs = zip(blocks, floors, strict=True)
+        roots = [r for b, floor in pairs for r in b.scan(partial(root_of_curving_rows, floor))]
+        rank = len(roots[0]) if len(roots) == 1 else root_of(np.vstack(roots)).pivots.size
+        return rank == columns.size
+
+    if are_held_by(samples):
+        return False
+    pairs = zip(smooth, floors, strict=True)
+    if not any(any(block.scan(partial(n_saturated, floor))) for block, floor in pairs):
+        return False
+    return is_whole or not are_held_by(smooth)
+
+
+def _saturation(rows: Block, x: Array) -> tuple[float, float]:
+    """The curvature below which a row counts as on its tail, and the least that any row has."""
+    assert isinstance(rows.loss, Smooth)
+    slope, curvature = rows.loss.derivatives(rows.residual(x))
+    typical = (np.abs(slope) + curvature + 1e-2 * rows.loss.weight).sum() / rows.n_rows
+    return _SATURATED * float(typical), float(curvature.min())
+
+
+def require_bounded(run: Run, form: Form, labels: Labels) -> None:
+    """Raise `UnboundedError` if a feasible form has a direction in which it falls for ever."""
+    search = _Search(run, form)
+    direction = search.direction(np.flatnonzero(form.l2 == 0.0).tolist())
+    if direction is None:
+        return
+
+    def suffices(columns: list[int]) -> bool:
+        nonlocal direction
+        found = search.direction(columns)
+        direction = direction if found is None else found
+        return found is not None
+
+    def suspects() -> list[int]:
+        """The variables that move, those that move the rows least coming first."""
+        assert direction is not None
+        order = np.argsort(np.abs(direction) * search.column_sizes)
+        return [column for column in order.tolist() if direction[column]]
+
+    with suppress(OutOfTime, SolveError):
+        count = 1
+        while count < len(suspects()) and not suffices(suspects()[-count:]):
+            count *= 2
+    if len(suspects()) <= _MOST_VARIABLES_TO_PARE:
+        pared(suspects(), suffices)
+    names = {labels.variable(column): direction[column] for column in sorted(suspects())}
+    moves = {name: step for name, step in names.items() if name is not None}
+    raise _error(form, moves, is_asymptote=search.far_slope(direction) == 0.0)
+
+
+class _Search:
+    def __init__(self, run: Run, form: Form) -> None:
+        self.run, self.form = run, form
+        self.smooth = [block for block in form.blocks if isinstance(block.loss, Smooth)]
+        self.pull = form.linear + sum(sum(block.scan(_pull_at_zero)) for block in self.smooth)
+        # With no linear term, rows only add to far(d), so they can be taken up as they object.
+        count = np.inf if form.linear.any() else 200 + 4 * form.n_variables
+        self.held = [evenly_scattered(int(min(count, b.n_rows)), b.n_rows) for b in form.blocks]
+        squares = (squared_norms(b.design.to_matrix(), 0) for b in self._held_rows())
+        sizes = np.sqrt(sum(squares, np.zeros(form.n_variables)))
+        self.column_sizes = np.where(sizes > 0.0, sizes, 1.0)
+
+    def direction(self, columns: list[int]) -> Array | None:
+        """A direction that moves only these variables, or None if there is none."""
+        chosen, direction = np.array(sorted(columns), np.intp), np.zeros(self.form.n_variables)
+        if not self.pull[chosen].any():
+            return None
+        while True:
+            try:
+                direction[chosen] = self.run.solve(self._program().restricted_to(chosen), None).x
+            except NoOptimum:
+                return None
+            reach = np.abs(direction) * self.column_sizes
+            direction[reach <= 1e-11 * largest(reach)] = 0.0
+            slope = self.far_slope(direction)
+            if slope < 0.0 or (slope == 0.0 and self._moves_smooth_rows(direction)):
+                return direction
+            if not self._hold_objecting_rows(direction):
+                return None
+
+    def far_slope(self, direction: Array) -> float:
+        """far(d), or 0 if that is all rounding."""
+        form = self.form
+        if not (_cone(form).clip(direction) == direction).all():
+            return np.inf
+        terms = [form.linear * direction, form.l1 * np.abs(direction)]
+        totals = np.array([(term.sum(), np.abs(term).sum()) for term in terms]).sum(axis=0)
+        for block in form.blocks:
+            totals += sum(block.scan(partial(_total_and_size, direction)))
+        slope, size = totals.tolist()
+        return float(slope) if abs(slope) > 1e-11 * size or slope == np.inf else 0.0
+
+    def _moves_smooth_rows(self, direction: Array) -> bool:
+        return any(any(b.scan(lambda piece: _moves(direction, piece).any())) for b in self.smooth)
+
+    def _held_rows(self) -> list[Block]:
+        pairs = zip(self.form.blocks, self.held, strict=True)
+        return [block.take(rows) for block, rows in pairs if rows.size]
+
+    def _program(self) -> Form:
+        blocks, linear = [], self.form.linear
+        for rows in self._held_rows():
+            lower, upper = (spread(s, rows.n_rows) for s in (rows.loss.lower, rows.loss.upper))
+            shift = np.clip(0.0, lower, upper)  # a piecewise loss must have tails either side of 0
+            linear = linear + rows.design.rmatvec(shift)
+            blocks.append(Block(rows.design, 0.0, Piecewise(lower - shift, upper - shift)))
+        blocks.append(Block(Design(stack_rows([self.pull[None]])), -1.0, EQUAL_TO_ZERO))
+        return replace(_cone(self.form), blocks=tuple(blocks), linear=linear, l1=self.form.l1)
+
+    def _hold_objecting_rows(self, direction: Array) -> bool:
+        """Hold more rows, unless those that are held already rule the direction out."""
+
+        def objection(held: Indices, piece: Block) -> Array:
+            sizes = np.abs(piece.design.matvec(direction))
+            scores = np.where(_far_slopes(direction, piece) > 0.0, sizes, -np.inf)
+            return with_values(scores, piece, held, -np.inf)
+
+        if any(_far_slopes(direction, rows).sum() > 0.0 for rows in self._held_rows()):
+            return False
+        before = sum(rows.size for rows in self.held)
+        self.held = [
+            np.union1d(held, highest(block, partial(objection, held), held.size)[0])
+            for block, held in zip(self.form.blocks, self.held, strict=True)
+        ]
+        return sum(rows.size for rows in self.held) > before
+
+
+def _cone(form: Form) -> Form:
+    """The directions that the bounds allow."""
+    lower, upper = (np.where(np.isinf(bound), bound, 0.0) for bound in (form.lower, form.upper))
+    return replace(Form.over(form.n_variables), lower=lower, upper=upper)
+
+
+def _pull_at_zero(piece: Block) -> Array:
+    return piece.design.rmatvec(piece.loss.slope(np.zeros(piece.n_rows)))
+
+
+def _moves(direction: Array, piece: Block) -> Array:
+    """a·d for each row, or 0 where that is rounding."""
+    moves = piece.design.matvec(direction)
+    noise = 16.0 * ROUNDING * piece.design.magnitudes().matvec(np.abs(direction))
+    return np.where(np.abs(moves) > noise + 1e-11 * largest(np.abs(moves)), moves, 0.0)
+
+
+def _far_slopes(direction: Array, piece: Block) -> Array:
+    moves, loss = _moves(direction, piece), piece.loss
+    return np.where(moves > 0.0, loss.upper, np.where(moves < 0.0, loss.lower, 0.0)) * moves
+
+
+def _total_and_size(direction: Array, piece: Block) -> Array:
+    slopes = _far_slopes(direction, piece)
+    return np.array((slopes.sum(), np.abs(slopes).sum()))
+
+
+def _error(form: Form, moves: dict[str, float], *, is_asymptote: bool) -> UnboundedError:
+    if len(moves) > 1:  # it only follows the others
+        moves.pop("intercept", None)
+    names = list(moves)
+    rest = f" and {len(names) - _MOST_NAMES_SHOWN:,} more" * (len(names) > _MOST_NAMES_SHOWN)
+    if not is_asymptote:
+        steps = [f"{name} {'rises' if moves[name] > 0.0 else 'falls'}" for name in names]
+        return UnboundedError(
+            "There is no finite optimum: the objective falls without limit as "
+            f"{', '.join(steps[:_MOST_NAMES_SHOWN])}{rest}. Add a bound or a constraint.",
+            names,
+        )
+    losses = {block.loss.name for block in form.blocks if isinstance(block.loss, Smooth)}
+    subject = ", ".join(names[:_MOST_NAMES_SHOWN]) + rest
+    if names == ["intercept"]:
+        return UnboundedError(
+            "There is no finite optimum: the intercept runs away, as it does when every count is "
+            "0 or every row is of one class.",
+            names,
+        )
+    cause = {
+        "logistic": f" The classes are separated, on all rows or some, by {subject}.",
+        "exponential": f" Rows whose counts are all 0 are set apart by {subject}.",
+    }.get(losses.pop(), "")
+    return UnboundedError(
+        f"There is no finite optimum: the loss keeps falling as {subject} "
+        f"{'runs' if len(names) == 1 else 'run'} to infinity.{cause} "
+        f"Add a penalty, such as l2=0.01, or leave {'it' if len(names) == 1 else 'one'} out.",
+        names,
+    )
