@@ -11,9 +11,13 @@ from fitcore.errors import (
     UnsupportedError,
 )
 from fitcore.fitting.fit import fit
+from fitcore.fitting.inference import Inference
 from fitcore.fitting.losses import register_loss
 from fitcore.fitting.model import Model
+from fitcore.fitting.model_file import load
 from fitcore.fitting.path import Path, path
+from fitcore.fitting.summary import Summary
+from fitcore.fitting.validation import CrossValidation
 from fitcore.model.constraint import Constraint
 from fitcore.model.expression import Expression
 from fitcore.model.functions import apply_loss, exp, huber, logistic, pinball, pos, square
@@ -26,10 +30,12 @@ from fitcore.solve.registry import register_backend
 __all__ = [
     "Certificate",
     "Constraint",
+    "CrossValidation",
     "Expression",
     "FitcoreError",
     "FitcoreWarning",
     "InfeasibleError",
+    "Inference",
     "InputError",
     "Model",
     "Path",
@@ -37,6 +43,7 @@ __all__ = [
     "Route",
     "Solution",
     "SolveError",
+    "Summary",
     "UnboundedError",
     "UnsupportedError",
     "Variable",
@@ -44,6 +51,7 @@ __all__ = [
     "exp",
     "fit",
     "huber",
+    "load",
     "logistic",
     "path",
     "pinball",

@@ -21,7 +21,8 @@ def fit(X: object, y: object = None, *, l1: ArrayLike = 0.0, **keywords: Unpack[
     """Minimise weighted mean loss + l1·Σ|coef| + (l2/2)·Σcoef², and certify the answer.
 
     Args:
-        X: An array or sparse matrix of shape (rows, features), or a table.
+        X: An array or sparse matrix of shape (rows, features), or a table. A Dask frame or array
+            is read a partition at a time, and need not fit in memory.
         y: The target: a vector or, with a table, a column's name or a formula.
         loss: "absolute" (the default), "quantile", "minimax", "squared", "huber",
             "epsilon_insensitive", "hinge", "squared_hinge", "logistic" or "poisson".
@@ -34,6 +35,8 @@ def fit(X: object, y: object = None, *, l1: ArrayLike = 0.0, **keywords: Unpack[
         constraints: Rules such as "price <= 0", or a function from `coef` to constraints.
         noncrossing: Fit a list of quantiles so that they do not cross on the training rows.
         weights, offset: A vector or a column's name. The offset is added to each prediction.
+        groups: A vector or a column's name that says which rows belong together. It leaves the
+            fit alone, but standard errors are clustered by it and folds keep groups whole.
         intercept: Whether to fit one.
         features, drop: The columns of a table to use, or to leave out.
         missing: "error", or "drop" to leave out rows with missing cells.
@@ -94,6 +97,8 @@ def model_of(
         x, certificate, route = first.x[: design.width], first.certificate, first.route
         intercept = float(x[0]) if design.intercept else 0.0
         rules = levels[0].rule_reports(first)
+    if training.partitions is not None:
+        route = replace(route, passes=training.partitions.reader.passes)
     return Model(
         intercept=intercept,
         coef=x[..., int(design.intercept) :] + 0.0,  # which also turns −0.0 into 0.0

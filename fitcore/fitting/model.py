@@ -1,8 +1,9 @@
 """A fitted model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,13 +11,18 @@ from numpy.typing import ArrayLike, NDArray
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset, Encoding, prepare
 from fitcore.data.rules import RuleReport
-from fitcore.errors import InputError
+from fitcore.errors import InputError, warn
+from fitcore.files import FilePath
 from fitcore.fitting.formulation import Training
+from fitcore.fitting.inference import Inference, InferenceKeywords, infer
 from fitcore.fitting.options import Options, Request
-from fitcore.fitting.scores import Score, is_correct, mean_losses
+from fitcore.fitting.scores import Score, count_correct, mean_losses
+from fitcore.fitting.summary import Summary, summarise
 from fitcore.fitting.target import Classes
 from fitcore.form.arrays import Array
+from fitcore.form.partitions import is_lazy, require_in_memory
 from fitcore.solve import Route
+from fitcore.solve.registry import backend_class, package_versions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,26 +76,78 @@ class Model:
         """Labels for a classification, expected counts for Poisson loss, and otherwise values.
 
         Columns are matched by name, an array's by position. A list of quantiles gives a column
-        for each level.
+        for each level. A Dask collection gives a lazy one.
         """
+        if is_lazy(X):
+            return self._lazily(Model.predict, X, offset)
         return self.response(self.decision_function(X, offset=offset))
 
     def predict_proba(self, X: object, *, offset: ArrayLike | None = None) -> Array:
         """Under logistic loss, the probabilities of `classes`: shape (rows, 2)."""
-        from scipy.special import expit
-
         if self.options.loss != "logistic":
             raise InputError(f"Probabilities need loss='logistic', not {self.options.loss!r}.")
-        scores = self.decision_function(X, offset=offset)
-        return np.column_stack((expit(-scores), expit(scores)))
+        if is_lazy(X):
+            return self._lazily(Model.predict_proba, X, offset)
+        return probabilities(self.decision_function(X, offset=offset))
 
     def decision_function(self, X: object, *, offset: ArrayLike | None = None) -> Array:
         """intercept + X·coef + offset, before it becomes a label or a count."""
+        if is_lazy(X):
+            return self._lazily(Model.decision_function, X, offset)
         return self.linear_scores(self.encode(X, offset=offset))
 
     def score(self, X: object, y: object = None, *, offset: ArrayLike | None = None) -> Score:
         """The loss, and the right labels, on other rows. A table may hold its own target."""
+        require_in_memory("score", X)
         return self._score(self.encode(X, y, with_target=True, offset=offset))
+
+    def summary(
+        self,
+        se: str | bool | None = None,
+        *,
+        level: float = 0.95,
+        **keywords: Unpack[InferenceKeywords],
+    ) -> Summary:
+        """The coefficient table and the record of the fit, to print or export.
+
+        `se` adds standard errors, tests and intervals: a method of `inference`, or True for the
+        default. Where they are not valid, the summary says why.
+        """
+        return summarise(self, se, level, **keywords)
+
+    def inference(
+        self, method: str | None = None, **keywords: Unpack[InferenceKeywords]
+    ) -> Inference:
+        """Standard errors with their tests and intervals, or an `InputError` that says why not.
+
+        Args:
+            method: "nid" (the default), "iid" or "ker" for a quantile; "sandwich" (the default)
+                or "model" for a smooth loss; "cluster" (the default if there are clusters) for
+                either; "bootstrap" for any fit.
+            clusters: A label for each row, or a column's name. The default is the fit's `groups`.
+            replicates, seed: Of the bootstrap. The defaults are 200 and 0.
+            n_jobs: How many workers joblib gives the bootstrap. It does not change the result.
+        """
+        inference = infer(self, method, **keywords)
+        for note in inference.notes:
+            warn(note)
+        return inference
+
+    def standard_errors(
+        self, method: str | None = None, **keywords: Unpack[InferenceKeywords]
+    ) -> Array:
+        """The standard error of each of `parameters`, intercept first. See `inference`."""
+        return self.inference(method, **keywords).errors
+
+    def confidence_intervals(
+        self,
+        method: str | None = None,
+        *,
+        level: float = 0.95,
+        **keywords: Unpack[InferenceKeywords],
+    ) -> Array:
+        """(lower, upper) for each of `parameters`, intercept first. See `inference`."""
+        return self.inference(method, **keywords).intervals(level)
 
     @cached_property
     def train(self) -> Score | None:
@@ -101,6 +159,18 @@ class Model:
         """The score on the rows that `train_rows` held out, if any."""
         held_out = self.request and self.request.dataset.held_out
         return held_out and self._score(held_out)
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """The versions of the libraries that made the fit."""
+        solver = backend_class(self.backend.partition(":")[0]).packages
+        return dict(package_versions(("fitcore", "numpy", "scipy", *solver)))
+
+    def save(self, path: FilePath) -> None:
+        """Write the model, without its training rows, as JSON that `fitcore.load` reads."""
+        from fitcore.fitting.model_file import save
+
+        save(self, path)
 
     def encode(
         self,
@@ -135,19 +205,32 @@ class Model:
             return self.classes.labels(scores)
         return np.exp(scores) if self.options.loss == "poisson" else scores
 
+    def _lazily(self, method: Callable[..., Any], X: object, offset: object) -> NDArray[Any]:
+        from fitcore.fitting.lazy_predictions import lazily
+
+        return cast(NDArray[Any], lazily(method, replace(self, request=None), X, offset))
+
     def _score(self, dataset: Dataset) -> Score:
         rows, stack = Training.of(dataset, self.classes), np.atleast_2d(self.parameters)
         loss = sum(mean_losses(rows, level, x) for level, x in zip(self.levels, stack, strict=True))
         has_labels = self.classes is not None and len(stack) == 1
-        correct = int(is_correct(rows, stack[0]).sum()) if has_labels else None
-        return Score(rows.target.size, float(loss), correct)
+        correct = count_correct(rows, stack[0]) if has_labels else None
+        return Score(rows.design.n_rows, float(loss), correct)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the scores, but never the training data."""
-        return vars(self) | {"train": self.train, "test": self.test, "request": None}
+        derived = {"train": self.train, "test": self.test, "versions": self.versions}
+        return vars(self) | derived | {"request": None}
 
     def __repr__(self) -> str:
         return (
             f"<Model: {self.options.loss} loss, {self.coef.shape[-1]} features, "
             f"objective {self.objective:.6g}, {self.status} on {self.backend}>"
         )
+
+
+def probabilities(scores: Array) -> Array:
+    """The logistic probabilities of the negative and the positive class: shape (rows, 2)."""
+    from scipy.special import expit
+
+    return np.column_stack((expit(-scores), expit(scores)))

@@ -13,6 +13,7 @@ from fitcore.data import Dataset, TableFile, prepare
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.losses import LOSSES, named_loss
 from fitcore.form.arrays import PerRow
+from fitcore.form.partitions import is_lazy
 from fitcore.solve import Settings
 
 
@@ -30,6 +31,7 @@ class Keywords(TypedDict, total=False):
     noncrossing: bool
     weights: ArrayLike | str | None
     offset: ArrayLike | str | None
+    groups: ArrayLike | str | None
     intercept: bool
     features: str | Iterable[str] | None
     drop: str | Iterable[str] | None
@@ -76,7 +78,7 @@ class Request:
 
 _OPTION_NAMES = frozenset(field.name for field in fields(Options))
 _SETTING_NAMES = frozenset(("backend", "time_limit", "reduce", "options", "verbose"))
-_ROLE_NAMES = frozenset(("weights", "offset"))
+_ROLE_NAMES = frozenset(("weights", "offset", "groups"))
 _KNOWN = frozenset(Keywords.__annotations__) | _OPTION_NAMES
 _SWITCHES = frozenset(("standardize", "noncrossing", "intercept", "pairs", "verbose"))
 _OTHER_LIBRARIES = {
@@ -115,6 +117,10 @@ def request(X: object, y: object, keywords: Mapping[str, Any], **columns: object
     if y is None:
         raise InputError("Give the target: a vector, a column's name or a formula.")
     checked, started = _checked(**options), Settings.of(**settings)
+    if is_lazy(X):
+        from fitcore.data.partitioned.preparation import prepare_partitions
+
+        return Request(prepare_partitions(X, y, columns=columns, **reading), checked, started)
     return Request(prepare(X, y, columns=columns, **reading), checked, started)
 
 

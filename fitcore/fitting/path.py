@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import Unpack
 
@@ -15,9 +16,13 @@ from fitcore.fitting.fit import fit_request, model_of, warn_about_data
 from fitcore.fitting.formulation import Formulation, Training, training_rows
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import Keywords, Request, penalty, request
+from fitcore.fitting.parallel import threads_pay
 from fitcore.fitting.progress import progress_meter
 from fitcore.fitting.scores import is_correct, mean_losses
+from fitcore.fitting.target import classes_of
+from fitcore.fitting.validation import CrossValidation, check_measure, cross_validate, make_folds
 from fitcore.form.arrays import Array
+from fitcore.form.partitions import require_in_memory
 from fitcore.solve import Result, solve_path
 from fitcore.solve.path import lowest_emptying_penalty
 
@@ -34,6 +39,24 @@ class Path:
     _formulation: Formulation
     """The fit at a penalty of 1."""
     _results: Sequence[Result]
+    cv: CrossValidation | None = None
+    """The held-out error at each penalty, if `cv=` was given."""
+
+    @property
+    def best(self) -> Model:
+        """The fit to all the rows at the penalty with the least cross-validated error."""
+        return self[self._validated.best_index]
+
+    @property
+    def one_se(self) -> Model:
+        """The fit to all the rows at the largest penalty within one standard error of the best."""
+        return self[self._validated.one_se_index]
+
+    @property
+    def _validated(self) -> CrossValidation:
+        if self.cv is None:
+            raise InputError("Choosing a penalty needs cross-validation: give cv=10 to path.")
+        return self.cv
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -105,6 +128,11 @@ def path(
     l1: ArrayLike | None = None,
     l1_weights: ArrayLike = 1.0,
     points: int = 100,
+    cv: object = None,
+    time_ordered: bool = False,
+    measure: str = "loss",
+    seed: int = 0,
+    n_jobs: int | None = None,
     progress: bool | None = None,
     **keywords: Unpack[Keywords],
 ) -> Path:
@@ -114,6 +142,12 @@ def path(
         l1: The penalties, in any order. By default there are `points` of them, from the least
             that makes every coefficient zero down to 1/10,000 of that (1/100 for wide data).
         l1_weights: Each feature's share of the penalty. 0 leaves a feature unpenalised.
+        cv: Cross-validate over so many folds, which are stratified for classes and keep `groups`
+            whole; or over those of a scikit-learn splitter, or a list of (training, held-out) rows.
+        time_ordered: Take the rows to be in order of time, and predict only from earlier ones.
+        measure: What is cross-validated: the mean "loss", or the "error" rate of the labels.
+        seed: Shuffles the rows into folds.
+        n_jobs: How many workers joblib gives the folds. It does not change the result.
         progress: Whether to show progress on standard error. By default, long runs in a
             terminal do.
     """
@@ -122,9 +156,25 @@ def path(
     values = None if l1 is None else np.atleast_1d(penalty("l1", l1))
     if values is not None and not values.size:
         raise InputError("l1 lists no penalties.")
+    require_in_memory("path", X)
     call = request(X, y, {**keywords, "l1": penalty("l1_weights", l1_weights)})
+    folds = None
+    if cv is not None:
+        classes = classes_of(call.dataset.target, call.options)
+        check_measure(measure, classes)
+        folds = make_folds(call.dataset, classes, cv, time_ordered=time_ordered, seed=seed)
+    elif time_ordered or measure != "loss" or seed or n_jobs is not None:
+        raise InputError("time_ordered, measure, seed and n_jobs apply only with cv=.")
     with progress_meter("path", points if values is None else values.size, progress) as report:
-        return follow(call, values, points, report)
+        whole = follow(call, values, points, report)
+    if folds is None:
+        return whole
+    again = partial(follow, l1=whole.l1, points=points, report=lambda _: None, quiet=True)
+    threads = threads_pay(whole._formulation.training.design, whole._results[0].backend)
+    scores = cross_validate(
+        call, again, whole.l1, folds, measure, n_jobs=n_jobs, threads=threads, progress=progress
+    )
+    return replace(whole, cv=scores)
 
 
 def follow(
