@@ -24,6 +24,7 @@ from fitcore.model.functions import apply_loss, exp, huber, logistic, pinball, p
 from fitcore.model.problem import Problem
 from fitcore.model.solution import Solution
 from fitcore.model.variable import Variable
+from fitcore.report.compare import compare
 from fitcore.solve import Route
 from fitcore.solve.registry import register_backend
 
@@ -48,6 +49,7 @@ __all__ = [
     "UnsupportedError",
     "Variable",
     "apply_loss",
+    "compare",
     "exp",
     "fit",
     "huber",

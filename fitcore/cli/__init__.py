@@ -66,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str]) -> int:
     parser = Parser(
         prog="fitcore",
-        description="Fit robust, quantile, constrained and sparse linear models, with a certificate.",
+        description="Certified fits of robust, quantile, constrained and sparse linear models.",
         epilog=_EPILOG,
     )
     parser.add_argument("--version", action=Version, nargs=0, help="show the version and exit")

@@ -2,17 +2,21 @@
 
 import argparse
 import os
+import re
 from collections.abc import Collection
 from typing import Any
 
 from fitcore.cli.flags import given
 from fitcore.cli.terminal import tell
 from fitcore.errors import InputError
-from fitcore.solve.config import Config, chosen_backend, find_config, read_config
+from fitcore.solve.config import Choice, Config, chosen_backend, find_config, read_config
 from fitcore.solve.registry import canonical_name
 
 # Settings that mean nothing once a flag has replaced the one they were written for.
 _DEPENDENTS = {"loss": ("quantile", "noncrossing", "delta", "epsilon"), "backend": ("options",)}
+# Some solver options name a program to run or a file to write, and the file may be a stranger's.
+_NAMES_A_FILE = re.compile(r"(?i)path|file|lib|dir$")
+_WORD_OR_NUMBER = re.compile(r"[\w-]+|-?\d+\.?\d*(e[-+]\d+)?")
 
 
 def config_in_force(path: str | None) -> Config | None:
@@ -24,6 +28,13 @@ def config_in_force(path: str | None) -> Config | None:
     return config
 
 
+def backend_in_force(flag: str | None, config: Config | None) -> Choice:
+    """The backend, checked here because only here is it known where a misspelt name was set."""
+    choice = chosen_backend(flag, config)
+    canonical_name(choice.backend, "" if flag is not None else f" (set in {choice.source})")
+    return choice
+
+
 def configured(
     arguments: argparse.Namespace, not_from_file: Collection[str]
 ) -> tuple[str, dict[str, Any], str | None]:
@@ -31,8 +42,7 @@ def configured(
     config, typed = config_in_force(arguments.config), given(arguments)
     data, settings = arguments.data, {}
     if has_backend := any(flag.key == "backend" for flag in arguments.flags):
-        backend, source = chosen_backend(typed.get("backend"), config or Config("", {}))
-        canonical_name(backend, "" if source == "argument" else f" (set in {source})")
+        backend, source = backend_in_force(typed.get("backend"), config)
         if config is None or source != config.path:
             typed["backend"] = backend
     if config is not None:
@@ -59,6 +69,13 @@ def configured(
     return data, settings | typed, config.path if config else None
 
 
+def without_configured(
+    values: dict[str, Any], keys: Collection[str], arguments: argparse.Namespace
+) -> dict[str, Any]:
+    """The values, less those of `keys` that came from the file rather than from a flag."""
+    return {key: values[key] for key in values if key not in keys or key in given(arguments)}
+
+
 def _data_of(config: Config) -> str | None:
     data = config.values.get("data")
     if data is None:
@@ -82,6 +99,12 @@ def _settings(
             settings[key] = value = config.values[key]
             if not kind.admits(value):
                 raise InputError(f"{key} must be {kind.wanted}, not {value!r} (in {config.path}).")
+    for name, value in settings.get("options", {}).items():
+        if _NAMES_A_FILE.search(name) or not _WORD_OR_NUMBER.fullmatch(str(value)):
+            raise InputError(
+                f"{config.path} cannot set the option {name} to {value!r}: a file may give a "
+                "solver numbers and plain words, but no program or file. Pass it with --option."
+            )
     return settings
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fitcore.cli.values import (
     COUNT,
@@ -35,6 +35,7 @@ COLUMNS = (
     Flag("drop", NAMES, "A,B", "columns to leave out"),
     Flag("weights", TEXT, "COLUMN", "the weight of each row"),
     Flag("offset", TEXT, "COLUMN", "added to each prediction"),
+    Flag("groups", TEXT, "COLUMN", "rows that belong together, for standard errors and folds"),
     Flag("positive", LABEL, "LABEL", "the +1 class (default: the later in sorted order)"),
     Flag("missing", TEXT, "error|drop", "what to do about rows with missing cells"),
     Flag("pairs", SWITCH, "", "replace the features by all their pairwise products"),
@@ -48,6 +49,8 @@ MODEL = (
     Flag("epsilon", NUMBER, "X", "the error that epsilon-insensitive loss forgives"),
     Flag("l1", NUMBERS, "X[,X]", "the lasso penalty: one number, or one a feature"),
     Flag("l2", NUMBERS, "X[,X]", "the ridge penalty: one number, or one a feature"),
+    Flag("max_features", COUNT, "K", "find the best fit that uses at most K features"),
+    Flag("keep", NAMES, "A,B", "features that --max-features must include"),
     Flag("standardize", SWITCH, "", "penalise as if each column had a deviation of 1"),
     Flag("intercept", SWITCH, "", "fit an intercept (default: yes)"),
     Flag("constraints", TEXTS, "RULE", 'such as "price <= 0"; repeat for more', "--constraint"),
@@ -66,7 +69,7 @@ READING = (
     Flag("header", SWITCH, "", "whether the first row holds the columns' names"),
     Flag("skip_rows", COUNT, "N", "lines above the table"),
     Flag("date_format", TEXT, "FORMAT", "how dates are written, such as %%d/%%m/%%Y"),
-    Flag("missing_values", NAMES, "A,B", "the texts that stand for a missing cell"),
+    Flag("missing_values", NAMES, "A,B", "the texts that mean a missing cell, in place of NA etc."),
     Flag("sheet", LABEL, "NAME", "a workbook's sheet, by name or counted from 1"),
 )
 READING_TITLE = "reading the file (needed only where it is ambiguous)"
@@ -76,17 +79,17 @@ def add_flags(parser: argparse.ArgumentParser, title: str, flags: Iterable[Flag]
     """Add a group of flags, and list them in `arguments.flags`. One that is not given is None."""
     group = parser.add_argument_group(title)
     for flag in flags:
+        value: dict[str, Any] = {"type": flag.kind, "metavar": flag.metavar} if flag.metavar else {}
+        if flag.kind.is_optional:
+            value |= {"nargs": "?", "const": True}
+        spelling = flag.spelling or "--" + flag.key.replace("_", "-")
         group.add_argument(
-            flag.spelling or "--" + flag.key.replace("_", "-"),
-            dest=flag.key,
-            action=flag.kind.action,
-            help=flag.help,
-            **({} if flag.kind is SWITCH else {"type": flag.kind, "metavar": flag.metavar}),  # type: ignore[arg-type]
+            spelling, dest=flag.key, action=flag.kind.action, help=flag.help, **value
         )
         parser.set_defaults(flags=(*(parser.get_default("flags") or ()), flag))
 
 
-def given(arguments: argparse.Namespace) -> dict[str, object]:
+def given(arguments: argparse.Namespace) -> dict[str, Any]:
     """The values of those flags that were typed, by key."""
     values = {flag: getattr(arguments, flag.key) for flag in arguments.flags}
     return {

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from fitcore.cli import flags
 from fitcore.cli.config_file import configured, same_file
+from fitcore.cli.terminal import announced_if_slow
 from fitcore.data import TableFile, read_table
 from fitcore.data.table import listing
 from fitcore.errors import InputError
@@ -61,7 +62,8 @@ def read_job(
     data, keywords, config_path = configured(arguments, not_from_file)
     check_outputs(outputs, [data, config_path])
     reading = {flag.key: keywords.pop(flag.key) for flag in flags.READING if flag.key in keywords}
-    table, target = read_table(data, **reading), keywords.pop("target", None)
+    with announced_if_slow(f"reading {'standard input' if data == '-' else data}"):
+        table, target = read_table(data, **reading), keywords.pop("target", None)
     if target is None and table.target is None:
         raise InputError(
             f"Say what to predict with --target. The columns are {listing(table.names)}."

@@ -3,12 +3,15 @@
 import codecs
 import io
 import json
-import math
+import os
 import sys
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 
-import numpy as np
+from fitcore.fitting.model_file import json_values
 
+_PATIENCE_SECONDS = 2.0
 _PLAIN = {"−": "-", "–": "-", "—": "-", "×": "x", "·": "*", "…": "...", "≤": "<=", "≥": ">="}
 _PLAIN |= {"²": "^2", "±": "+/-", "δ": "delta", "ε": "epsilon", "λ": "lambda", "─": "-"}
 
@@ -39,14 +42,30 @@ def show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 def print_json(value: object) -> None:
     """Print strict JSON: arrays become lists, and infinity and NaN become null."""
-    print(json.dumps(_strict(value), indent=2, allow_nan=False, default=str))
+    print(json.dumps(json_values(value, lambda _: None), indent=2, allow_nan=False, default=str))
 
 
-def _strict(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+@contextmanager
+def announced_if_slow(activity: str) -> Iterator[None]:
+    """Tell someone who is waiting at a terminal what they are waiting for."""
+    timer = threading.Timer(_PATIENCE_SECONDS, tell, [f"{activity}… (Ctrl-C stops it)"])
+    if sys.stderr.isatty():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+@contextmanager
+def solver_logs_on_stderr() -> Iterator[None]:
+    """Keep standard output for the result. Solvers write to its descriptor, from C or a child."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)

@@ -17,6 +17,8 @@ class Kind:
     types: tuple[type, ...]
     action: str | type[argparse.Action] = "store"
     is_list: bool = False
+    is_optional: bool = False
+    """Whether the flag may stand alone, which means True."""
 
     def __call__(self, text: str) -> Any:
         try:
@@ -47,6 +49,7 @@ def _option(text: str) -> tuple[str, object]:
 
 
 TEXT = Kind("text", str, (str,))
+TEXT_OR_SWITCH = Kind("text, true or false", str, (str, bool), is_optional=True)
 LABEL = Kind("text or a number", str, (str, int, float, bool))
 DELIMITER = Kind("text", lambda text: {"tab": "\t", r"\t": "\t"}.get(text, text), (str,))
 COUNT = Kind("a whole number", int, (int,))

@@ -108,7 +108,7 @@ def _object(document: object, what: str, keys: Iterable[str]) -> dict[str, Any]:
 
 
 def _read(entry: dict[str, Any], key: str, annotation: Any) -> Any:
-    if key not in entry or not _conforms(entry[key], annotation):
+    if key not in entry or not conforms(entry[key], annotation):
         raise _malformed(f"{key!r} is missing or of the wrong type")
     value = entry[key]
     if annotation == tuple[float, ...]:
@@ -116,12 +116,13 @@ def _read(entry: dict[str, Any], key: str, annotation: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def _conforms(value: object, annotation: Any) -> bool:
+def conforms(value: object, annotation: Any) -> bool:
+    """Whether a JSON value is of this type. A list stands for a tuple, and a float is finite."""
     if isinstance(annotation, UnionType):
-        return any(_conforms(value, option) for option in get_args(annotation))
+        return any(conforms(value, option) for option in get_args(annotation))
     if get_origin(annotation) is tuple:
         item = get_args(annotation)[0]
-        return isinstance(value, list) and all(_conforms(element, item) for element in value)
+        return isinstance(value, list) and all(conforms(element, item) for element in value)
     if annotation is float and isinstance(value, int | float):
         return not isinstance(value, bool) and abs(value) <= sys.float_info.max
     return type(value) is annotation

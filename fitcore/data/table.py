@@ -13,6 +13,7 @@ from fitcore.data import cells
 from fitcore.data.columns import Column, Numbers, Place, surely_finite, to_array, to_column
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Indices, Matrix, Rows, is_dense, take_rows
+from fitcore.form.partitions import require_in_memory
 
 LISTED = 10
 """How many names a message lists."""
@@ -117,16 +118,20 @@ class Table:
             self.named,
         )
 
-    def complete(self, missing: str) -> tuple["Table", Dropped | None]:
-        """The rows without missing cells, and what was dropped to get them."""
-        if missing not in ("error", "drop"):
-            raise InputError(f"missing must be 'error' or 'drop', not {missing!r}.")
+    def gaps(self) -> list[tuple[str, Indices]]:
+        """The columns that have missing cells, each with the rows of those cells."""
         gaps = [] if self.matrix is None else _matrix_gaps(self.matrix, self.locate)
         for prefix, columns in (("Column ", self.columns), ("", self.vectors)):
             for name, column in columns.items():
                 if len(rows := column.gaps(prefix + name, self.locate)):
                     gaps.append((name, rows))
-        if not gaps:
+        return gaps
+
+    def complete(self, missing: str) -> tuple["Table", Dropped | None]:
+        """The rows without missing cells, and what was dropped to get them."""
+        if missing not in ("error", "drop"):
+            raise InputError(f"missing must be 'error' or 'drop', not {missing!r}.")
+        if not (gaps := self.gaps()):
             return self, None
         counts = {name: len(rows) for name, rows in gaps}
         lacking = np.unique(np.concatenate([rows for _, rows in gaps]))
@@ -151,6 +156,8 @@ class TableFile:
     positive: int | None = None
     features: tuple[str, ...] | None = None
     train_rows: int | None = None
+    verbatim: Mapping[str, list[Any]] = field(default_factory=dict)
+    """The cells of the columns that `read_table` was asked to copy."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -166,6 +173,7 @@ def as_table(source: Any) -> Table:
         source = source.table
     if isinstance(source, Table):
         return replace(source)
+    require_in_memory("This", source)
     if sparse.issparse(source):
         return _from_sparse(source)
     if isinstance(source, Mapping):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,7 @@ from fitcore.files import FilePath
 from fitcore.fitting.formulation import Training
 from fitcore.fitting.inference import Inference, InferenceKeywords, infer
 from fitcore.fitting.options import Options, Request
+from fitcore.fitting.plotting import plot_model
 from fitcore.fitting.scores import Score, count_correct, mean_losses
 from fitcore.fitting.summary import Summary, summarise
 from fitcore.fitting.target import Classes
@@ -23,6 +24,9 @@ from fitcore.form.arrays import Array
 from fitcore.form.partitions import is_lazy, require_in_memory
 from fitcore.solve import Route
 from fitcore.solve.registry import backend_class, package_versions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -172,6 +176,16 @@ class Model:
 
         save(self, path)
 
+    def coef_range(self) -> Array:
+        """Each parameter's (lowest, highest) value over all optimal fits, intercept first.
+
+        The shape is (parameters, 2), with a leading axis for a list of quantiles. The two ends are
+        equal where the optimum is unique, and infinite for a redundant column.
+        """
+        from fitcore.fitting.ranges import coef_range
+
+        return coef_range(self)
+
     def encode(
         self,
         X: object,
@@ -204,6 +218,25 @@ class Model:
         if self.classes is not None:
             return self.classes.labels(scores)
         return np.exp(scores) if self.options.loss == "poisson" else scores
+
+    def plot(
+        self,
+        kind: str | None = None,
+        file: FilePath | None = None,
+        *,
+        data: object = None,
+        summary: Summary | None = None,
+    ) -> "Figure":
+        """A matplotlib figure, also written to `file` if there is one.
+
+        Args:
+            kind: "fit" for the fit and its residuals, "pairs" for a heat map of pairwise
+                coefficients, or "quantiles" for each coefficient by quantile. The default is the
+                last of these that applies.
+            data: A table, or (X, y), to show in "fit" in place of the training rows.
+            summary: Gives "quantiles" its bands. The default is `summary(se=True)`.
+        """
+        return plot_model(self, kind, file, data, summary)
 
     def _lazily(self, method: Callable[..., Any], X: object, offset: object) -> NDArray[Any]:
         from fitcore.fitting.lazy_predictions import lazily

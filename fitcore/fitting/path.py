@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset
 from fitcore.errors import InputError
+from fitcore.files import FilePath
 from fitcore.fitting.fit import fit_request, model_of, warn_about_data
 from fitcore.fitting.formulation import Formulation, Training, training_rows
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import Keywords, Request, penalty, request
 from fitcore.fitting.parallel import threads_pay
+from fitcore.fitting.plotting import plot_path
 from fitcore.fitting.progress import progress_meter
 from fitcore.fitting.scores import is_correct, mean_losses
 from fitcore.fitting.target import classes_of
@@ -25,6 +27,9 @@ from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory
 from fitcore.solve import Result, solve_path
 from fitcore.solve.path import lowest_emptying_penalty
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,6 +107,24 @@ class Path:
         return fit_request(
             replace(call, settings=replace(call.settings, deadline=np.inf)), quiet=True
         )
+
+    def plot(
+        self,
+        kind: str | None = None,
+        file: FilePath | None = None,
+        *,
+        train: object = None,
+        test: object = None,
+    ) -> "Figure":
+        """A matplotlib figure against the penalty, also written to `file` if there is one.
+
+        Args:
+            kind: "coefficients", "error" or "cv". The default is "cv" if there is
+                cross-validation, and otherwise "coefficients".
+            train, test: A table, or (X, y), for either curve of "error" in place of the path's
+                own rows.
+        """
+        return plot_path(self, kind, file, train, test)
 
     def __len__(self) -> int:
         return self.l1.size

@@ -12,9 +12,10 @@ ENVIRONMENT_VARIABLE = "FITCORE_BACKEND"
 KEYS = frozenset(
     """
     data delimiter decimal encoding header skip_rows date_format missing_values sheet
-    target features drop weights offset positive missing pairs train_rows
-    loss quantile noncrossing delta epsilon l1 l2 standardize intercept constraints
-    backend time_limit reduce options verbose
+    target features drop weights offset groups positive missing pairs train_rows
+    loss quantile noncrossing delta epsilon l1 l2 max_features keep standardize intercept
+    constraints backend time_limit reduce options verbose
+    se clusters level replicates seed n_jobs points l1_weights cv time_ordered measure choose
     """.split()  # noqa: SIM905
 )
 """All that a file may set. The library reads `backend`; the rest are the command line's flags."""

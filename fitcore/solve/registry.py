@@ -19,6 +19,11 @@ def register_backend(name: str, backend: type[Backend]) -> None:
     _registered[name.lower()] = backend
 
 
+def registered_backend(name: str) -> type[Backend] | None:
+    """The class that `register_backend` gave this name, which other processes do not know."""
+    return _registered.get(name)
+
+
 def backend_names() -> list[str]:
     """The names of all installed backends."""
     return sorted({*_entry_points(), *_registered})
@@ -45,6 +50,14 @@ def load_backend(choice: str) -> Backend:
     """The backend for a canonical `name` or `name:variant`."""
     name, _, variant = choice.partition(":")
     return backend_class(name)(variant or None)
+
+
+@cache
+def package_versions(packages: tuple[str, ...]) -> dict[str, str]:
+    """The version of each of these distributions that is installed."""
+    from importlib.metadata import distributions
+
+    return {name: found.version for name in packages for found in [*distributions(name=name)][:1]}
 
 
 @cache

@@ -1,0 +1,88 @@
+"""Fit a model to a table, certify it, and print it.
+
+The fit minimises the mean loss + l1 * sum(|coef|) + l2 / 2 * sum(coef^2), subject to
+the rules. The data and the flags of the fit can also be set in fitcore.toml.
+"""
+
+import argparse
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from fitcore.cli.config_file import without_configured
+from fitcore.cli.flags import Flag
+from fitcore.cli.job import add_job_arguments, read_job
+from fitcore.cli.outputs import add_output_arguments, requested_outputs
+from fitcore.cli.results import model_json
+from fitcore.cli.terminal import announced_if_slow, print_json, solver_logs_on_stderr
+from fitcore.cli.values import COUNT, NUMBER, TEXT, TEXT_OR_SWITCH
+from fitcore.fitting.fit import fit
+from fitcore.fitting.inference import METHODS
+from fitcore.fitting.plotting import MODEL_KINDS
+from fitcore.fitting.summary import Summary
+from fitcore.solve.auto import one_off
+
+EXAMPLES = """\
+  fitcore fit wages.csv --target wage --save model.json
+  fitcore fit wages.csv --target "log(wage) ~ education + region" --se
+  fitcore fit wages.csv --target wage --loss quantile --quantile 0.1,0.5,0.9 --plot q.png
+  fitcore fit wages.csv --target wage --constraint "education >= 0" --backend scip
+  fitcore fit tumours.csv --target class --loss logistic --l1 0.01 --train-rows 350"""
+
+_ERRORS = (
+    Flag("se", TEXT_OR_SWITCH, "METHOD", f"add standard errors: {', '.join(METHODS)}"),
+    Flag("clusters", TEXT, "COLUMN", "cluster the errors by this column"),
+    Flag("level", NUMBER, "P", "of the confidence intervals (default: 0.95)"),
+    Flag("replicates", COUNT, "N", "of the bootstrap (default: 200)"),
+    Flag("seed", COUNT, "N", "of the bootstrap (default: 0)"),
+    Flag("n_jobs", COUNT, "N", "workers for the bootstrap"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser, {"standard errors": _ERRORS})
+    add_output_arguments(
+        parser,
+        MODEL_KINDS,
+        save="the model, as JSON for `fitcore predict`",
+        table="the coefficient table, as .csv, .md or .txt",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    outputs = requested_outputs(arguments, (".csv", ".md", ".txt"))
+    table, target, keywords = read_job(arguments, outputs)
+    errors = {flag.key: keywords.pop(flag.key) for flag in _ERRORS if flag.key in keywords}
+    if "clusters" in errors:
+        keywords.setdefault("groups", errors["clusters"])
+    refits = errors.get("se") == "bootstrap" or "replicates" in errors
+    if not refits:  # a file's seed is then for its folds, and must not start a bootstrap
+        errors = without_configured(errors, ("seed", "n_jobs"), arguments)
+    with nullcontext() if refits else one_off(), solver_logs_on_stderr():
+        with announced_if_slow("fitting"):
+            model = fit(table, target, **keywords)
+        if arguments.save:
+            model.save(arguments.save)
+        summary = model.summary(**errors)
+        if arguments.table:
+            summary.write(arguments.table)
+        if arguments.plot:
+            model.plot(arguments.plot_kind, arguments.plot, summary=summary if errors else None)
+    if arguments.json:
+        print_json(model_json(model) | _errors_json(summary))
+    else:
+        print(summary)
+
+
+def _errors_json(summary: Summary) -> dict[str, Any]:
+    """The columns beside the estimates, each a list in the order of `terms`."""
+    if summary.inference is None:
+        return {"errors": {"unavailable": summary.refusal}} if summary.refusal else {}
+    columns = {
+        name: np.transpose(values) if summary.quantiles else values[0]
+        for name, values in summary.numbers.items()
+    }
+    method, notes = summary.inference.method, summary.inference.notes
+    about = {"method": method, "level": summary.level, "notes": notes, "terms": summary.terms}
+    return {"errors": about | columns}

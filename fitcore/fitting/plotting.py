@@ -1,0 +1,148 @@
+"""What `Model.plot` and `Path.plot` draw. matplotlib is imported only once there is a drawing."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fitcore.data import Dataset
+from fitcore.errors import InputError, did_you_mean, warn
+from fitcore.files import FilePath, atomic_write
+from fitcore.fitting.formulation import Training
+from fitcore.form.arrays import is_dense
+from fitcore.form.partitions import NeedsMemory
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fitcore.fitting.model import Model
+    from fitcore.fitting.path import Path
+    from fitcore.fitting.summary import Summary
+
+MODEL_KINDS = ("fit", "pairs", "quantiles")
+PATH_KINDS = ("coefficients", "error", "cv")
+_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+_MOST_PANELS = 24
+
+
+def plot_model(
+    model: "Model", kind: str | None, file: FilePath | None, data: object, summary: "Summary | None"
+) -> "Figure":
+    _check(kind, MODEL_KINDS, file)
+    if kind is None:
+        kind = "quantiles" if model.coef.ndim == 2 else "pairs" if model.encoding.pairs else "fit"
+    if kind == "quantiles":
+        return _saved(_quantiles(model, summary), file)
+    return _saved(_pairs(model) if kind == "pairs" else _fit(model, data), file)
+
+
+def plot_path(
+    path: "Path", kind: str | None, file: FilePath | None, train: object, test: object
+) -> "Figure":
+    _check(kind, PATH_KINDS, file)
+    from fitcore.plots import paths
+
+    model = path[0]
+    if kind == "error":
+        on_train = path.train_error if train is None else path.error_on(_encoded(model, train))
+        on_test = path.test_error if test is None else path.error_on(_encoded(model, test))
+        measure = _measure(model, counts_labels=model.classes is not None)
+        figure = paths.error_curves(path.l1, on_train, on_test, measure)
+    elif kind == "coefficients" or (kind is None and path.cv is None):
+        figure = paths.coefficient_path(path.l1, path.coef, path.feature_names)
+    elif (cv := path.cv) is not None:
+        choices = {"best": cv.best_index, "one standard error": cv.one_se_index}
+        measure = "held-out " + _measure(model, counts_labels=cv.measure == "error")
+        figure = paths.validation_curve(cv.l1, cv.mean, cv.standard_error, choices, measure)
+    else:
+        raise InputError("The 'cv' plot needs a path with cross-validation: cv=10 (--cv 10).")
+    return _saved(figure, file)
+
+
+def image_format(file: FilePath) -> str:
+    """The format that a file's name asks for."""
+    suffix = os.path.splitext(file)[1][1:].lower()
+    if suffix not in _FORMATS:
+        raise InputError(f"A plot is written as .png, .svg, .pdf or .jpg, so not to {file}.")
+    return suffix
+
+
+def _check(kind: object, kinds: Sequence[str], file: FilePath | None) -> None:
+    if kind is not None and kind not in kinds:
+        hint = (
+            " To write a file, give file=." if "." in str(kind) else did_you_mean(str(kind), kinds)
+        )
+        raise InputError(f"There is no plot {kind!r}.{hint} Choose from: {', '.join(kinds)}.")
+    if file is not None:
+        image_format(file)
+
+
+def _saved(figure: "Figure", file: FilePath | None) -> "Figure":
+    if file is not None:
+        with atomic_write(file) as stream:
+            figure.savefig(stream, format=image_format(file), dpi=150)
+    return figure
+
+
+def _encoded(model: "Model", data: object) -> Dataset:
+    X, y = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+    return model.encode(X, y, with_target=True)
+
+
+def _measure(model: "Model", *, counts_labels: bool) -> str:
+    if counts_labels:
+        return "share of wrong labels"
+    loss = model.options.loss
+    return "largest error" if loss == "minimax" else f"mean {loss.replace('_', ' ')} loss"
+
+
+def _fit(model: "Model", data: object) -> "Figure":
+    if data is not None:
+        dataset = _encoded(model, data)
+    elif model.request is not None:
+        dataset = model.request.dataset
+    else:
+        raise InputError("A saved model holds no rows to plot. Give a table or (X, y) as data=.")
+    rows = Training.of(dataset, model.classes)
+    if rows.partitions is not None:
+        raise NeedsMemory.to_serve("A plot of the fit")
+    from fitcore.plots import fits
+
+    quantiles = [level.quantile for level in model.levels]
+    middle = int(np.abs(np.subtract(quantiles, 0.5)).argmin()) if model.coef.ndim == 2 else 0  # type: ignore[arg-type]
+    scores = np.atleast_2d(model.linear_scores(rows.dataset).T)
+    if model.classes is not None:
+        return fits.class_scores(scores[middle], rows.target > 0.0, model.classes)
+    fitted, matrix, feature = model.response(scores), rows.dataset.matrix, None
+    if matrix.shape[1] == 1 and is_dense(matrix) and not model.needs_offset:
+        feature = model.feature_names[0], matrix[:, 0]
+    curves = {f"quantile {quantiles[k]}": fitted[k] for k in np.argsort(fitted.mean(axis=1))}
+    target = model.encoding.target_name or "y", rows.target
+    return fits.fit_and_residuals(target, fitted[middle], feature, curves)
+
+
+def _pairs(model: "Model") -> "Figure":
+    if not model.encoding.pairs or model.coef.ndim == 2:
+        raise InputError("The 'pairs' plot needs a fit with pairs=True (--pairs), at one quantile.")
+    from fitcore.plots.coefficients import pair_heat_map
+
+    return pair_heat_map(model.coef, model.encoding.base_names)
+
+
+def _quantiles(model: "Model", summary: "Summary | None") -> "Figure":
+    if model.coef.ndim == 1:
+        raise InputError("The 'quantiles' plot needs a fit to a list of quantiles.")
+    from fitcore.plots.coefficients import quantile_panels
+
+    summary = summary or model.summary(se=True)
+    numbers, names = summary.numbers, summary.terms[:_MOST_PANELS]
+    title, bands = "Coefficients by quantile", None
+    if summary.inference is not None and "lower" in numbers:
+        bands = np.stack((numbers["lower"], numbers["upper"]), axis=-1)
+        title += f", with {100 * summary.level:g}% confidence bands ({summary.inference.method})"
+    elif reason := summary.refusal or (summary.inference and summary.inference.caveat):
+        warn(f"The plot has no confidence bands. {reason}")
+    if len(names) < len(summary.terms):
+        title += f": the first {len(names)} of {len(summary.terms):,}"
+    return quantile_panels(np.array(summary.quantiles), numbers["estimate"], bands, names, title)

@@ -1,0 +1,1 @@
+"""Drawings of plain arrays. Importing a module of this package imports matplotlib."""
