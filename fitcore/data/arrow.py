@@ -1,10 +1,11 @@
 """Arrow arrays as columns. pandas and Polars series that NumPy cannot hold come this way too.
 
 Arrow imports pandas whenever it converts to NumPy or from Python, which takes longer than most
-fits. So this module views Arrow's buffers itself, and ordinary files meet no such conversion.
+fits. So this module views Arrow's buffers itself, and passes no Python value to a kernel.
 """
 
 import math
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -25,7 +26,7 @@ from fitcore.data.columns import (
     to_column,
 )
 
-MANY_LEVELS = 10_000
+MANY_LEVELS = 300
 """A column of numbers with more distinct cells than this does not keep their spelling."""
 
 _NUMPY_TYPES = {pa.float64(): np.float64, pa.int64(): np.int64, pa.int8(): np.int8}
@@ -51,11 +52,10 @@ def from_series(series: Any, name: str) -> Column:
     return from_objects(array.to_pylist(), name)
 
 
-def from_file(array: Any, notation: cells.Notation) -> Column:
-    """A column of a text file, which the parser has left as text unless it is plain numbers."""
-    if array.type == pa.float64():
-        return Numbers(_pieces(array))
-    if len(pc.unique(array[: 4 * MANY_LEVELS])) > MANY_LEVELS:
+def from_text(array: Any, notation: cells.Notation) -> Column:
+    """A column of a text file."""
+    array = pa.chunked_array([array]) if isinstance(array, pa.Array) else array
+    if len(pc.unique(array[: 10 * MANY_LEVELS])) > MANY_LEVELS:
         with suppress(pa.ArrowInvalid):  # cell by cell in Python only where Arrow cannot
             numbers = _cast_to_numbers(array, notation)
             if pc.max(pc.abs(numbers)).as_py() < 2**53:
@@ -73,7 +73,9 @@ def is_blank(array: Any) -> Vector:
 
 def _cast_to_numbers(array: Any, notation: cells.Notation) -> Any:
     text = pc.utf8_trim_whitespace(array)
-    text = pc.if_else(pc.is_in(text, pa.array(notation.missing)), None, text)
+    missing = "|".join(map(re.escape, notation.missing))
+    is_missing = pc.match_substring_regex(text, f"^({missing})$")
+    text = pc.if_else(is_missing, pa.nulls(1, text.type)[0], text)
     if notation.decimal == ",":  # a point is then no number to Arrow
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
     return text.cast(pa.float64())

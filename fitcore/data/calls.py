@@ -38,7 +38,10 @@ def request_for(tree: ast.expr) -> Request:
                 takes = ", ".join(["a column", *list(signature.parameters)[2:]])
                 raise InputError(f"Cannot read {spell(tree)}: {name} takes {takes}.") from None
             return Request(
-                spell(tree), source, lambda x, table: function(x, table, *arguments, **options)
+                spell(tree),
+                source,
+                lambda x, table: function(x, table, *arguments, **options),
+                is_category=function is _category,
             )
     source = Expression.of(tree)
     return Request(source.name, source)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from fitcore.data import cells
 from fitcore.errors import InputError
 from fitcore.form.arrays import Array, Indices, Rows
+from fitcore.form.partitions import is_lazy
 
 Vector: TypeAlias = NDArray[Any]
 Place: TypeAlias = Callable[[int], str]
@@ -209,6 +211,8 @@ def to_column(values: Any, name: str) -> Column:
     """Any vector as a column: an array, a list, or a pandas, Polars or Arrow series."""
     if isinstance(values, Numbers | Labels):
         return values
+    if is_lazy(values):
+        raise InputError(f"{name} is a Dask collection, but X is in memory. Compute {name} first.")
     if not isinstance(getattr(values, "dtype", None), np.dtype) and _is_arrow_series(values):
         from fitcore.data.arrow import from_series
 
@@ -293,4 +297,6 @@ def _as_number(value: object) -> float | None:
         return cells.days(value)
     if isinstance(value, timedelta):
         return value / timedelta(days=1)
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        return math.inf
     return float(value) if isinstance(value, Real | Decimal) else None

@@ -60,6 +60,12 @@ class Category:
         if len(unseen := np.flatnonzero(positions < 0)):
             level = labels.levels[labels.codes[unseen[0]]]
             known = [str(level) for level in self.levels]
+            if alike := [x for x in known if _meaning(x, labels) == _meaning(level, labels)]:
+                raise InputError(
+                    f"Column {self.source.name} was read as numbers, so its {level} at "
+                    f"{table.locate(unseen[0])} could be any of the levels {listing(alike)}. "
+                    "Pass the column as text, in a frame or a Parquet file."
+                )
             raise InputError(
                 f"Column {self.source.name} has the level {level!r} at {table.locate(unseen[0])}, "
                 f"which the training rows did not have.{did_you_mean(str(level), known)} "
@@ -74,6 +80,8 @@ class Category:
         may arrive as 1 or True in the next.
         """
         by_spelling = {str(level): position for position, level in enumerate(self.levels)}
+        if isinstance(self.levels[0], str) and {int, float} >= set(map(type, labels.levels)):
+            by_spelling = {}  # it was lost, and 1 could have been 01 or 1.0
         found = [by_spelling.get(str(level), -1) for level in labels.levels]
         if -1 in found:
             by_meaning: dict[object, int] = {}

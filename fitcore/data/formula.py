@@ -153,4 +153,4 @@ def _most_terms(node: Any, others: int) -> float:
     left, right = _most_terms(node.args[0], others), _most_terms(node.args[1], others)
     if node.operator.symbol == "^":
         return total + math.pow(min(max(left, 2), MAX_TERMS), min(int(str(node.args[1])), 20))
-    return total + left * right + (left + right) * (node.operator.symbol == "*")
+    return total + left * right + (left + right if node.operator.symbol == "*" else 0)

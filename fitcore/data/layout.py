@@ -1,7 +1,7 @@
 """Where the table is in a delimited text, and how it is written, from its first lines."""
 
+import contextlib
 import csv
-import io
 import itertools
 import re
 from collections import Counter
@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from fitcore.data import cells
 from fitcore.data.table import default_names
+from fitcore.data.text import Text, as_utf8, open_lines
 from fitcore.errors import InputError
 
 SAMPLE_ROWS, SAMPLE_CELLS = 200, 20_000
@@ -24,6 +25,10 @@ _Record = tuple[int, int, list[str]]
 """A row's first and last line, counted from 1, and its cells."""
 
 
+class NoRows(InputError):
+    """A text has no rows, which is no fault in one part of a larger table."""
+
+
 @dataclass(frozen=True)
 class Layout:
     """A text in UTF-8, whose rows start after `skip` lines. `unit` is what users call a line.
@@ -32,7 +37,7 @@ class Layout:
     `sample` holds the first rows.
     """
 
-    content: bytes
+    text: Text
     name: str
     unit: str
     delimiter: str
@@ -44,20 +49,22 @@ class Layout:
 
     def records(self) -> Iterator[_Record]:
         """The rows that are not blank."""
-        lines = itertools.islice(_lines(self.content), self.skip, None)
-        reader = csv.reader(lines, delimiter=self.delimiter)
-        last = self.skip
-        try:
-            for row in reader:
-                first, last = last + 1, self.skip + reader.line_num
-                if any(map(str.strip, row)):
-                    yield first, last, row
-        except csv.Error:
-            raise InputError(f"A quote is not closed at {self.place(last + 1)}.") from None
+        with open_lines(self.text) as lines:
+            reader = csv.reader(itertools.islice(lines, self.skip, None), delimiter=self.delimiter)
+            last = self.skip
+            try:
+                for row in reader:
+                    first, last = last + 1, self.skip + reader.line_num
+                    if any(map(str.strip, row)):
+                        yield first, last, row
+            except csv.Error:
+                raise InputError(f"A quote is not closed at {self.place(last + 1)}.") from None
 
     def locate(self, row: int) -> str:
         """Where a row of the table is in the file."""
-        return self.place(next(itertools.islice(self.records(), row, None))[0])
+        with contextlib.suppress(OSError, StopIteration):  # a large file may have changed since
+            return self.place(next(itertools.islice(self.records(), row, None))[0])
+        return f"data row {row + 1} of {self.name}"
 
     def place(self, line: int) -> str:
         """A line of the file, for a message."""
@@ -65,7 +72,7 @@ class Layout:
 
 
 def find_layout(
-    content: bytes,
+    text: Text,
     name: str,
     unit: str,
     notation: cells.Notation,
@@ -75,18 +82,21 @@ def find_layout(
 ) -> Layout:
     """The layout of a text. The last three arguments override what would be found."""
     skip = skip_rows or 0
-    if declared := re.match(rb'"?sep=(.)"?\s*?[\r\n]', content):  # Excel's first line
-        delimiter, skip = delimiter or declared[1].decode(), max(skip, 1)
-    delimiter = _SPELT_DELIMITERS.get(delimiter or "", delimiter) or _sniff(content, skip)
+    with open_lines(text) as lines:
+        filled = filter(str.strip, itertools.islice(lines, skip, None))
+        head = list(itertools.islice(filled, SNIFFED_LINES))
+    if head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', head[0])):  # Excel's first line
+        delimiter, skip = delimiter or declared[1], skip + 1
+    delimiter = _SPELT_DELIMITERS.get(delimiter or "", delimiter) or _sniff(head)
     if len(delimiter.encode()) != 1 or delimiter in '"\r\n\0':
         raise InputError(f"delimiter must be one character, such as ';', not {delimiter!r}.")
     if delimiter == " ":
-        content = _single_spaced(content)
-    layout = Layout(content, name, unit, delimiter, notation, skip)
+        text = _single_spaced(as_utf8(text, name))
+    layout = Layout(text, name, unit, delimiter, notation, skip)
 
     records = _sample(layout)
     if not records:
-        raise InputError(f"{name} is empty.")
+        raise NoRows(f"{name} is empty.")
     if notation.decimal is None:
         mark = cells.decimal_mark(cell for *_, row in records for cell in row)
         notation = replace(notation, decimal=mark)
@@ -103,7 +113,7 @@ def find_layout(
         skip, names, named = last, _names(top, rows, delimiter), True
     layout = replace(layout, notation=notation, skip=skip, names=names, named=named, sample=rows)
     if not rows:
-        raise InputError(f"{name} has a header but no rows.")
+        raise NoRows(f"{name} has a header but no rows.")
     if repeated := [label for label, count in Counter(names).items() if label and count > 1]:
         raise InputError(f"Several columns are named {repeated[0]!r} at {layout.place(first)}.")
     if delimiter == ";" and notation.decimal is None:
@@ -111,15 +121,9 @@ def find_layout(
     return layout
 
 
-def _lines(content: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-
-
-def _sniff(content: bytes, skip: int) -> str:
-    """The delimiter: CleverCSV's choice among those that are on most of the first lines."""
-    lines = filter(str.strip, itertools.islice(_lines(content), skip, None))
-    unquoted = (re.sub('"[^"]*"', "text", line).strip(" \r\n") for line in lines)
-    sample = [re.sub(" +", " ", line) for line in itertools.islice(unquoted, SNIFFED_LINES)]
+def _sniff(lines: Sequence[str]) -> str:
+    """The delimiter: CleverCSV's choice among those that are on most of the lines."""
+    sample = [re.sub(" +", " ", re.sub('"[^"]*"', "text", line)).strip(" \r\n") for line in lines]
     while len(sample) > 3 and sum(map(len, sample)) > SNIFFED_CHARACTERS:
         sample.pop()
     candidates = [

@@ -63,7 +63,7 @@ def prepare(
     else:
         table = table.by_column()
         offered = X.features if isinstance(X, TableFile) else None
-        terms, roles, intercept = _plan(table, named, features, drop, offered, intercept)
+        terms, roles, intercept = plan_terms(table, named, features, drop, offered, intercept)
         used = {name: None for term in terms for request in term for name in request.source.inputs}
         order = _names(features) or table.columns
         inputs = tuple([name for name in order if name in used] if table.named else table.columns)
@@ -78,7 +78,7 @@ def prepare(
     return dataset
 
 
-def _plan(
+def plan_terms(
     table: Table,
     named: Mapping[str, str],
     features: Names,

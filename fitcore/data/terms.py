@@ -22,6 +22,8 @@ class Request:
     name: str
     source: Expression = field(compare=False)
     make: Callable[[Expression, Table], Factor] = field(default=infer_factor, compare=False)
+    is_category: bool = field(default=False, compare=False)
+    """Whether the user made it a category, whatever its cells hold."""
 
     @classmethod
     def column(cls, name: str) -> "Request":

@@ -40,7 +40,8 @@ FORMS = {
     "padded-quotes": CLEAN.replace(",Zürich", ', "Zürich"'),
     "trailing-delimiter": CLEAN.replace("\n", ",\n"),
     "row-labels": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
-    "r-table": '"y" "größe" "town"\n"1" 1.5 1200.25 "São Paulo"\n"2" -2 3 "Zürich"\n"3" .125 40 "Zürich"',
+    "r-table": '"y" "größe" "town"\n"1" 1.5 1200.25 "São Paulo"\n"2" -2 3 "Zürich"\n'
+    '"3" .125 40 "Zürich"',
     "parquet": pd.read_csv(io.StringIO(CLEAN)).set_axis([7, 3, 5]).to_parquet(),
 }
 PROBEN1 = (
@@ -50,8 +51,12 @@ PROBEN1 = (
 )
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["small", "large"])
+def read(request, tmp_path, monkeypatch):
+    """Read some content, once as a small file is read and once as a large one is."""
+    if request.param == "large":
+        monkeypatch.setattr("fitcore.data.text.LARGE_BYTES", 0)
+
     def read(content, **options):
         path = tmp_path / "table"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -129,7 +134,7 @@ def test_workbooks(read):
         ("y,a\n1,01/02/2024\n2,03/04/2024\n", "Set date_format"),
         ("y\n1,5\n2,5\n3,1\n", "Set delimiter"),
         (b"PAR1\0\0", "as Parquet"),
-        (b"PK\x03\x04", "as a workbook"),
+        (b"PK\x03\x04\0", "as a workbook"),
         (FORMS["gzip"][:30], "Cannot read"),
         (PROBEN1 + "1 1 1 0\n", "has 4 rows, but its header announces 3"),
         (PROBEN1.replace("0.4 ", ""), "Line 9 of .* has 3 values"),
@@ -164,9 +169,9 @@ def test_cells_and_headers(read, content, options, values):
     assert prepare(read(content, **options)).matrix.ravel().tolist() == values
 
 
-@pytest.mark.parametrize("level", ["01", "1", "1.0", "None", "TRUE", "2024-01-01"])
+@pytest.mark.parametrize("level", ["01", "02", "3.0", "None", "TRUE", "2024-01-01"])
 def test_a_level_means_the_same_alone_in_a_new_file(read, level):
-    levels = ["01", "1", "1.0", "None", "TRUE", "2024-01-01", "+"]
+    levels = ["01", "1", "02", "3.0", "None", "TRUE", "2024-01-01", "+"]
     encoding = prepare(read("\n".join(["code", *levels])), "~ C(code)").encoding
     row = encoding.transform(read(f"code\n{level}\n"))[0]
     assert encoding.feature_names[row.argmax()] == f"code[{level}]"
@@ -178,6 +183,16 @@ def test_numeric_levels_match_however_they_are_spelt(read):
     assert encoding.transform(read("code\n02\n1.0\n")).ravel().tolist() == [1, 0]
 
 
+def test_a_number_that_could_be_either_of_two_levels_is_refused():
+    encoding = prepare({"code": ["01", "1", "a"]}, "~ C(code)").encoding
+    with pytest.raises(InputError, match="any of the levels 01, 1"):
+        encoding.transform({"code": [1]})
+
+
+def test_verbatim_columns_keep_their_spelling(read):
+    assert read("id,x\n007,1\n\n1.50,2\n", verbatim=["id"]).verbatim == {"id": ["007", "1.50"]}
+
+
 def test_long_codes_do_not_merge(read):
     file = read("y,firm\n1,100000000000000001\n2,100000000000000002\n")
     assert len(set(prepare(file, "y", columns={"groups": "firm"}).columns["groups"])) == 2
@@ -187,15 +202,31 @@ def test_long_codes_do_not_merge(read):
 @pytest.mark.parametrize("notation", [{}, {44: ";", 46: ","}])
 def test_large_files_agree_with_pandas(read, ending, notation):
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.normal(size=(12_000, 2)), columns=["y", "x"])
+    frame = pd.DataFrame(random.normal(size=(1200, 2)), columns=["y", "x"])
     frame["g"] = random.choice(["a", "b"], len(frame))
-    frame.loc[11_000, "x"] = None
+    frame.loc[1100, "x"] = None
     file = pickle.loads(
         pickle.dumps(read((frame.to_csv(index=False) + ending).translate(notation)))
     )
-    with pytest.raises(InputError, match="1 in x; the first is at line 11002"):
+    with pytest.raises(InputError, match="1 in x; the first is at line 1102"):
         prepare(file, "y")
     assert_array_equal(*(prepare(X, "y", missing="drop").matrix for X in (file, frame)))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (b"1,2", "line 302 of .* has 2"),
+        (b"1,2,p,q", "line 302 of .* has 4"),
+        (b"1,x,p", "'x' at line 302"),
+        (b'1,2,"p', "quote is not closed at line 302"),
+        (b"1,\x80,p", "'€' at line 302"),
+    ],
+)
+def test_faults_far_down_are_found(read, row, message, monkeypatch):
+    monkeypatch.setattr("fitcore.data.files._HEAD_BYTES", 100)
+    with pytest.raises(InputError, match=message):
+        prepare(read(b"y,a,b\n" + b"1,2,p\n3,4,q\n" * 150 + row + b"\n5,6,q\n"), "y", drop="b")
 
 
 @pytest.mark.parametrize(
