@@ -1,29 +1,38 @@
 """A dataset and options as a form, whose first variables are the intercept and the coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from fitcore.data import Dataset
+from fitcore.data.partitioned.dataset import PartitionedDataset
 from fitcore.data.rules import RuleReport, Rules, compile_rules
 from fitcore.errors import InputError
-from fitcore.fitting.losses import LOSSES
+from fitcore.fitting.losses import LOSSES, NamedLoss
 from fitcore.fitting.options import Options
-from fitcore.fitting.scales import column_deviations, default_delta
+from fitcore.fitting.scales import Errors, column_deviations, default_delta
 from fitcore.fitting.target import Classes, check_counts, classes_of
 from fitcore.form.arrays import Array, PerRow, spread
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
+from fitcore.form.partitioned_block import PartitionedBlock
+from fitcore.form.partitions import NeedsMemory, Partitions, Parts, Whole
 from fitcore.solve import Origin, Result
 
 
 @dataclass(slots=True)
 class Training:
-    """The rows that a fit is made to: those of positive weight, with the target as numbers."""
+    """The rows that a fit is made to: those of positive weight, with the target as numbers.
+
+    The arrays of a partitioned table are absent. `parts` and `blocks` serve either kind.
+    """
 
     dataset: Dataset
     classes: Classes | None
@@ -31,10 +40,20 @@ class Training:
     target: Array
     offset: PerRow
     weights: Array | None
+    total_weight: float
+    """Of the whole table, where these rows are one partition of it."""
+    partitions: "Partitions[Training] | None" = None
 
     @classmethod
     def of(cls, dataset: Dataset, classes: Classes | None) -> Self:
-        weights = dataset.columns.get("weights")
+        weights, offset = dataset.columns.get("weights"), dataset.columns.get("offset", 0.0)
+        design = Design(dataset.matrix, dataset.intercept)
+        if isinstance(dataset, PartitionedDataset):
+            total = dataset.total_weight
+            parts = dataset.parts.map(
+                lambda part: replace(Training.of(part, classes), total_weight=total)
+            )
+            return cls(dataset, classes, design, dataset.target, offset, weights, total, parts)
         if weights is not None:
             if weights.min() < 0.0:
                 place = weights.argmin()
@@ -46,30 +65,48 @@ class Training:
             if not weights.all():
                 return cls.of(dataset.take(weights.nonzero()[0]), classes)
         target = dataset.target if classes is None else classes.signs(dataset.target)
-        design = Design(dataset.matrix, dataset.intercept)
-        return cls(dataset, classes, design, target, dataset.columns.get("offset", 0.0), weights)
+        total = target.size if weights is None else float(weights.sum())
+        return cls(dataset, classes, design, target, offset, weights, total)
+
+    @property
+    def parts(self) -> "Parts[Training]":
+        """The rows as parts that are each in memory when their turn comes."""
+        return self.partitions or Whole(self)
 
     @property
     def shares(self) -> PerRow:
         """Each row's share of the mean loss."""
-        return 1.0 / self.target.size if self.weights is None else self.weights / self.weights.sum()
+        return (1.0 if self.weights is None else self.weights) / self.total_weight
+
+    def blocks(self, build: "Callable[[Training], list[Block]]") -> list[Block]:
+        """The blocks over all the rows, given how to build them for rows in memory."""
+        if self.partitions is None:
+            return build(self)
+        built = self.partitions.map(build)
+        return [PartitionedBlock.of(built.map(itemgetter(k))) for k in range(len(built.sample))]
 
     def loss_rows(self, options: Options) -> list[Block]:
         """Blocks that sum to the mean loss. Under minimax, the rows whose largest counts."""
-        rows = LOSSES[options.loss].rows(self.design, self.target, self.offset, options.parameter)
-        return [Block(b.design, b.offset, b.loss.weighted(self.shares)) for b in rows]
+        return self.blocks(partial(_weighted_rows, LOSSES[options.loss], options.parameter))
+
+
+def _weighted_rows(loss: NamedLoss, parameter: float, rows: Training) -> list[Block]:
+    blocks = loss.rows(rows.design, rows.target, rows.offset, parameter)
+    return [Block(b.design, b.offset, b.loss.weighted(rows.shares)) for b in blocks]
 
 
 def training_rows(dataset: Dataset, options: Options) -> tuple[Training, Options]:
     """The rows to fit, and the options with the defaults that depend on them filled in."""
-    training = Training.of(dataset, classes_of(dataset.target, options))
+    labelled = dataset.excerpt if isinstance(dataset, PartitionedDataset) else dataset
+    training = Training.of(dataset, classes_of(labelled.target, options))
     if not training.design.width:
         raise InputError("There is nothing to fit: no features, and no intercept.")
-    if options.loss == "poisson":
-        check_counts(dataset.target)
+    if options.loss == "poisson" and labelled.target.min() < 0.0:
+        parts = dataset.parts if isinstance(dataset, PartitionedDataset) else Whole(dataset)
+        parts.scan(lambda part: check_counts(part.target))
     if options.loss == "huber" and options.delta is None:
-        target = training.target - training.offset
-        options = replace(options, delta=default_delta(training.design, target, training.weights))
+        errors = training.parts.map(lambda r: Errors(r.design, r.target - r.offset, r.weights))
+        options = replace(options, delta=default_delta(errors, training.design.n_rows))
     return training, options
 
 
@@ -84,10 +121,10 @@ class Formulation:
         self.rules = self._compile_rules() if options.constraints else None
         width = training.design.width
         form = Form.over(width) if self.rules is None else self.rules.form
-        loss_rows = training.loss_rows(options)
         if options.loss == "minimax":
-            form = _with_largest(form, loss_rows[0])
+            form = _with_largest(form, training)
         else:
+            loss_rows = training.loss_rows(options)
             form = form.with_blocks(
                 (*form.blocks, *(_widened(b, form.n_variables) for b in loss_rows))
             )
@@ -96,11 +133,12 @@ class Formulation:
     @property
     def start(self) -> Array | None:
         """A first point for the one loss whose scale the solvers cannot guess."""
-        training = self.training
-        if self.options.loss != "poisson" or not training.design.intercept:
+        if self.options.loss != "poisson" or not self.training.design.intercept:
             return None
+        training = self.training.parts.sample
         x, highest = np.zeros(self.form.n_variables), np.max(training.offset)
         shares = spread(training.shares, training.target.size)
+        shares = shares / shares.sum()
         exposure = np.sum(shares * np.exp(training.offset - highest))
         x[0] = np.log((shares @ training.target or 1.0) / exposure) - highest
         return x
@@ -126,8 +164,8 @@ class Formulation:
         return self.rules.labels.row(block_index, row)
 
     def _compile_rules(self) -> Rules:
-        training = self.training
-        return compile_rules(
+        training = self.training.parts.sample
+        rules = compile_rules(
             self.options.constraints,
             feature_names=training.dataset.encoding.feature_names,
             intercept=training.design.intercept,
@@ -135,6 +173,9 @@ class Formulation:
             offset=training.target - training.offset,
             prediction_offset=training.offset,
         )
+        if rules.uses_rows and training is not self.training:
+            raise NeedsMemory.to_serve("A rule on residual or prediction")
+        return rules
 
     def _penalised(self, form: Form) -> Form:
         design, options = self.training.design, self.options
@@ -149,12 +190,13 @@ class Formulation:
                     f"{name} has {value.size:,} values, but there are {n_features:,} features. "
                     "Give one number, or one for each."
                 )
-        units = (
-            column_deviations(design.matrix, self.training.shares) if options.standardize else 1.0
-        )
+        units = self._column_deviations() if options.standardize else 1.0
         l1, l2 = np.zeros((2, form.n_variables))
         l1[coefficients], l2[coefficients] = options.l1 * units, options.l2 * units**2
         return replace(form, l1=l1, l2=l2)
+
+    def _column_deviations(self) -> Array:
+        return column_deviations(self.training.parts.map(lambda r: (r.design.matrix, r.shares)))
 
 
 def _widened(block: Block, n_variables: int) -> Block:
@@ -166,21 +208,22 @@ def _widened(block: Block, n_variables: int) -> Block:
     return block.through(sparse.eye_array(width, n_variables, format="csr"))
 
 
-def _with_largest(form: Form, rows: Block) -> Form:
+def _with_largest(form: Form, training: Training) -> Form:
     """Add a last variable t, minimised, with −t ≤ r ≤ t."""
     size = form.n_variables + 1
     blocks = [_widened(block, size) for block in form.blocks]
-    blocks += [_less_last_variable(rows, sign, size) for sign in (1.0, -1.0)]
+    blocks += training.blocks(lambda rows: [_less_last_variable(rows, s, size) for s in (1, -1)])
     wider = Form.over(size, blocks)
     wider.lower[:-1], wider.upper[:-1] = form.lower, form.upper
     return replace(wider, linear=np.append(form.linear, 1.0))
 
 
-def _less_last_variable(rows: Block, sign: float, size: int) -> Block:
+def _less_last_variable(rows: Training, sign: float, size: int) -> Block:
     """sign·r − t ≤ 0. The variable t rides on the column of ones, so the table is not copied."""
     design = rows.design
     columns = np.arange(design.width)
     places = np.append(columns + (not design.intercept), 0), np.append(columns, size - 1)
     values = np.append(np.full(design.width, sign), -1.0)
     mapping = sparse.csr_array((values, places), (design.matrix.shape[1] + 1, size))
-    return Block(Design(design.matrix, True, 1.0, mapping), sign * rows.offset, AT_MOST_ZERO)
+    offset = sign * (rows.target - rows.offset)
+    return Block(Design(design.matrix, True, 1.0, mapping), offset, AT_MOST_ZERO)

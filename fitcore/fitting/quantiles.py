@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
 from fitcore.certify.certificate import Checked
-from fitcore.fitting.formulation import Formulation
+from fitcore.fitting.formulation import Formulation, Training
 from fitcore.form.arrays import Array, Matrix, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
@@ -43,13 +44,17 @@ def _shifted(x: Array | None, level: Formulation) -> Array | None:
 
 def solve_together(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
     """No level's fit may lie above a higher level's on any training row."""
-    joint = _Joint(levels)
+    joint = Joint(levels)
     apart = solve_apart(levels, settings)
     result = solve(joint.form, settings, joint, np.concatenate([part.x for part in apart]))
     return [joint.part(result, index) for index in range(len(levels))]
 
 
-class _Joint:
+def _at_most_zero(mapping: Matrix, rows: Training) -> list[Block]:
+    return [Block(rows.design.through(mapping), 0.0, AT_MOST_ZERO)]
+
+
+class Joint:
     """The levels' forms side by side, then a block of constraints for each neighbouring pair."""
 
     def __init__(self, levels: Sequence[Formulation]) -> None:
@@ -60,10 +65,11 @@ class _Joint:
             for index, level in enumerate(levels)
             for block in level.form.blocks
         ]
-        design = levels[0].training.design
+        training = levels[0].training
+        design = training.design
         for lower, higher in pairwise(_in_order(levels)):
             difference = self._place(lower, design.width) - self._place(higher, design.width)
-            blocks.append(Block(design.through(difference), 0.0, AT_MOST_ZERO))
+            blocks += training.blocks(partial(_at_most_zero, difference))
         per_variable = first.lower, first.upper, first.linear, first.l1, first.l2, first.integer
         self.form = Form(tuple(blocks), *(np.tile(values, len(levels)) for values in per_variable))
 

@@ -1,25 +1,46 @@
 """Scales that are read from the data: of the columns for `standardize`, and Huber's δ.
 
-Each is unchanged by the order of the rows, or by repeating rows in place of weighting them.
+Each is unchanged by the order of the rows, by how they are partitioned, or by repeating rows in
+place of weighting them.
 """
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Matrix, is_dense, order_statistic, spread
+from fitcore.form.arrays import Array, Matrix, PerRow, is_dense, order_statistic, spread, stack_rows
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.losses import HALF_SQUARE
-from fitcore.form.root import root_of
+from fitcore.form.partitions import Parts, Whole
+from fitcore.form.root import Root, root_of
 from fitcore.strategies.newton import compress
 
 _NORMAL_MEDIAN_DEVIATION = 0.6744897501960817
 _HUBER_EFFICIENT = 1.345
 _MOST_COLUMNS_FOR_A_PILOT = 2000
+_BINS = 10_000
+
+_Weighted = tuple[Array, Array | None]
+"""Values, and their weights unless those are all 1."""
 
 
-def column_deviations(matrix: Matrix, shares: float | Array) -> Array:
+def column_deviations(parts: Parts[tuple[Matrix, PerRow]]) -> Array:
     """The weighted standard deviation of each column, or 1 if it is constant. Shares sum to 1."""
-    shares = spread(shares, matrix.shape[0])
+    shares, centres, variances = map(np.array, zip(*parts.scan(_moments), strict=True))
+    means = shares @ centres
+    deviations = np.sqrt(shares @ (variances + (centres - means) ** 2))
+    return np.where(deviations > 1e-13 * np.abs(means), deviations, 1.0)
+
+
+def _moments(part: tuple[Matrix, PerRow]) -> tuple[float, Array, Array]:
+    """A part's share of the weight, and the mean and variance of each of its columns."""
+    matrix = part[0]
+    shares = spread(part[1], matrix.shape[0])
+    share = float(shares.sum())
+    shares = shares / share
     means = shares @ matrix
     if is_dense(matrix):
         parts = np.array_split(np.arange(len(matrix)), matrix.size // 200_000 + 1)
@@ -31,42 +52,104 @@ def column_deviations(matrix: Matrix, shares: float | Array) -> Array:
         variances = np.bincount(stored.col, weights * (stored.data - means[stored.col]) ** 2, size)
         unstored = 1.0 - np.bincount(stored.col, weights, size)
         variances += np.where(unstored > 1e-12, unstored, 0.0) * means**2
-    deviations = np.sqrt(variances)
-    return np.where(deviations > 1e-13 * np.abs(means), deviations, 1.0)
+    return share, means, variances
 
 
-def default_delta(design: Design, target: Array, weights: Array | None) -> float:
+class Errors(NamedTuple):
+    """Rows, and what a fit leaves of their target."""
+
+    design: Design
+    residual: Array
+    weights: Array | None
+
+    def less(self, x: Array) -> Self:
+        return self._replace(residual=self.residual - self.design.matvec(x))
+
+    def gradient(self, limit: float) -> Array:
+        clipped = np.clip(self.residual, -limit, limit)
+        return self.design.rmatvec(clipped if self.weights is None else clipped * self.weights)
+
+    def root(self) -> Root:
+        block = Block(
+            self.design, 0.0, HALF_SQUARE.weighted(1.0 if self.weights is None else self.weights)
+        )
+        return root_of(compress([block], np.zeros(self.design.width)).design.matrix)
+
+
+def default_delta(errors: Parts[Errors], n_rows: int) -> float:
     """1.345 × the median absolute residual of a robust pilot fit, as a normal deviation.
 
     The pilot is a fixed number of least-squares steps on clipped residuals. A median fit would do,
     but its ties would give each backend its own δ.
     """
-    residual = target - (_median(target, weights) if design.intercept else 0.0)
-    spread_of_target = _deviation(residual, weights)
-    n_rows = design.n_rows if weights is None else np.count_nonzero(weights)
+    design = errors.sample.design
+    if design.intercept:
+        middle = _median(errors.map(lambda rows: (rows.residual, rows.weights)))
+        errors = errors.map(lambda rows: rows._replace(residual=rows.residual - middle))
+    deviation = spread_of_target = _deviation(errors)
     if 0 < design.width <= min(n_rows / 2, _MOST_COLUMNS_FOR_A_PILOT):
-        row_weights = 1.0 if weights is None else weights
-        block = Block(design, 0.0, HALF_SQUARE.weighted(row_weights))
-        root = root_of(compress([block], np.zeros(design.width)).design.matrix)
+        root = errors.fold(Errors.root, lambda roots: root_of(stack_rows([r.rows for r in roots])))
         for reach in (4.0, 2.0, 2.0, 2.0):
-            limit = reach * _deviation(residual, weights)
-            gradient = design.rmatvec(np.clip(residual, -limit, limit) * row_weights)
-            residual -= design.matvec(root.solve(root.solve_transposed(gradient)))
+            gradient = errors.fold(partial(Errors.gradient, limit=reach * deviation), _added)
+            errors = errors.map(partial(Errors.less, x=root.solve(root.solve_transposed(gradient))))
+            deviation = _deviation(errors)
     # The floor keeps δ clear of rounding when the fit is perfect.
-    return _HUBER_EFFICIENT * max(_deviation(residual, weights), 1e-6 * spread_of_target) or 1.0
+    return _HUBER_EFFICIENT * max(deviation, 1e-6 * spread_of_target) or 1.0
 
 
-def _deviation(residual: Array, weights: Array | None) -> float:
-    sizes = np.abs(residual)
-    median = _median(sizes, weights)
-    if not median and (is_off := sizes > 0.0).any():
-        median = _median(sizes[is_off], None if weights is None else weights[is_off])
+def _added(terms: Sequence[Array]) -> Array:
+    return np.asarray(np.sum(terms, axis=0))
+
+
+def _deviation(errors: Parts[Errors]) -> float:
+    sizes = errors.map(lambda rows: (np.abs(rows.residual), rows.weights))
+    median = _median(sizes) or _median(sizes.map(partial(_between, 0.0, np.inf)))
     return median / _NORMAL_MEDIAN_DEVIATION
 
 
-def _median(values: Array, weights: Array | None) -> float:
-    if weights is None:
-        return order_statistic(values)
-    order = np.argsort(values)
-    totals = np.cumsum(weights[order])
-    return float(values[order[totals.searchsorted(0.5 * totals[-1] * (1.0 + 1e-12), "right")]])
+def _between(low: float, high: float, part: _Weighted) -> _Weighted:
+    values, weights = part
+    is_between = (values > low) & (values <= high)
+    return values[is_between], None if weights is None else weights[is_between]
+
+
+def _median(parts: Parts[_Weighted]) -> float:
+    """The upper median, or 0 if there are no values.
+
+    Partitions take two passes: one finds the bin that holds it, and one fetches that bin.
+    """
+    values, weights = parts.sample
+    if isinstance(parts, Whole):
+        if weights is None or not values.size:
+            return order_statistic(values)
+        order = np.argsort(values)
+        return float(values[order[_past_half(weights[order])]])
+
+    inner = np.unique(np.sort(values)[:: values.size // _BINS + 1])
+    totals = parts.fold(partial(_weights_in_bins, inner), _added)
+    if not totals.any():
+        return 0.0
+    middle = _past_half(totals)
+    low, high = np.concatenate(([-np.inf], inner, [np.inf]))[middle : middle + 2]
+    in_bin = parts.map(partial(_between, low, high))
+    values, weights = in_bin.fold(lambda part: _tallied([part]), _tallied)
+    assert weights is not None
+    below, above = totals[:middle].sum(), totals[middle + 1 :].sum()
+    position = _past_half(np.concatenate(([below], weights, [above]))) - 1
+    return float(values[np.clip(position, 0, values.size - 1)])
+
+
+def _past_half(weights: Array) -> int:
+    totals = np.cumsum(weights)
+    return int(totals.searchsorted(0.5 * totals[-1] * (1.0 + 1e-12), "right"))
+
+
+def _weights_in_bins(edges: Array, part: _Weighted) -> Array:
+    return np.bincount(edges.searchsorted(part[0]), part[1], edges.size + 1).astype(float)
+
+
+def _tallied(parts: Sequence[_Weighted]) -> _Weighted:
+    """The different values in order, each with its total weight, so that ties take no room."""
+    values, places = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
+    weights = np.concatenate([spread(1.0 if w is None else w, v.size) for v, w in parts])
+    return values, np.bincount(places, weights, values.size).astype(float)

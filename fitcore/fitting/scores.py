@@ -36,3 +36,8 @@ def mean_losses(rows: Training, options: Options, x: Array) -> Array:
 def is_correct(rows: Training, x: Array) -> Array:
     """Whether each row of a classification is labelled rightly, for each x in a stack."""
     return np.asarray((rows.design.matvec(x) + rows.offset >= 0.0) == (rows.target > 0.0))
+
+
+def count_correct(rows: Training, x: Array) -> int:
+    """How many rows of a classification are labelled rightly."""
+    return sum(rows.parts.scan(lambda part: int(is_correct(part, x).sum())))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -40,6 +40,8 @@ class Block:
     first_row: int = 0
     """For a piece, where it starts in the whole block."""
 
+    is_in_memory: ClassVar[bool] = True
+
     @property
     def n_rows(self) -> int:
         return self.design.n_rows
@@ -64,9 +66,23 @@ class Block:
         """At most `count` rows from all over the block, in memory."""
         return self if count >= self.n_rows else self.take(evenly_scattered(count, self.n_rows))
 
+    def collected(self) -> "Block":
+        """All the rows, in memory."""
+        return self
+
     def scan(self, summarise: Callable[..., Summary], *columns: Array) -> list[Summary]:
         """`summarise(piece, *its part of each column)` for each piece in turn: one pass."""
         return [summarise(*arguments) for arguments in self._pieces(columns)]
+
+    def fold(
+        self,
+        summarise: Callable[..., Summary],
+        merge: Callable[[Sequence[Summary]], Summary],
+        *columns: Array,
+    ) -> Summary:
+        """`scan` for summaries too large to pile up. `merge` may be applied to its own results."""
+        parts = self.scan(summarise, *columns)
+        return parts[0] if len(parts) == 1 else merge(parts)
 
     def per_row(self, compute: Callable[..., Array], *columns: Array) -> Array:
         """A column of one value a row, computed as in `scan`, to hand to later passes."""
@@ -82,7 +98,7 @@ class Block:
         for index in range(n_pieces):
             rows = slice(index * n_rows // n_pieces, (index + 1) * n_rows // n_pieces)
             piece = self.take(rows)
-            piece.first_row = rows.start
+            piece.first_row = self.first_row + rows.start
             yield piece, *(column[rows] for column in columns)
 
 

@@ -86,6 +86,9 @@ class _Slopes:
     root: Root | None
 
 
+_Sums = tuple[Array, float, float, Matrix | None]
+
+
 def _evaluate(blocks: Sequence[Block], x: Array, caution: float | None) -> _Slopes:
     """One pass for the gradient and, unless `caution` is None, the root of the curvature.
 
@@ -93,7 +96,7 @@ def _evaluate(blocks: Sequence[Block], x: Array, caution: float | None) -> _Slop
     touches its loss from above, which keeps early steps from overshooting.
     """
 
-    def summarise(piece: Block) -> tuple[Array, float, float, Matrix | None]:
+    def summarise(piece: Block) -> _Sums:
         residual, loss = piece.residual(x), piece.loss
         slope, curvature = loss.derivatives(residual)
         rows = None
@@ -105,7 +108,12 @@ def _evaluate(blocks: Sequence[Block], x: Array, caution: float | None) -> _Slop
             rows = root_of(scale_rows(piece.design.to_matrix(), np.sqrt(curvature))).rows
         return piece.design.rmatvec(slope), float(slope @ slope), float(curvature.sum()), rows
 
-    parts = [part for block in blocks for part in block.scan(summarise)]
+    def merge(parts: Sequence[_Sums]) -> _Sums:
+        gradients, squares, curvatures, roots = zip(*parts, strict=True)
+        rows = None if caution is None else root_of(stack_rows(roots)).rows
+        return sum(gradients), sum(squares), sum(curvatures), rows
+
+    parts = [block.fold(summarise, merge) for block in blocks]
     gradients, squares, curvatures, roots = zip(*parts, strict=True)
     mean_curvature = sum(curvatures) / sum(block.n_rows for block in blocks)
     noise = (sum(squares) / mean_curvature) ** 0.5 if mean_curvature else 0.0

@@ -253,15 +253,18 @@ def _model(band: Band, survey: _Survey, x: Array) -> tuple[Array, list[Matrix]]:
         matrix = scale_rows(curved.design.to_matrix(), curvature**0.5)
         return piece.design.rmatvec(smoothed_slopes(piece, position)), inside.size, matrix
 
-    gradients, counts, matrices = zip(*band.block.scan(summarise, *band.tightness), strict=True)
-    band.count = sum(counts)
+    def merge(parts: Sequence[tuple[Array, int, Matrix]]) -> tuple[Array, int, Matrix]:
+        gradients, counts, matrices = zip(*parts, strict=True)
+        return sum(gradients), sum(counts), root_of(stack_rows(matrices)).rows
+
+    gradient, band.count, matrix = band.block.fold(summarise, merge, *band.tightness)
     # A little of the sample's curvature keeps a direction that the band misses from running off.
     loss = band.block.sample(64).loss if type(band.block) is Block else survey.sample.loss
     slope = 0.5 * float(spread(loss.upper - loss.lower, 1).mean())
     floor = (
         0.03 * (band.count + band.block.design.width) * slope / half_width / survey.sample.n_rows
     )
-    return sum(gradients), [*matrices, survey.root.rows * floor**0.5]
+    return gradient, [matrix, survey.root.rows * floor**0.5]
 
 
 def _minimise(

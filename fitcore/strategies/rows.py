@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -44,10 +44,43 @@ def highest(
         rows = _top(scores, limit)
         return rows + piece.first_row, scores[rows]
 
-    found = block.scan(best_of_piece, *columns)
-    rows, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    best = _top(scores, limit)
-    return rows[best], scores[best]
+    def best_of(found: Sequence[tuple[Indices, Array]]) -> tuple[Indices, Array]:
+        rows, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        best = _top(scores, limit)
+        return rows[best], scores[best]
+
+    return block.fold(best_of_piece, best_of, *columns)
+
+
+class Found(NamedTuple):
+    """Rows of a block with their places in it, their scores, and their values in some column."""
+
+    block: Block
+    rows: Indices
+    scores: Array
+    values: Array
+
+    def take(self, chosen: Indices) -> "Found":
+        return Found(self.block.take(chosen), *(column[chosen] for column in self[1:]))
+
+
+def fetch_highest(
+    block: Block, score: Callable[[Block, Array], Array], limit: int, column: Array
+) -> Found:
+    """As `highest`, but the same pass brings the rows themselves and their part of `column`."""
+
+    def best_of_piece(piece: Block, values: Array) -> Found:
+        scores = score(piece, values)
+        rows = _top(scores, limit)
+        return Found(piece.take(rows), rows + piece.first_row, scores[rows], values[rows])
+
+    def best_of(parts: Sequence[Found]) -> Found:
+        parts = [part for part in parts if part.rows.size] or parts[:1]
+        blocks, *columns = zip(*parts, strict=True)
+        found = Found(join(blocks), *map(np.concatenate, columns))
+        return found.take(_top(found.scores, limit))
+
+    return block.fold(best_of_piece, best_of, column)
 
 
 def _top(scores: Array, limit: int) -> Indices:

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fitcore.form.arrays import Array, Indices, evenly_scattered, order_statistic, spread
-from fitcore.form.block import Block
+from fitcore.form.block import Block, join
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
 from fitcore.strategies.pilot import Band, pilot_fit, rows_to_keep, smoothed_slopes
-from fitcore.strategies.rows import Selection, highest, with_values
+from fitcore.strategies.rows import Selection, fetch_highest, with_values
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
 
 
@@ -112,16 +112,19 @@ class _Screen:
 
     def _unfold(self, score: Callable[[Block, Array], Array]) -> bool:
         kept = self.kept.rows
-        rows, _ = highest(
+        found = fetch_highest(
             self.block,
             lambda piece, position: with_values(score(piece, position), piece, kept, -np.inf),
             max(kept.size, rows_to_keep(self.block)),
             self.position,
         )
-        if rows.size:
-            self.kept = Selection.of(self.block, np.union1d(kept, rows))
-            self.kept_slopes = smoothed_slopes(self.kept, np.asarray(self.position[self.kept.rows]))
-        return bool(rows.size)
+        if found.rows.size:
+            rows = np.concatenate((kept, found.rows))
+            slopes = np.concatenate((self.kept_slopes, smoothed_slopes(found.block, found.values)))
+            order = rows.argsort()
+            self.kept = Selection.gathered([join([self.kept, found.block]).take(order)], rows[order])
+            self.kept_slopes = slopes[order]
+        return bool(found.rows.size)
 
     def all_duals(self, kept_duals: Array | None, share: float) -> Array | None:
         if kept_duals is None:

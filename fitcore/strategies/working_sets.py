@@ -19,7 +19,7 @@ def _may_rest_at_zero(form: Form) -> Mask:
 
 
 def is_wide(form: Form) -> bool:
-    if form.n_variables <= 100:
+    if form.n_variables <= 100 or not form.is_in_memory:
         return False
     n_optional = np.count_nonzero(_may_rest_at_zero(form))
     return bool(n_optional > 1000 or (n_optional > 100 and 2 * n_optional > form.n_rows))

@@ -1,0 +1,160 @@
+"""A folder or glob of Parquet or text files, read a file or a few row groups at a time."""
+
+import glob
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from fitcore.data.files import is_parquet, read_parquet, read_table
+from fitcore.data.layout import NoRows
+from fitcore.data.partitioned.sources import require_dask
+from fitcore.data.table import Table, TableFile, listing
+from fitcore.errors import InputError
+from fitcore.form.partitions import Reader
+
+MOST_TEXT_BYTES = 1 << 30
+"""A text file is read whole, so this is the largest that a folder may hold."""
+
+_CELLS_PER_PARTITION = 4_000_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A text file, or some row groups of a Parquet file."""
+
+    name: str
+    read: Callable[..., TableFile]
+    """Takes `verbatim` as `read_table` does, and the `columns` that the table must have."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Files with the same columns, which `fit` takes for one table."""
+
+    pieces: Sequence[Piece]
+    names: tuple[str, ...]
+    """The names of the columns."""
+
+    def partition_reader(self, columns: Sequence[str] | None) -> Reader:
+        """A task for each piece, which reads these columns at least."""
+        inputs = [partial(piece.read, columns=columns) for piece in self.pieces]
+        return Reader(inputs, [piece.name for piece in self.pieces])
+
+
+def is_folder(source: str | Path) -> bool:
+    """Whether a path is a folder, or a pattern and not the name of a file."""
+    path = Path(source)
+    return path.is_dir() or (not path.exists() and glob.escape(str(source)) != str(source))
+
+
+def read_folder(source: str | Path, **reading: Any) -> Folder:
+    """The files in a folder or that match a pattern, as a table that is never all in memory.
+
+    Names that start with `.` or `_` are passed over. The keywords are those of `read_table`.
+    """
+    require_dask()
+    files = [_File(str(path), path.resolve(), reading) for path in _paths(source)]
+    first = next((file for file in files if file.names), None)
+    if first is None:
+        raise InputError(f"There are no rows in {source}.")
+    return Folder([piece for file in files for piece in file.pieces(first)], first.names)
+
+
+def _paths(source: str | Path) -> list[Path]:
+    root = Path(source)
+    if root.is_file():
+        return [root]
+    found = root.rglob("*") if root.is_dir() else map(Path, glob.glob(str(source), recursive=True))
+    paths = []
+    for path in found:
+        steps = path.relative_to(root).parts if root.is_dir() else (path.name,)
+        if path.is_file() and not any(step.startswith((".", "_")) for step in steps):
+            if key := next((step for step in steps[:-1] if "=" in step), None):
+                raise InputError(
+                    f"{source} keeps a column in the names of its folders, such as {key}. Read it "
+                    "with dask.dataframe.read_parquet, or give a pattern to leave that column out."
+                )
+            paths.append(path)
+    if not paths:
+        raise InputError(f"There are no files in {source}.")
+    return sorted(paths, key=_part_2_before_part_10)
+
+
+def _part_2_before_part_10(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    path: Path
+    reading: Mapping[str, Any]
+
+    @cached_property
+    def footer(self) -> Any:
+        """The metadata of a Parquet file, or None for any other."""
+        import pyarrow as pa
+        from pyarrow.parquet import read_metadata
+
+        try:
+            with self.path.open("rb") as file:
+                return read_metadata(file) if is_parquet(file.read(1000)) else None
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"Cannot read {self.name}: {error}") from None
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        if self.footer is not None:
+            return read_parquet(self.path, self.name, groups=range(0)).names
+        return _read_text(self.path, self.name, self.reading).names
+
+    def pieces(self, first: "_File") -> Iterator[Piece]:
+        if self.footer is None:
+            check = partial(_check_names, self.name, first.name, first.names)
+            yield Piece(self.name, partial(_read_like, check, self.path, self.name, self.reading))
+            return
+        _check_names(self.name, first.name, first.names, self.names)
+        start = n_cells = 0
+        for stop in range(1, self.footer.num_row_groups + 1):
+            n_cells += self.footer.row_group(stop - 1).num_rows * self.footer.num_columns
+            if n_cells >= _CELLS_PER_PARTITION or stop == self.footer.num_row_groups:
+                groups = range(start, stop)
+                yield Piece(self.name, partial(read_parquet, self.path, self.name, groups=groups))
+                start, n_cells = stop, 0
+
+
+def _check_names(name: str, other: str, expected: Sequence[str], found: Sequence[str]) -> None:
+    if set(found) != set(expected):
+        raise InputError(
+            f"The files must have the same columns, but only one of {other} and {name} has "
+            f"{listing(sorted(set(found).symmetric_difference(expected)))}."
+        )
+
+
+def _read_text(path: Path, name: str, reading: Mapping[str, Any]) -> TableFile:
+    if path.is_file() and (size := path.stat().st_size) > MOST_TEXT_BYTES:
+        raise InputError(
+            f"{name} has {size:,} bytes, and the limit for a text file that is streamed is "
+            f"{MOST_TEXT_BYTES:,}. Split it into files that each have the header, or use Parquet."
+        )
+    try:
+        return read_table(path, **reading)
+    except NoRows:
+        return TableFile(Table(0))
+
+
+def _read_like(
+    check: Callable[[Sequence[str]], None],
+    path: Path,
+    name: str,
+    reading: Mapping[str, Any],
+    columns: Sequence[str] | None = None,
+    verbatim: Sequence[str] = (),
+) -> TableFile:
+    file = _read_text(path, name, {**reading, "verbatim": verbatim})
+    if file.table.rows:
+        check(file.names)
+    return file

@@ -1,0 +1,155 @@
+"""`prepare` for a partitioned table: one pass, after which each partition is an ordinary dataset."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fitcore.data import cells
+from fitcore.data.dataset import Dataset
+from fitcore.data.encoding import TARGET, Encoding
+from fitcore.data.factors import Learner
+from fitcore.data.partitioned.dataset import PartitionedDataset
+from fitcore.data.partitioned.excerpts import as_text, stacked
+from fitcore.data.partitioned.sources import outline, reader_of
+from fitcore.data.partitioned.survey import PLACE, Plan, Survey
+from fitcore.data.preparation import NOTHING, Names, plan_terms, prepare
+from fitcore.data.table import Dropped, Table
+from fitcore.errors import InputError
+from fitcore.form.arrays import Indices, evenly_scattered
+from fitcore.form.partitions import NeedsMemory, Partitions, Span, absent
+
+_SAMPLE_CELLS, _MOST_SAMPLE_ROWS = 4_000_000, 200_000
+_ROWS_TO_FIND_THE_ENCODING = 20_000
+
+
+def prepare_partitions(
+    X: object,
+    y: object,
+    *,
+    features: Names = None,
+    drop: Names = None,
+    missing: str = "error",
+    pairs: bool = False,
+    intercept: bool = True,
+    columns: Mapping[str, object] = NOTHING,
+    train_rows: int | None = None,
+) -> PartitionedDataset:
+    """As `prepare`, where X is a Dask frame or array or the result of `read_folder`."""
+    if train_rows is not None:
+        raise NeedsMemory.to_serve("train_rows")
+    given = {role: value for role, value in {TARGET: y, **columns}.items() if value is not None}
+    named = {role: cells.clean(value) for role, value in given.items() if isinstance(value, str)}
+    vectors = {role: value for role, value in given.items() if role not in named}
+    known = outline(X)
+    known.complete(missing)  # which checks the keyword
+    if known.matrix is not None and not named and features is None and drop is None:
+        plan = Plan(None, {}, {}, missing)
+    else:
+        known = replace(known.by_column(), vectors=vectors)  # type: ignore[arg-type]
+        terms, roles, _ = plan_terms(known, named, features, drop, None, intercept)
+        requests = [request for term in terms for request in term]
+        sources = [*(request.source for request in requests), *roles.values()]
+        used = known.select(name for source in sources for name in source.inputs)
+        categories = {r.source.name: r.source for r in requests if r.is_category}
+        plan = Plan(list(used.columns), roles, categories, missing)
+
+    reader = reader_of(X, plan.columns, vectors)
+    quota = -(-_sample_size(len(plan.columns or ()) or known.width) // len(reader.names))
+    tasks = {i: partial(plan.survey, i, name, quota) for i, name in enumerate(reader.names)}
+    (survey,) = reader.run(tasks, plan.merge) or [Survey([])]
+    witnesses, sample = _excerpts(survey, reader.names)
+
+    # The unused columns are there for `drop`, `features` and the dot of a formula to refer to.
+    unused = dict.fromkeys(known.columns, witnesses.vectors[PLACE])
+    beside = {role: named.get(role) or witnesses.vectors[role] for role in given}
+    excerpt = prepare(
+        replace(witnesses, columns=unused | dict(witnesses.columns)),
+        beside.pop(TARGET),
+        features=features,
+        drop=drop,
+        pairs=pairs,
+        intercept=intercept,
+        columns=beside,
+    )
+    encoding = excerpt.encoding
+    _refuse_learnt_features(encoding)
+    sample = sample.take(evenly_scattered(_sample_size(encoding.width), sample.rows))
+    sample.vectors = {role: sample.vectors[role] for role in vectors}
+
+    n_rows, edges = sum(survey.counts), np.cumsum([0, *survey.counts]).tolist()
+    spans = [Span(i, name, *edges[i : i + 2]) for i, name in enumerate(reader.names)]
+    parts = Partitions(
+        reader,
+        [span for span in spans if span.stop > span.start],
+        partial(_load, plan, encoding),
+        encoding.encode(sample, encoding.roles),
+    )
+    dropped = Dropped(survey.n_dropped, survey.gaps, absent(survey.n_complete))
+    return PartitionedDataset(
+        absent(n_rows, encoding.width),
+        absent(n_rows),
+        dict.fromkeys(excerpt.columns, absent(n_rows)),
+        encoding,
+        dropped if dropped.count else None,
+        parts=parts,
+        total_weight=survey.weight,
+        excerpt=excerpt,
+    )
+
+
+def _sample_size(width: int) -> int:
+    return min(_SAMPLE_CELLS // max(min(width, 200), 1), _MOST_SAMPLE_ROWS)
+
+
+def _excerpts(survey: Survey, names: Sequence[str]) -> tuple[Table, Table]:
+    """Rows that show every level, and a sample in which every row had the same chance."""
+    if survey.witnesses is None or survey.sample is None:
+        lacking = ", ".join(survey.gaps)
+        raise InputError(f"No row is complete: see {lacking}." if lacking else "X has no rows.")
+    if not survey.weight:
+        raise InputError("Every weight is 0, so there is nothing to fit.")
+    sample = survey.sample.take(_in_proportion(survey.sample, survey.counts))
+    some = sample.take(evenly_scattered(_ROWS_TO_FIND_THE_ENCODING, sample.rows))
+    both = stacked([survey.witnesses, some])
+    witnesses = both.take(np.unique(both.vectors[PLACE].values(), return_index=True)[1])
+    for table in (witnesses, sample):
+        table.locate = partial(_locate, names, table.vectors[PLACE].values())
+    return as_text(witnesses, survey.kinds), sample
+
+
+def _in_proportion(sample: Table, counts: Sequence[int]) -> Indices:
+    """Each partition gave the same number of rows. Thin those of the shorter ones."""
+    taken = np.bincount(sample.vectors[PLACE].values() >> 32, minlength=len(counts))
+    rate = taken.max() / max(counts)
+    wanted = np.diff(np.ceil(rate * np.cumsum([0, *counts]))).astype(int)
+    starts = np.cumsum(taken) - taken
+    parts = zip(starts, wanted, taken, strict=True)
+    return np.concatenate([start + evenly_scattered(n, among) for start, n, among in parts if n])
+
+
+def _locate(names: Sequence[str], places: Indices, row: int) -> str:
+    number, position = divmod(int(places[row]), 1 << 32)
+    return f"row {position + 1} of {names[number]}"
+
+
+def _refuse_learnt_features(encoding: Encoding) -> None:
+    for product in encoding.products:
+        if any(isinstance(factor, Learner) for factor in product.factors):
+            raise NeedsMemory(
+                f"{product.term} takes its knots, centre or scale from every row, so it is not "
+                "available for a Dask collection or a folder of files. Write the columns out, "
+                "as in x + x^2 or I((x - 40) / 10), or use standardize for penalties."
+            )
+
+
+def _load(plan: Plan, encoding: Encoding, span: Span, given: Any) -> Dataset:
+    table = plan.rows_to_fit(given, span.name)
+    if table.rows != span.stop - span.start:
+        raise InputError(
+            f"There were {span.stop - span.start:,} rows to fit, and now there are {table.rows:,}. "
+            "The table must be the same each time that it is read."
+        )
+    return encoding.encode(table, encoding.roles)

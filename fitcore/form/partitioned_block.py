@@ -1,0 +1,130 @@
+"""A block whose rows stay on disk or on a cluster."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from itertools import chain
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+
+from fitcore.form.arrays import Array, Matrix, PerRow, Rows, evenly_scattered, stack_rows
+from fitcore.form.block import Block, Summary
+from fitcore.form.partitions import Merge, NeedsMemory, Partitions, Span, absent
+
+MOST_NUMBERS_COLLECTED = 50_000_000
+"""The most entries of a partitioned table that are ever brought into one process."""
+
+# A sample of this many rows a column serves any purpose, if not quite as well as a larger one.
+_ENOUGH_ROWS_PER_COLUMN = 100
+
+
+@dataclass(slots=True)
+class PartitionedBlock(Block):
+    """Its `design` has a shape but no entries, and its `loss` tells only the kind of loss."""
+
+    parts: Partitions[Block] = field(kw_only=True)
+
+    is_in_memory: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, parts: Partitions[Block]) -> Self:
+        n_rows, sample = parts.spans[-1].stop, parts.sample
+        matrix = absent(n_rows, sample.design.matrix.shape[1])
+        design = replace(sample.design, matrix=matrix, scale=1.0)
+        return cls(design, absent(n_rows), sample.loss.take(slice(1)), parts=parts)
+
+    def through(self, mapping: Matrix) -> Block:
+        return self.of(self.parts.map(lambda part: part.through(mapping)))
+
+    def sample(self, count: int) -> Block:
+        held, enough = self.parts.sample, 1000 + _ENOUGH_ROWS_PER_COLUMN * self.design.width
+        wanted = min(count, enough, self.n_rows)
+        if held.n_rows < wanted:
+            held = self.take(evenly_scattered(enough, self.n_rows))
+            self.parts = replace(self.parts, sample=held)
+        return held.sample(count)
+
+    def collected(self) -> Block:
+        return self.take(slice(None))
+
+    def take(self, rows: Rows) -> Block:
+        """These rows, given in increasing order, in memory: one pass."""
+        chosen = range(self.n_rows)[rows] if isinstance(rows, slice) else rows
+        self._refuse_too_many(len(chosen))
+        if not len(chosen):
+            return self.parts.sample.take(slice(0))
+        indices, tasks = np.asarray(chosen), {}
+        for span in self.parts.spans:
+            within = indices[slice(*indices.searchsorted((span.start, span.stop)))]
+            if within.size:
+                tasks[span] = partial(Block.take, rows=within - span.start)
+        return _end_to_end(self.parts.run(tasks))
+
+    def scan(self, summarise: Callable[..., Summary], *columns: Array) -> list[Summary]:
+        tasks = {span: _task(span, summarise, columns) for span in self.parts.spans}
+        return list(chain.from_iterable(self.parts.run(tasks)))
+
+    def fold(
+        self, summarise: Callable[..., Summary], merge: Merge[Summary], *columns: Array
+    ) -> Summary:
+        def merged(task: Callable[[Block], list[Summary]], part: Block) -> Summary:
+            return merge(task(part))
+
+        spans = self.parts.spans
+        tasks = {span: partial(merged, _task(span, summarise, columns)) for span in spans}
+        return self.parts.run(tasks, merge)[0]
+
+    def per_row(self, compute: Callable[..., Array], *columns: Array) -> Array:
+        return cast(Array, _LazyColumn(compute, columns))
+
+    def _refuse_too_many(self, count: int) -> None:
+        sample = self.parts.sample
+        numbers = int(count * (1 + sample.design.matrix.size / sample.n_rows))
+        if numbers > MOST_NUMBERS_COLLECTED:
+            raise NeedsMemory(
+                f"The solver would need {count:,} of the table's {self.n_rows:,} rows at once. "
+                f"They hold {numbers:,} numbers, and the limit for a partitioned table is "
+                f"{MOST_NUMBERS_COLLECTED:,}. Leave reduce on, or use fewer features."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class _LazyColumn:
+    """One value a row, computed again in each pass: that costs less than reading the rows does."""
+
+    compute: Callable[..., Array]
+    columns: Sequence[Any]
+
+
+def _task(
+    span: Span, summarise: Callable[..., Summary], columns: Sequence[Any]
+) -> Callable[[Block], list[Summary]]:
+    """`Block.scan` for one partition, which is sent only its own part of any column in memory."""
+    own = [c[span.start : span.stop] if isinstance(c, np.ndarray) else c for c in columns]
+
+    def values(piece: Block, column: Any) -> Array:
+        if isinstance(column, _LazyColumn):
+            return column.compute(piece, *(values(piece, inner) for inner in column.columns))
+        start = piece.first_row - span.start
+        return cast(Array, column[start : start + piece.n_rows])
+
+    def scan(part: Block) -> list[Summary]:
+        part.first_row = span.start
+        return part.scan(lambda piece: summarise(piece, *(values(piece, c) for c in own)))
+
+    return scan
+
+
+def _end_to_end(parts: Sequence[Block]) -> Block:
+    """Rows of one block, as one block again. What is one number in a part is so in all."""
+
+    def column(values: Sequence[PerRow]) -> PerRow:
+        return np.concatenate(values) if isinstance(values[0], np.ndarray) else values[0]
+
+    first = parts[0]
+    matrix = stack_rows([part.design.matrix for part in parts])
+    design = replace(first.design, matrix=matrix, scale=column([p.design.scale for p in parts]))
+    names = [member.name for member in fields(first.loss)]
+    per_row = {name: column([getattr(part.loss, name) for part in parts]) for name in names}
+    return Block(design, column([part.offset for part in parts]), replace(first.loss, **per_row))
