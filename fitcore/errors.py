@@ -48,6 +48,10 @@ class SolveError(FitcoreError):
     """The solver failed, or its answer could not be certified."""
 
 
+class WrongAnswerError(SolveError):
+    """The solver claimed an answer that fitcore's checks refute."""
+
+
 class FitcoreWarning(UserWarning):
     """The result is right, but there is something about it that you should know."""
 

@@ -1,0 +1,50 @@
+"""Each parameter's range over all the optimal fits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from fitcore.errors import InputError
+from fitcore.fitting.formulation import Formulation, training_rows
+from fitcore.fitting.model import Model
+from fitcore.fitting.quantiles import Joint
+from fitcore.form.arrays import Array, Indices
+from fitcore.solve import Result, solve
+from fitcore.solve.ranges import optimal_ranges
+
+
+def coef_range(model: Model) -> Array:
+    """What `Model.coef_range` returns."""
+    ranges = np.concatenate([optimal_ranges(*optimum) for optimum in optima(model)])
+    ranges = ranges.reshape(*model.parameters.shape, 2)
+    is_pinned = ranges[..., :1] == ranges[..., 1:]
+    return np.where(is_pinned, model.parameters[..., None], ranges) + 0.0
+
+
+def optima(model: Model) -> Iterator[tuple[Result, Indices]]:
+    """Each problem behind a model, solved again for its duals, and where its parameters are."""
+    call = model.request
+    if call is None:
+        raise InputError(
+            "coef_range needs the training data, which a loaded model does not hold. Fit it again."
+        )
+    if getattr(model.options, "max_features", None) is not None:
+        raise InputError(
+            "A best-subset fit has no ranges: a mix of two optimal subsets has too many features. "
+            "Fit the chosen features without max_features to get the ranges within that subset."
+        )
+    training, _ = training_rows(call.dataset, model.options)
+    levels = [Formulation(training, options) for options in model.levels]
+    settings = replace(call.settings, deadline=inf, reduce=True, verbose=False)
+    columns, size = np.arange(training.design.width), levels[0].form.n_variables
+    starts = np.zeros((len(levels), size))
+    starts[:, columns] = model.parameters
+    if model.options.noncrossing:
+        joint = Joint(levels)
+        places = np.add.outer(size * np.arange(len(levels)), columns).ravel()
+        yield solve(joint.form, settings, joint, starts.ravel()), places
+        return
+    for level, start in zip(levels, starts, strict=True):
+        yield solve(level.form, settings, level, start), columns

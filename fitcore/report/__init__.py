@@ -1,0 +1,1 @@
+"""One problem on several backends: whether they agree, and which is the fastest."""
