@@ -37,8 +37,8 @@ folder that `FITCORE_PROBEN1` names. A missing peer or file is listed as missing
 |---|---|
 | `python -m benchmarks` | Every section at small sizes |
 | `python -m benchmarks --full` | Every section at the sizes that the targets are set for |
-| `python -m benchmarks --full quantile --only CPS` | The cases of one section with `CPS` in their names |
-| `python -m benchmarks --full paths --reuse-peers` | Times fitcore again, against the peers' last results |
+| `python -m benchmarks --full quantile --only CPS` | The cases with `CPS` in their names |
+| `python -m benchmarks --full paths --reuse-peers` | fitcore, against the peers' last results |
 | `python -m benchmarks --publish` | Writes this page from each section's last complete run |
 
 Results are kept as JSON in `benchmarks/output/`. Runs with `--only` or `--reuse-peers` are drafts,

@@ -20,8 +20,8 @@ PEER_ACCURACY = 1e-6
 OWN_LIMIT = 120.0
 SLOW = 1.0
 """A peer's first call that takes this many seconds is its only one."""
-PAUSE = 0.1
-"""Seconds for the last contestant's BLAS threads to stop spinning."""
+ANY_ACCURACY = sys.float_info.max
+"""Lets every finite objective count."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Case:
     """Seconds for one call of a peer."""
     accuracy: float = PEER_ACCURACY
     """The relative excess over the best known objective up to which a peer counts."""
+    once: bool = False
+    """Whether the first call is the one to time."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Race:
     def against(self, name: str) -> "Race":
         """The same race, with one peer as the rival however inaccurate it is."""
         peers = [replace(peer, counts=peer.name == name) for peer in self.peers]
-        return Race(self.name, self.ours, peers, sys.float_info.max)
+        return Race(self.name, self.ours, peers, ANY_ACCURACY)
 
 
 @dataclass
@@ -155,7 +157,8 @@ class Suite:
             # A peer that is well behind another cannot change the ratio, so it is stopped early.
             limit = case.limit
             if race.rival and race.rival.status == "finished":
-                limit = min(limit, max(self.pick(0.5, SLOW), 1.5 * race.rival.seconds))
+                margin = 1.5 if peer.counts else 5.0
+                limit = min(limit, max(self.pick(0.5, SLOW), margin * race.rival.seconds))
             race = replace(race, peers=[*race.peers, self._climb(peer, case, limit, race)])
         return race
 
@@ -179,8 +182,9 @@ class Suite:
     def _time(
         self, blank: Outcome, runner: Python | R, case: Case, limit: float, race: Race | None
     ) -> Outcome:
+        pause = self.pick(0.02, 0.1)  # for other processes' BLAS threads to stop spinning
         with runner.started() as calls:
-            time.sleep(PAUSE)
+            time.sleep(pause)
             (first,), answer, peak_bytes = calls(1, limit)
             outcome = replace(
                 blank,
@@ -190,9 +194,10 @@ class Suite:
                 objective=_objectives(case, answer),
                 peak_bytes=peak_bytes,
             )
-            if race and (first > SLOW or (blank.note and race.excess(outcome) > case.accuracy)):
+            is_too_loose = race and blank.note and race.excess(outcome) > case.accuracy
+            if case.once or is_too_loose or (race and first > SLOW):
                 return outcome
-            time.sleep(PAUSE if case.objective else 0.0)
+            time.sleep(pause if case.objective else 0.0)
             times = calls(1, OWN_LIMIT).seconds
             fewest = 2 if self.full and times[0] < SLOW else 0
             if count := min(max(int(self.pick(0.05, 0.3) / times[0]), fewest), 500):

@@ -1,0 +1,1 @@
+"""The contestants. Each gives its answer as the intercept, if any, and then the coefficients."""
