@@ -43,6 +43,7 @@ def polish(form: Form, point: Point, *, rounds: int = 4) -> Point | None:
     dual = point.duals[0] if has_kinks else np.zeros(0)
     if dual is None:
         dual = problem.recover_dual(x)
+    problem.measure_slopes(x, dual)
     for _ in range(rounds):
         x, dual, is_optimal = problem.solve_on_active_set(x, dual)
         if is_optimal:
@@ -67,7 +68,14 @@ class _Problem:
         self.lower = spread(kinked.loss.lower, kinked.n_rows)
         self.upper = spread(kinked.loss.upper, kinked.n_rows)
         self.has_kinked_variables = bool(form.kinked_variables.any())
-        self.gradient_unit = max(form.n_rows, 1) ** 0.5
+        self.slope_unit = self.gradient_unit = 1.0
+
+    def measure_slopes(self, x: Array, dual: Array) -> None:
+        """Slopes are near 1, except those of a nearly perfect fit under a weak penalty."""
+        if not self.curved:
+            self.slope_unit = min(3.0 * largest(np.abs(dual)), 1.0)
+            self.slope_unit = self.slope_unit if self.slope_unit > 1e-9 else 1.0
+        self.gradient_unit = self.slope_unit * max(self.form.n_rows, 1) ** 0.5
 
     def smooth_gradient(self, x: Array) -> Array:
         gradient = self.form.linear + self.form.l2 * x
@@ -81,7 +89,7 @@ class _Problem:
         residual = self.kinked.residual(x)
         side = np.where(residual > 0.0, self.upper, self.lower)
         # A row is held if its residual is nearer to zero than its dual is to that side's slope.
-        is_held = np.abs(residual) <= np.abs(side - dual) + 1e-9
+        is_held = np.abs(residual) <= np.abs(side - dual) / self.slope_unit + 1e-9
         held = is_held.nonzero()[0]
         dual = np.where(is_held, dual, side)
         rows = take_rows(self.kinked.design.matrix, held)
@@ -97,7 +105,7 @@ class _Problem:
             if repaired is None:
                 return x, dual, False
             dual[held] = repaired
-        dual[np.abs(dual) < 1e-14] = 0.0
+        dual[np.abs(dual) < 1e-14 * self.slope_unit] = 0.0
         new_residual = self.kinked.residual(x)
         has_crossed = (new_residual * residual < 0.0) & ~is_held & (np.abs(new_residual) > _EXACT)
         if has_crossed.any():
@@ -154,7 +162,7 @@ class _Problem:
             if solve is None or (not is_quadratic and error > 0.01 * previous):
                 hessian = self._hessian(x, moving)
                 stiffness = _STIFFNESS * (
-                    1.0 + (0.0 if hessian is None else _mean_diagonal(hessian))
+                    self.slope_unit + (0.0 if hessian is None else _mean_diagonal(hessian))
                 )
                 system = stiffness * (moving_rows.T @ moving_rows)
                 solve = _factorise(system if hessian is None else hessian + system)

@@ -29,6 +29,11 @@ def spread(values: PerRow, count: int) -> Array:
     return values if isinstance(values, np.ndarray) else np.full(count, values)
 
 
+def total(values: PerRow, count: int) -> float:
+    """The sum of `values` over `count` rows."""
+    return float(values.sum()) if isinstance(values, np.ndarray) else values * count
+
+
 def is_dense(matrix: Matrix) -> bool:
     return isinstance(matrix, np.ndarray)
 

@@ -1,13 +1,21 @@
 """Coordinates in which a problem has no units and no needless ill conditioning."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from fitcore.form.arrays import ROUNDING, Array, Indices, Mask, Matrix, is_dense, squared_norms
-from fitcore.form.block import Block
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    is_dense,
+    scale_columns,
+    scale_rows,
+    squared_norms,
+)
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
 
@@ -25,6 +33,8 @@ class Basis:
     transform: Matrix
     unseen: Mask
     """The z that move no row of the data: their columns are zero or depend on earlier ones."""
+    anchors: Mask
+    """The z whose columns are orthogonal to each other."""
     column_sizes: Array
     """The root mean square of each column of the data, before the change."""
 
@@ -34,16 +44,23 @@ def free_variables(form: Form) -> Mask:
     return ~form.kinked_variables & (form.l2 == 0.0)
 
 
-def data_blocks(blocks: Sequence[Block]) -> list[bool]:
-    """Which blocks set the units: the losses or, if there are none, the longest constraints."""
-    is_loss = [not block.loss.is_constraint for block in blocks]
-    if any(is_loss) or not blocks:
+def data_blocks(form: Form) -> list[bool]:
+    """Which blocks set the units: the losses or, if there are none, the constraints that are one.
+
+    Minimax loss, and a loss written with an error variable a row, are constraints whose rows all
+    hold the objective up alike.
+    """
+    is_loss = [not block.loss.is_constraint for block in form.blocks]
+    if any(is_loss):
         return is_loss
-    longest = max(block.n_rows for block in blocks)
-    return [4 * block.n_rows >= longest for block in blocks]
+    support = (np.abs(block.sample(16).design.matvec(form.linear)) for block in form.blocks)
+    return [bool(rows.size > 1 and 0.0 < rows.max() <= 100.0 * rows.min()) for rows in support]
 
 
-def basis_of(rows: Matrix, free: Mask) -> Basis:
+def basis_of(rows: Matrix, free: Mask, *, has_rules: bool = False) -> Basis:
+    if has_rules and np.count_nonzero(squared_norms(rows, 0) * free) > rows.shape[0] + 2:
+        # Whitening the first few of many columns would leave the rules ill conditioned.
+        return basis_of(rows, free & (np.arange(free.size) == free.argmax()))
     if not is_dense(rows):
         return _sparse_basis(rows, free)
     n_rows, n_columns = rows.shape
@@ -53,7 +70,7 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     root = root_of(rows if all_free else rows[:, mixed])
     whitening = root.inverse() * root_n
     if root.pivots.size == n_columns:
-        return Basis(whitening, ~free, root.norms / root_n)
+        return Basis(whitening, ~free, free, root.norms / root_n)
 
     anchors = mixed[root.pivots]
     orthogonal = rows[:, anchors] @ whitening
@@ -68,7 +85,50 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     spreads[anchors], unseen[anchors] = np.inf, False
     centring /= spreads
     centring[:, anchors] = whitening
-    return Basis(_assemble(1.0 / spreads, anchors, centring), unseen, sizes)
+    return Basis(_assemble(1.0 / spreads, anchors, centring), unseen, free & ~unseen, sizes)
+
+
+def row_norms(rows: Matrix, sizes: Array) -> Array:
+    return np.sqrt(squared_norms(scale_columns(rows, sizes), 1))
+
+
+def sizes_by_rules(basis: Basis, rules: Matrix) -> Array:
+    """A factor for each z: 1 if the data see it, 0 if no row does, else one that suits the rules.
+
+    An auxiliary variable takes its unit from the rules that tie it to variables that have one.
+    """
+    entries = rules @ basis.transform
+    noise = abs(rules) @ abs(basis.transform)
+    is_waiting = basis.unseen & (squared_norms(entries, 0) > 1e-20 * squared_norms(noise, 0))
+    sizes = 1.0 - basis.unseen
+    for _ in range(3):
+        norms = row_norms(entries, sizes)
+        weights = np.divide(1.0, norms, out=np.zeros(norms.size), where=norms > 0.0)
+        reach = np.sqrt(squared_norms(scale_rows(entries, weights), 0))
+        is_reached = is_waiting & (reach > 0.0)
+        sizes[is_reached] = 1.0 / reach[is_reached]
+        is_waiting &= ~is_reached
+        if not (is_reached.any() and is_waiting.any()):
+            break
+    if is_waiting.any():
+        sizes[is_waiting] = _equilibrating_sizes(entries[:, is_waiting.nonzero()[0]])
+    return sizes
+
+
+def _equilibrating_sizes(matrix: Matrix) -> Array:
+    """Column factors that, with row factors, bring the entries' logarithms nearest to zero.
+
+    Unlike scaling by norms, this (Curtis and Reid, 1972) undoes any units of rows and columns.
+    """
+    entries = sparse.coo_array(matrix)
+    entries.eliminate_zeros()
+    rows, columns, logs = entries.row, entries.col, np.log(np.abs(entries.data))
+    per_row, per_column = np.maximum(np.bincount(rows), 1), np.bincount(columns)
+    column_logs = np.zeros(matrix.shape[1])
+    for _ in range(20):
+        row_logs = np.bincount(rows, logs - column_logs[columns]) / per_row
+        column_logs = np.bincount(columns, logs - row_logs[rows]) / per_column
+    return np.exp(-column_logs)
 
 
 def _assemble(diagonal: Array, anchors: Indices, anchor_rows: Array) -> Matrix:
@@ -105,7 +165,9 @@ def _sparse_basis(rows: Matrix, free: Mask) -> Basis:
                 explained, mixed[root.pivots], mixed[dependent], n_columns
             )
             unseen[mixed[dependent]] = True
-    return Basis(sparse.csr_array(transform), unseen, sizes)
+    anchors = np.zeros(n_columns, bool)
+    anchors[filled] = inner.anchors
+    return Basis(sparse.csr_array(transform), unseen, anchors & ~unseen, sizes)
 
 
 def _embed(matrix: Matrix, rows: Indices, columns: Indices, size: int) -> Matrix:

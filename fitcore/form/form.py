@@ -46,6 +46,10 @@ class Form:
         return bool(np.count_nonzero(self.integer))
 
     @property
+    def is_in_memory(self) -> bool:
+        return all(block.is_in_memory for block in self.blocks)
+
+    @property
     def is_linear(self) -> bool:
         return all(block.loss.is_kinked for block in self.blocks) and not np.count_nonzero(self.l2)
 
@@ -57,12 +61,16 @@ class Form:
     def with_blocks(self, blocks: Iterable[Block]) -> Self:
         return replace(self, blocks=tuple(blocks))
 
+    def collected(self) -> Self:
+        """The form with all its rows in memory, as a solver needs them."""
+        return self if self.is_in_memory else self.with_blocks(b.collected() for b in self.blocks)
+
     def clip(self, x: Array) -> Array:
         return np.minimum(np.maximum(x, self.lower), self.upper)
 
-    def penalty(self, x: Array) -> Array:
-        """The objective without its blocks, at x or at each row of x."""
-        terms = (self.linear + 0.5 * self.l2 * x) * x + self.l1 * np.abs(x)
+    def penalty(self, x: Array, l1: Array) -> Array:
+        """The objective without its blocks and with this `l1`, at x or at each row of x."""
+        terms = (self.linear + 0.5 * self.l2 * x) * x + l1 * np.abs(x)
         return np.asarray(terms.sum(axis=-1) + self.constant)
 
     def objective(self, x: Array) -> float:
@@ -71,7 +79,7 @@ class Form:
         def loss(piece: Block) -> float:
             return float(piece.loss.value(piece.residual(x)).sum())
 
-        return float(self.penalty(x)) + sum(sum(block.scan(loss)) for block in self.blocks)
+        return float(self.penalty(x, self.l1)) + sum(sum(block.scan(loss)) for block in self.blocks)
 
     def restricted_to(self, columns: Indices) -> Self:
         """The form over some variables, given in increasing order, with the rest held at zero."""

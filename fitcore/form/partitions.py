@@ -38,7 +38,7 @@ def require_in_memory(what: str, *sources: object) -> None:
 
 
 class Absent:
-    """Stands for an array whose rows are on the workers. Its shape is known; any other use fails."""
+    """Stands for an array whose rows are on the workers. It has a shape; any other use fails."""
 
     def __init__(self, *shape: int) -> None:
         self.shape = shape

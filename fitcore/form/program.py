@@ -1,11 +1,15 @@
 """The matrix program that linear and mixed-integer solvers take."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import isinf
+from typing import Self
 
-from fitcore.form.arrays import Array, Mask, Matrix
+import numpy as np
+from scipy import sparse
+
+from fitcore.form.arrays import Array, Mask, Matrix, PerRow, spread
 
 
 @dataclass(slots=True)
@@ -25,6 +29,41 @@ class Program:
     row_lower: Array
     row_upper: Array
     constant: float = 0.0
+    exclusive: Sequence[tuple[int, int]] = ()
+    """Pairs of columns of which at most one is not zero."""
+    start: Array | None = None
+    """The values of the integer columns in a good solution."""
+
+    @property
+    def has_integers(self) -> bool:
+        return bool(self.integer.any())
+
+    def objective(self, values: Array) -> float:
+        return self.constant + float((self.cost + 0.5 * self.curvature * values) @ values)
+
+    def with_columns(
+        self, cost: Array, lower: PerRow, upper: PerRow, *, integer: bool = False
+    ) -> Self:
+        """The program with more columns at its end, which are in no row yet."""
+        count = cost.size
+        empty = sparse.csc_array((self.row_lower.size, count))
+        return replace(
+            self,
+            cost=np.append(self.cost, cost),
+            curvature=np.append(self.curvature, np.zeros(count)),
+            lower=np.append(self.lower, spread(lower, count)),
+            upper=np.append(self.upper, spread(upper, count)),
+            integer=np.append(self.integer, np.full(count, integer)),
+            matrix=sparse.hstack([self.matrix, empty], format="csc"),
+        )
+
+    def with_rows(self, rows: Matrix, lower: PerRow, upper: PerRow) -> Self:
+        return replace(
+            self,
+            matrix=sparse.vstack([self.matrix, sparse.csc_array(rows)], format="csc"),
+            row_lower=np.append(self.row_lower, spread(lower, rows.shape[0])),
+            row_upper=np.append(self.row_upper, spread(upper, rows.shape[0])),
+        )
 
     def columns(self) -> Iterator[tuple[float, float | None, float | None, bool]]:
         """Each column's cost, bounds (None if infinite) and integrality, as plain numbers."""

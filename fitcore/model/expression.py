@@ -233,6 +233,8 @@ class Expression:
         return self._taken(chosen.item() if chosen.size == 1 else chosen, chosen.shape)
 
     def _taken(self, key: Key, shape: Shape) -> "Expression":
+        if shape == (0,):  # terms that all elements share would outlive them
+            return as_expression(np.zeros(0))
         linear = [term.take(key) for term in self.linear_terms]
         convex = [term.take(key) for term in self.convex_terms]
         return assemble(shape, linear, convex, at(self.constant, key))

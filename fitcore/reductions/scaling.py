@@ -19,16 +19,22 @@ from fitcore.form.arrays import (
     Mask,
     Matrix,
     PerRow,
-    is_dense,
     largest,
     order_statistic,
     scale_columns,
     scale_rows,
     spread,
-    squared_norms,
     stack_rows,
+    total,
 )
-from fitcore.form.basis import Basis, basis_of, data_blocks, free_variables
+from fitcore.form.basis import (
+    Basis,
+    basis_of,
+    data_blocks,
+    free_variables,
+    row_norms,
+    sizes_by_rules,
+)
 from fitcore.form.block import Block, join
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
@@ -38,6 +44,7 @@ from fitcore.form.root import root_of
 # A kink or bound further off than this is moved in to here. That keeps the optimum unless the
 # optimum is itself so far off, in which case the certificate fails and the solve starts again.
 FAR = 1e6
+_MOST_COLUMNS_TO_CHECK_FOR_RANK = 1000
 
 
 @dataclass(slots=True)
@@ -99,40 +106,53 @@ class Scaled:
 
 def rescale(form: Form, start: Array | None) -> Scaled:
     """Scale about `start`, or about a rough least-squares fit if there is none."""
-    roles = zip(form.blocks, data_blocks(form.blocks), strict=True)
+    roles = zip(form.blocks, data_blocks(form), strict=True)
     groups = [_Rows(block, is_data, block.design.to_matrix()) for block, is_data in roles]
     data = [rows for rows in groups if rows.is_data]
     table = stack_rows([rows.matrix for rows in data] or [np.zeros((0, form.n_variables))])
     free = free_variables(form)
     is_plain = bool(free.all())
-    basis = basis_of(table, free)
+    basis = basis_of(table, free, has_rules=len(data) < len(groups))
     has_smooth_rows = any(isinstance(block.loss, Smooth) for block in form.blocks)
 
     for rows in groups:
         rows.matrix = (table if rows.is_data and len(data) == 1 else rows.matrix) @ basis.transform
-    sizes = _size_unseen_columns(groups, basis, free, form.linear)
+    sizes, resting = _size_unseen_columns(form, groups, basis, free)
     for rows in groups:
         if not rows.is_data:
-            rows.factor = _inverse(np.sqrt(squared_norms(scale_columns(rows.matrix, sizes), 1)))
+            rows.factor = _inverse(row_norms(rows.matrix, sizes))
 
     if start is not None:
         centre = form.clip(start)
     elif has_smooth_rows:
         centre = form.clip(np.zeros(form.n_variables))
     else:
-        centre = _rough_fit(form, data, basis.transform, free & ~basis.unseen)
-    # Moving the origin would move an L1 kink off zero, and an integer off the integers.
-    origin = centre if is_plain else np.where((form.l1 > 0.0) | form.integer, 0.0, centre)
-    residuals = [rows.block.residual(centre) for rows in groups]
+        centre = _rough_fit(form, data, basis.transform, basis.anchors)
     diagonal = basis.transform.diagonal()
+    if not is_plain:
+        # A variable that no row sees goes to where its own penalty is least, and is dropped.
+        centre = _moved(centre, resting, ~free & (sizes == 0.0), basis.transform)
+    residuals = [rows.block.residual(centre) for rows in groups]
+    origin, penalised = centre, np.zeros(0)
+    if not is_plain:
+        # Moving the origin would move an L1 kink off zero, and an integer off the integers.
+        is_anchored = ((form.l1 > 0.0) | form.integer) & (sizes > 0.0)
+        origin = _moved(centre, 0.0 * centre, is_anchored, basis.transform)
+        is_penalised = (is_anchored | (form.l2 > 0.0)) & (sizes > 0.0)
+        penalised = np.abs(centre) * is_penalised * _inverse(np.abs(diagonal) * sizes)
+    if not data:
+        penalised = np.abs(centre) * (sizes > 0.0) * _inverse(sizes)
     unit = 1.0
     if not has_smooth_rows:
-        unmoved = 0.0 if is_plain else largest(np.abs((centre - origin) / diagonal))
-        unit = _residual_unit(groups, residuals, unmoved, is_refining=start is not None)
-    sizes = sizes * unit
-    objective_unit = _objective_unit(form, data, unit, basis.transform, sizes)
-    if not is_plain:
-        sizes = _temper(form, sizes, diagonal, objective_unit * max(table.shape[0], 1))
+        unit = _residual_unit(groups, residuals, largest(penalised), is_refining=start is not None)
+    objective_unit = _objective_unit(form, data, unit, basis.transform, sizes * unit)
+    if is_plain:
+        sizes = sizes * unit
+    else:
+        total_loss = objective_unit * max(table.shape[0], 1)
+        tempered = _temper(form, sizes * unit, diagonal, total_loss)
+        least = np.minimum(sizes * unit, 1e-2 * penalised * sizes) * ~form.integer
+        sizes = np.maximum(tempered, least) * (sizes > 0.0)
         if (centre != origin).any():
             residuals = [rows.block.residual(origin) for rows in groups]
 
@@ -156,6 +176,12 @@ def rescale(form: Form, start: Array | None) -> Scaled:
     return Scaled(scaled, z, form, origin, transform, kept, dual_factors, objective_unit)
 
 
+def _moved(x: Array, target: Array, which: Mask, transform: Matrix) -> Array:
+    """x with some bounded or penalised variables at `target`, and the free ones following them."""
+    steps = np.divide(target - x, transform.diagonal(), out=np.zeros(x.size), where=which)
+    return np.where(which, target, x + transform @ steps)
+
+
 def _inverse(values: Array) -> Array:
     return 1.0 / np.where(values > 0.0, values, 1.0)
 
@@ -165,35 +191,38 @@ def _resize(matrix: Matrix, sizes: Array, kept: Indices) -> Matrix:
     return matrix if kept.size == sizes.size else matrix[:, kept]
 
 
-def _size_unseen_columns(groups: list[_Rows], basis: Basis, free: Mask, linear: Array) -> Array:
-    """A factor for each column: 1 if the data see it, 0 if it can go, else what suits the rules."""
-    sizes = np.ones(free.size)
-    if not basis.unseen.any():
-        return sizes
-    unseen, seen = basis.unseen.nonzero()[0], 1.0 - basis.unseen
-    magnitudes = abs(basis.transform[:, unseen])
-    entries = [np.zeros((0, unseen.size))]
-    for rows in groups:
-        if rows.is_data:
-            rows.matrix = scale_columns(rows.matrix, seen)  # all that they hold is rounding
-            continue
-        norms = np.sqrt(squared_norms(scale_columns(rows.matrix, seen), 1))
-        entry, noise = rows.matrix[:, unseen], abs(rows.block.design.to_matrix()) @ magnitudes
-        is_real = np.sqrt(squared_norms(entry, 0)) > 1e-10 * np.sqrt(squared_norms(noise, 0))
-        entries.append(scale_rows(scale_columns(entry, 1.0 * is_real), _inverse(norms)))
-    slope = linear @ basis.transform[:, unseen]
-    entries.append((slope * (np.abs(slope) > 1e-10 * (np.abs(linear) @ magnitudes)))[None])
+def _size_unseen_columns(
+    form: Form, groups: list[_Rows], basis: Basis, free: Mask
+) -> tuple[Array, Array]:
+    """A factor for each column: 1 if the data see it, 0 if it can go, else what suits the rules.
 
-    others = stack_rows(entries)
-    by_rules = np.sqrt(squared_norms(others[:-1], 0))
-    sizes[unseen] = _inverse(by_rules)
-    candidates = free[unseen].nonzero()[0]
-    if is_dense(others) or candidates.size <= 1000:
-        needed = candidates[root_of(others[:, candidates]).pivots]
-    else:
-        needed = candidates[squared_norms(others[:, candidates], 0) > 0.0]
-    sizes[unseen[np.setdiff1d(candidates, needed)]] = 0.0
-    return sizes
+    Also where the bounded or penalised variables that can go are best left.
+    """
+    if not basis.unseen.any():
+        return np.ones(free.size), form.lower
+    linear = form.linear
+    rules = [rows for rows in groups if not rows.is_data]
+    for rows in groups:
+        if rows.is_data:  # all that its unseen columns hold is rounding
+            rows.matrix = scale_columns(rows.matrix, 1.0 - basis.unseen)
+    matrices = [rows.block.design.to_matrix() for rows in rules]
+    sizes = sizes_by_rules(basis, stack_rows([np.zeros((0, free.size)), *matrices]))
+    slope = linear @ basis.transform
+    slope *= np.abs(slope) > 1e-10 * (np.abs(linear) @ abs(basis.transform))
+    for rows in rules:
+        rows.matrix = scale_columns(rows.matrix, 1.0 * (sizes > 0.0))
+    slope_alone = slope * _inverse(basis.transform.diagonal())
+    excess = np.clip(slope_alone, -form.l1, form.l1) - slope_alone
+    with np.errstate(divide="ignore"):
+        resting = form.clip(np.divide(excess, form.l2, out=0.0 * excess, where=excess != 0.0))
+    sizes[(sizes == 0.0) & (np.isinf(resting) | form.integer)] = 1.0
+
+    candidates = np.flatnonzero(free & basis.unseen & (sizes > 0.0))
+    if 1 < candidates.size <= _MOST_COLUMNS_TO_CHECK_FOR_RANK:
+        rows_of = [scale_rows(r.matrix, _inverse(row_norms(r.matrix, sizes))) for r in rules]
+        others = stack_rows([matrix[:, candidates] for matrix in (*rows_of, slope[None])])
+        sizes[np.delete(candidates, root_of(others).pivots)] = 0.0
+    return sizes, np.where(np.isinf(resting), 0.0, resting)
 
 
 def _rough_fit(form: Form, data: list[_Rows], transform: Matrix, movable: Mask) -> Array:
@@ -205,18 +234,16 @@ def _rough_fit(form: Form, data: list[_Rows], transform: Matrix, movable: Mask) 
         middle = order_statistic(residual)
         reach = 8.0 * order_statistic(np.abs(residual - middle), 0.7)
         step -= np.minimum(np.maximum(residual, middle - reach), middle + reach) @ rows.matrix
-    if not all(is_dense(rows.matrix) for rows in data):
-        # Only the columns that were mixed are orthogonal, and the intercept is the first of them.
-        movable = movable & (np.arange(movable.size) == movable.argmax())
     n_rows = sum(rows.block.n_rows for rows in data)
     return np.asarray(x + transform @ (step * movable / max(n_rows, 1)))
 
 
 def _residual_unit(
-    groups: list[_Rows], residuals: list[Array], unmoved: float, *, is_refining: bool
+    groups: list[_Rows], residuals: list[Array], penalised: float, *, is_refining: bool
 ) -> float:
     """A typical residual, but not so small that the optimum or a rounding error would dwarf it."""
-    unit = 1e-4 * unmoved
+    # A penalty may pull a variable all the way to zero, however well the data fit where it is.
+    unit = penalised * (1e-3 if all(rows.block.loss.is_kinked for rows in groups) else 1e-2)
     fallback = 0.0
     for rows, residual in zip(groups, residuals, strict=True):
         loss, sizes = rows.block.loss, np.abs(residual)
@@ -238,7 +265,7 @@ def _objective_unit(
     form: Form, data: list[_Rows], unit: float, transform: Matrix, sizes: Array
 ) -> float:
     """The loss of a typical row at a typical residual."""
-    total, n_rows = 0.0, 0
+    whole, n_rows = 0.0, 0
     for rows in data:
         loss, count = rows.block.loss, rows.block.n_rows
         n_rows += count
@@ -248,9 +275,9 @@ def _objective_unit(
             slope = np.minimum(unit / loss.softness, loss.upper - loss.lower)
         else:
             slope = 0.0 if loss.is_constraint else 0.5 * (loss.upper - loss.lower)
-        total += unit * float(slope.sum() if isinstance(slope, np.ndarray) else slope * count)
-    if total:
-        return total / n_rows
+        whole += unit * total(slope, count)
+    if whole:
+        return whole / n_rows
     steps = np.abs(transform.diagonal()) * sizes
     pulls = np.abs(form.linear @ transform) * sizes + (form.l1 + form.l2 * steps) * steps
     return largest(pulls) / max(n_rows, 1) ** 0.5 or 1.0
@@ -278,12 +305,13 @@ def _over_new_variables(
 ) -> tuple[Form, Array]:
     """The form without its blocks, and the centre, in the new variables."""
     linear = (form.linear + form.l2 * origin) @ transform / objective_unit
-    constant = float(form.penalty(origin)) / objective_unit
+    constant = float(form.penalty(origin, form.l1)) / objective_unit
     if is_plain and kept.size == form.n_variables:
         bare = Form((), form.lower, form.upper, linear, form.l1, form.l2, form.integer, constant)
         return bare, np.zeros(kept.size)
     steps, integer = np.where(form.integer, 1.0, np.abs(steps))[kept], form.integer[kept]
     z, lower, upper = ((x - origin)[kept] / steps for x in (centre, form.lower, form.upper))
+    z *= (form.l1[kept] > 0.0) | integer
     if not integer.any():
         lower[(lower < -FAR) & (lower > -np.inf) & (z > -0.5 * FAR)] = -FAR
         upper[(upper > FAR) & (upper < np.inf) & (z < 0.5 * FAR)] = FAR

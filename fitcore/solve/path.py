@@ -77,8 +77,9 @@ def lowest_emptying_penalty(
     pressures = pressure_on_variables(
         unruled, Point(x, point.duals), np.where(is_penalised, form.l1, 1.0)
     )
-    # The margin keeps rounding from letting the first variable in.
-    return largest(pressures[is_penalised]) * (1.0 + 1e-9) or 1.0, x
+    # At the threshold itself rounding, or a tie under a kinked loss, could let a variable in.
+    margin = 1.0 + (1e-4 if unruled.blocks[0].loss.is_kinked else 1e-9)
+    return largest(pressures[is_penalised]) * margin or 1.0, x
 
 
 def _checked_batches(

@@ -7,12 +7,14 @@ from time import perf_counter
 import numpy as np
 
 from fitcore.certify.polish import polish
-from fitcore.errors import SolveError
+from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import Array, largest
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
+from fitcore.form.program import Program
+from fitcore.reductions.centring import centre
 from fitcore.reductions.scaling import rescale
-from fitcore.solve.backend import Answer, Controls
+from fitcore.solve.backend import Answer, Controls, ProgramAnswer, ProgramBackend
 from fitcore.solve.registry import load_backend
 from fitcore.solve.result import Route
 from fitcore.solve.settings import Settings
@@ -40,6 +42,16 @@ class Run:
         self._largest, self._solves, self._solver_seconds = (0, 0), 0, 0.0
 
     def solve(self, form: Form, start: Array | None) -> Point:
+        if centred := centre(form):
+            self.note("centring")
+            try:
+                point = self._solve(centred.form, None if start is None else centred.move_x(start))
+            except OutOfTime as stop:
+                raise OutOfTime(None if stop.x is None else centred.restore_x(stop.x)) from None
+            return Point(centred.restore_x(point.x), point.duals)
+        return self._solve(form, start)
+
+    def _solve(self, form: Form, start: Array | None) -> Point:
         if self.settings.reduce and not form.has_integers and is_wide(form):
             (points,) = self._over_working_sets(form, np.ones(1), start)
             return points.row(0)
@@ -56,6 +68,7 @@ class Run:
         return self.solve_as_is(form, start)
 
     def solve_as_is(self, form: Form, start: Array | None) -> Point:
+        form = form.collected()
         if form.is_linear or self._is_good_at(form):
             return self._call_solver(form, start)
         if not self.settings.reduce and self.backend.takes(form):
@@ -83,6 +96,15 @@ class Run:
             start = points.x[-1]
             yield points
 
+    def solve_program(self, program: Program) -> ProgramAnswer:
+        """The backend's own answer to a scaled program with integers."""
+        assert isinstance(self.backend, ProgramBackend)
+        controls, began = self._controls(np.zeros(program.cost.size)), perf_counter()
+        try:
+            return self.backend.solve_program(program, controls)
+        finally:
+            self._record(program.matrix.shape, began)
+
     def note(self, step: str) -> None:
         self._steps[step] = None
 
@@ -95,7 +117,7 @@ class Run:
         return Route(tuple(self._steps), *self._largest, self._solves, *seconds)
 
     def _is_good_at(self, form: Form) -> bool:
-        return self.backend.takes(form) and self.backend.is_good_at(form)
+        return form.is_in_memory and self.backend.takes(form) and self.backend.is_good_at(form)
 
     def _over_working_sets(
         self, form: Form, multipliers: Array, start: Array | None
@@ -110,7 +132,7 @@ class Run:
             scaled = rescale(replace(form, l1=form.l1 * least), start)
             controls, began = self._controls(scaled.start), perf_counter()
             path = self.backend.solve_path(scaled.form, multipliers / least, controls)
-            self._record(scaled.form, began)
+            self._record((scaled.form.n_rows, scaled.form.n_variables), began)
             return Point(scaled.restore_x(path), (None,) * len(form.blocks))
         points = []
         for multiplier in multipliers:
@@ -127,10 +149,10 @@ class Run:
         given = self.settings
         return Controls(given.seconds_left, given.verbose, given.options, not given.reduce, start)
 
-    def _record(self, form: Form, began: float) -> None:
+    def _record(self, size: tuple[int, int], began: float) -> None:
         self._solver_seconds += perf_counter() - began
         self._solves += 1
-        self._largest = max(self._largest, (form.n_rows, form.n_variables))
+        self._largest = max(self._largest, size)
         self.note("scaling")
         self.note(self.name)
 
@@ -141,14 +163,14 @@ class Run:
             answer = self.backend.solve(scaled.form, controls)
         else:
             answer = Answer("optimal", Point(scaled.start, (None,) * len(scaled.form.blocks)))
-        self._record(scaled.form, began)
+        self._record((scaled.form.n_rows, scaled.form.n_variables), began)
         if answer.status == "time_limit":
             raise OutOfTime(answer.point and scaled.restore_x(answer.point.x))
         if answer.status in ("infeasible", "unbounded"):
             raise NoOptimum(is_infeasible=answer.status == "infeasible")
         point = answer.point
         if point is None or point.x.shape != scaled.start.shape or not np.isfinite(point.x).all():
-            raise SolveError(f"{self.name} reported a solution, but gave no usable values.")
+            raise WrongAnswerError(f"{self.name} reported a solution, but gave no usable values.")
         if self.settings.polish and answer.status != "exact":
             began = perf_counter()
             point = self._polished(scaled.form, point, _ALLOWED_ERROR[answer.status])
@@ -163,7 +185,7 @@ class Run:
         if largest(np.abs(exact.x - point.x)) > 0.01 * allowed_error:
             error = _error(form, point.x, exact.x)
             if error > allowed_error:
-                raise SolveError(
+                raise WrongAnswerError(
                     f"{self.name} reported an optimum that is wrong: its objective or constraints "
                     f"are off by {error:.1e} of their size. Try another backend."
                 )

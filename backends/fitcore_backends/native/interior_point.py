@@ -25,7 +25,8 @@ from fitcore_backends.native.jit import entry, inner
 
 _MOST_ITERATIONS = 150
 _TOLERANCE = 1e-10
-_EQUALITY_SOFTNESS = 1e-9
+_DAMPING = 1e-11
+"""Softens each step's rows, for equalities and for constraints that leave no interior."""
 _WORK_BETWEEN_CHECKS = 2e9
 _RUNNING, _SOLVED, _STALLED, _INFEASIBLE, _UNBOUNDED = range(5)
 _STATUSES: dict[int, Status] = {
@@ -90,7 +91,7 @@ def _iterate(
             copy(x, best_x)
             copy(work[_SLOPE], work[_BEST])
         if outcome != _RUNNING:
-            return outcome
+            return outcome if outcome == _SOLVED or progress[0] > 1e-6 else _STALLED
         if progress[1] > (2.0 if progress[0] < 1e-7 else 40.0) or np.isnan(error):
             return _STALLED
 
@@ -173,11 +174,13 @@ def _measure(problem: _Problem, x: Array, work: Array, gradient: Array) -> tuple
         x_size += x[j] * x[j]
     mu = products / max(n_products, 1.0)
     primal_error = np.sqrt(misfit_size / (slope.size + x_size + 1.0))
+    # Under a weak penalty a fit that is nearly perfect has slopes far below 1.
+    slope_unit = min(np.sqrt(slope_size / (slope.size + 1.0)) * 3.0 + 1e-6, 1.0)
     dual_error = np.sqrt(gradient_size / (slope.size + slope_size + 1.0))
-    error = max(mu, 0.1 * primal_error, 0.1 * dual_error)
+    error = max(mu / slope_unit, 0.1 * primal_error, 0.1 * dual_error / slope_unit)
     if error <= _TOLERANCE:
         return mu, error, _SOLVED
-    if slope_size > 1e22 and primal_error > 1e-8:
+    if slope_size > 1e20 and primal_error > 1e-8:
         return mu, error, _INFEASIBLE
     return mu, error, _UNBOUNDED if x_size > 1e24 else _RUNNING
 
@@ -189,7 +192,7 @@ def _factorise(problem: _Problem, work: Array, factor: Array) -> None:
     for i in range(weight.size):
         above, below = work[_ABOVE, i], work[_BELOW, i]
         give = above / work[_UPPER_ROOM, i] + below / work[_LOWER_ROOM, i] + problem.softness[i]
-        weight[i] = 1.0 / (give if give > 0.0 else _EQUALITY_SOFTNESS)
+        weight[i] = 1.0 / (give + _DAMPING)
         work[_TARGET_ABOVE, i], work[_TARGET_BELOW, i] = -above, -below
     first = weight.size - problem.selected.size
     gram(problem.columns, weight[:first], np.arange(size), np.intp(0), factor)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Indices
+from fitcore.form.arrays import ROUNDING, Array, Indices
 from fitcore.form.losses import EQUAL_TO_ZERO
 from fitcore.model.lowering.layout import Layout
 from fitcore.model.lowering.pieces import Piece, concatenate, stack
@@ -61,6 +61,9 @@ class Bounds:
             self._sides.append((entries, limits[entries]))
             tightest = entries[limits[entries] == bounds[columns[entries]]]
             setters[columns[tightest]] = tightest
+        # 3·x ≥ 0.3 and x ≤ 0.1 may cross by a rounding of the division, and by no more.
+        barely = (self.lower > self.upper) & np.isclose(self.lower, self.upper, ROUNDING, 0.0)
+        self.lower[barely] = self.upper[barely]
 
     def setter(self, column: int, upper: bool) -> tuple[Piece, int] | None:
         """The piece and its row that set a bound; None if it is the variable's own."""
