@@ -13,7 +13,7 @@ from importlib import import_module
 
 from fitcore.cli.parser import Parser, Version
 from fitcore.cli.terminal import prepare_streams, show_warning, tell
-from fitcore.errors import FitcoreError, FitcoreWarning
+from fitcore.errors import FitcoreError, FitcoreWarning, InputError, did_you_mean
 
 COMMANDS = {
     "fit": "fit a model to a table",
@@ -64,6 +64,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str]) -> int:
+    if argv and argv[0] not in COMMANDS and not argv[0].startswith("-"):
+        hint = did_you_mean(argv[0], COMMANDS)
+        raise InputError(f"There is no command {argv[0]!r}.{hint} See fitcore --help.")
     parser = Parser(
         prog="fitcore",
         description="Certified fits of robust, quantile, constrained and sparse linear models.",

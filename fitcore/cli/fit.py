@@ -15,11 +15,13 @@ from fitcore.cli.flags import Flag
 from fitcore.cli.job import add_job_arguments, read_job
 from fitcore.cli.outputs import add_output_arguments, requested_outputs
 from fitcore.cli.results import model_json
+from fitcore.cli.streaming import add_scheduler_argument, on_scheduler
 from fitcore.cli.terminal import announced_if_slow, print_json, solver_logs_on_stderr
 from fitcore.cli.values import COUNT, NUMBER, TEXT, TEXT_OR_SWITCH
 from fitcore.fitting.fit import fit
 from fitcore.fitting.inference import METHODS
-from fitcore.fitting.plotting import MODEL_KINDS
+from fitcore.fitting.inference.methods import check_arguments
+from fitcore.fitting.plotting import MODEL_KINDS, model_kind
 from fitcore.fitting.summary import Summary
 from fitcore.solve.auto import one_off
 
@@ -28,7 +30,8 @@ EXAMPLES = """\
   fitcore fit wages.csv --target "log(wage) ~ education + region" --se
   fitcore fit wages.csv --target wage --loss quantile --quantile 0.1,0.5,0.9 --plot q.png
   fitcore fit wages.csv --target wage --constraint "education >= 0" --backend scip
-  fitcore fit tumours.csv --target class --loss logistic --l1 0.01 --train-rows 350"""
+  fitcore fit tumours.csv --target class --loss logistic --l1 0.01 --train-rows 350
+  fitcore fit "trips/*.parquet" --target fare"""
 
 _ERRORS = (
     Flag("se", TEXT_OR_SWITCH, "METHOD", f"add standard errors: {', '.join(METHODS)}"),
@@ -42,6 +45,7 @@ _ERRORS = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser, {"standard errors": _ERRORS})
+    add_scheduler_argument(parser)
     add_output_arguments(
         parser,
         MODEL_KINDS,
@@ -59,7 +63,9 @@ def run(arguments: argparse.Namespace) -> None:
     refits = errors.get("se") == "bootstrap" or "replicates" in errors
     if not refits:  # a file's seed is then for its folds, and must not start a bootstrap
         errors = without_configured(errors, ("seed", "n_jobs"), arguments)
-    with nullcontext() if refits else one_off(), solver_logs_on_stderr():
+    _check_before_fitting(arguments.plot_kind, keywords, errors)
+    cluster = on_scheduler(arguments.scheduler)
+    with nullcontext() if refits else one_off(), solver_logs_on_stderr(), cluster:
         with announced_if_slow("fitting"):
             model = fit(table, target, **keywords)
         if arguments.save:
@@ -73,6 +79,15 @@ def run(arguments: argparse.Namespace) -> None:
         print_json(model_json(model) | _errors_json(summary))
     else:
         print(summary)
+
+
+def _check_before_fitting(plot_kind: str | None, keywords: dict[str, Any], errors: Any) -> None:
+    """Spare a long fit that a misspelt method or an unsuitable plot would waste."""
+    has_levels = isinstance(keywords.get("quantile"), list)
+    model_kind(plot_kind, has_pairs=keywords.get("pairs", False), has_levels=has_levels)
+    method, others = errors.get("se"), errors.keys() - {"se", "level"}
+    companions: Any = {key: errors[key] for key in others}
+    check_arguments(None if isinstance(method, bool) else method, companions)
 
 
 def _errors_json(summary: Summary) -> dict[str, Any]:

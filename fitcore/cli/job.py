@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from fitcore.cli import flags
 from fitcore.cli.config_file import configured, same_file
+from fitcore.cli.streaming import is_streamed
 from fitcore.cli.terminal import announced_if_slow
 from fitcore.data import TableFile, read_table
+from fitcore.data.partitioned.folder import Folder, files_of, is_folder, read_folder
 from fitcore.data.table import listing
 from fitcore.errors import InputError
 from fitcore.files import check_writable
@@ -17,7 +19,7 @@ from fitcore.files import check_writable
 class Job(NamedTuple):
     """`fit(table, target, **keywords)` is the fit that the command describes."""
 
-    table: TableFile
+    table: TableFile | Folder
     target: str | None
     keywords: dict[str, Any]
 
@@ -63,8 +65,9 @@ def read_job(
     check_outputs(outputs, [data, config_path])
     reading = {flag.key: keywords.pop(flag.key) for flag in flags.READING if flag.key in keywords}
     with announced_if_slow(f"reading {'standard input' if data == '-' else data}"):
-        table, target = read_table(data, **reading), keywords.pop("target", None)
-    if target is None and table.target is None:
+        table = (read_folder if is_streamed(data, arguments) else read_table)(data, **reading)
+    target = keywords.pop("target", None)
+    if target is None and (isinstance(table, Folder) or table.target is None):
         raise InputError(
             f"Say what to predict with --target. The columns are {listing(table.names)}."
         )
@@ -73,7 +76,8 @@ def read_job(
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
     """Refuse an output that cannot be written, or that would replace an input or another output."""
-    taken = {path: "this command reads it" for path in inputs if path is not None}
+    read = (files_of(path) if is_folder(path) else [path] for path in inputs if path is not None)
+    taken = {str(path): "this command reads it" for paths in read for path in paths}
     for output in outputs:
         if output is None:
             continue

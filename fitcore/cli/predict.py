@@ -5,21 +5,30 @@ Columns are matched by name, so their order does not matter and others are ignor
 
 import argparse
 import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from itertools import chain
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from fitcore.cli import flags
 from fitcore.cli.job import check_outputs
+from fitcore.cli.streaming import add_scheduler_argument, for_each_piece, is_streamed, on_scheduler
 from fitcore.cli.terminal import print_json, tell
 from fitcore.cli.values import NAMES
-from fitcore.data import Dataset, read_table
+from fitcore.data import Dropped, TableFile, read_table
 from fitcore.data.expressions import Expression
+from fitcore.data.partitioned.folder import read_folder
+from fitcore.data.table import NoCompleteRow
 from fitcore.errors import InputError, warn
 from fitcore.files import atomic_write, csv_text
 from fitcore.fitting.model import Model, probabilities
 from fitcore.fitting.model_file import load
+from fitcore.form.arrays import Array
+from fitcore.form.partitions import NeedsMemory, absent
 
 EXAMPLES = """\
   fitcore predict model.json new.csv
@@ -28,6 +37,14 @@ EXAMPLES = """\
 _NOT_WRITTEN = (".xlsx", ".xls", ".tsv", ".json", ".gz", ".zip")
 
 Columns = dict[str, list[Any]]
+
+
+class _Batch(NamedTuple):
+    """The output for a table, or for one piece of a folder."""
+
+    columns: Columns
+    n_rows: int
+    dropped: Dropped | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="drop leaves the prediction empty for a row with missing cells",
     )
     add("--offset", metavar="COLUMN", help="the offset, if not the column that the fit used")
+    add_scheduler_argument(parser)
     flags.add_flags(parser, flags.READING_TITLE, flags.READING)
 
 
@@ -62,19 +80,24 @@ def run(arguments: argparse.Namespace) -> None:
     if output and output.lower().endswith(_NOT_WRITTEN):
         raise InputError(f"Predictions are written as .csv or .parquet, so not to {output}.")
     model = _with_offset(load(arguments.model), arguments.offset)
-    table = read_table(arguments.data, verbatim=arguments.keep_columns, **flags.given(arguments))
-    predicted = _predictions(model, model.encode(table, missing=arguments.missing))
-    if clash := predicted.keys() & table.verbatim.keys():
+    example = _predictions(model, np.zeros((1, *model.coef.shape[:-1])))
+    if clash := example.keys() & arguments.keep_columns:
         raise InputError(f"The column {min(clash)!r} cannot be kept: the output has its own.")
     if (target := model.encoding.roles.get("y")) and target.tree is not None:
         tell(f"note: The predictions are of {target.name}.")
-    columns = {**table.verbatim, **predicted}
-    if arguments.json:
-        print_json(columns)
-    elif output is None:
-        sys.stdout.buffer.writelines(_csv(columns).splitlines(keepends=True))
-    else:
-        _write(columns, output)
+    with on_scheduler(arguments.scheduler):
+        batches = _noting_drops(_batches(model, arguments))
+        if arguments.json:
+            (columns,) = batches
+            print_json(columns)
+        elif output is None:
+            _write_csv(batches, sys.stdout.buffer)
+        else:
+            with atomic_write(output) as file:
+                if output.lower().endswith(".parquet"):
+                    _write_parquet(batches, example, file)
+                else:
+                    _write_csv(batches, file)
 
 
 def _with_offset(model: Model, column: str | None) -> Model:
@@ -86,8 +109,35 @@ def _with_offset(model: Model, column: str | None) -> Model:
     return replace(model, encoding=replace(model.encoding, roles=roles), needs_offset=True)
 
 
-def _predictions(model: Model, rows: Dataset) -> Columns:
-    scores = model.linear_scores(rows)
+def _batches(model: Model, arguments: argparse.Namespace) -> Iterable[_Batch]:
+    data, kept, reading = arguments.data, arguments.keep_columns, flags.given(arguments)
+    predict = partial(_batch, model, arguments.missing)
+    if not is_streamed(data, arguments):
+        return [predict(read_table(data, verbatim=kept, **reading))]
+    if arguments.json:
+        raise NeedsMemory.to_serve("--json")
+    return for_each_piece(read_folder(data, **reading), predict, kept)
+
+
+def _batch(model: Model, missing: str, file: TableFile) -> _Batch:
+    try:
+        rows = model.encode(file, missing=missing)
+        scores, dropped = model.linear_scores(rows), rows.dropped
+    except NoCompleteRow as error:
+        if missing != "drop":
+            raise
+        scores = np.zeros((0, *model.coef.shape[:-1]))
+        dropped = Dropped(file.table.rows, error.counts, np.zeros(0, np.intp))
+    columns = _predictions(model, scores)
+    if dropped:
+        for name, values in columns.items():
+            columns[name] = np.full(file.table.rows, None)
+            columns[name][dropped.kept] = values
+    predicted = {name: values.tolist() for name, values in columns.items()}
+    return _Batch({**file.verbatim, **predicted}, file.table.rows, dropped)
+
+
+def _predictions(model: Model, scores: Array) -> dict[str, Any]:
     response, levels = model.response(scores), model.options.quantile
     if isinstance(levels, tuple):
         columns = {f"quantile_{q}": values for q, values in zip(levels, response.T, strict=True)}
@@ -96,23 +146,45 @@ def _predictions(model: Model, rows: Dataset) -> Columns:
     if model.classes and model.options.loss == "logistic":
         for label, values in zip(model.classes, probabilities(scores).T, strict=True):
             columns[f"probability_{label}"] = values
-    if dropped := rows.dropped:
-        warn(f"{dropped} Their predictions are empty.")
-        for name, values in columns.items():
-            columns[name] = np.full(dropped.count + len(dropped.kept), None)
-            columns[name][dropped.kept] = values
-    return {name: values.tolist() for name, values in columns.items()}
+    return columns
 
 
-def _csv(columns: Columns) -> bytes:
-    return csv_text([columns, *zip(*columns.values(), strict=True)]).encode(errors="replace")
+def _noting_drops(batches: Iterable[_Batch]) -> Iterator[Columns]:
+    n_rows = n_dropped = 0
+    gaps: Counter[str] = Counter()
+    for batch in batches:
+        n_rows += batch.n_rows
+        if batch.dropped:
+            n_dropped += batch.dropped.count
+            gaps.update(batch.dropped.columns)
+        yield batch.columns
+    if not n_rows:
+        raise InputError("There are no rows to predict.")
+    if n_dropped:
+        warn(f"{Dropped(n_dropped, gaps, absent(n_rows - n_dropped))} Their predictions are empty.")
 
 
-def _write(columns: Columns, path: str) -> None:
-    with atomic_write(path) as file:
-        if path.lower().endswith(".parquet"):
-            from pyarrow import parquet, table
+def _write_csv(batches: Iterable[Columns], file: BinaryIO) -> None:
+    for number, columns in enumerate(batches):
+        rows = chain([] if number else [columns], zip(*columns.values(), strict=True))
+        file.writelines(csv_text(rows).encode(errors="replace").splitlines(keepends=True))
 
-            parquet.write_table(table(columns), file)
-        else:
-            file.write(_csv(columns))
+
+def _write_parquet(batches: Iterator[Columns], example: dict[str, Any], file: BinaryIO) -> None:
+    """The first batch sets the types, but for columns that are empty there."""
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetWriter
+
+    tables = map(pa.table, batches)
+    first = next(tables)
+    known = {name: pa.array(values.tolist()).type for name, values in example.items()}
+    schema = pa.schema(
+        field.with_type(known.get(field.name, pa.string())) if field.type == pa.null() else field
+        for field in first.schema
+    )
+    with ParquetWriter(file, schema) as writer:
+        for table in chain([first], tables):
+            try:
+                writer.write_table(table.cast(schema))
+            except pa.ArrowException as error:
+                raise InputError(f"A kept column differs in type between files: {error}") from None

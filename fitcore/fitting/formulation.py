@@ -10,10 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.data import Dataset
+from fitcore.data.columns import Place
 from fitcore.data.partitioned.dataset import PartitionedDataset
 from fitcore.data.rules import RuleReport, Rules, compile_rules
 from fitcore.errors import InputError
-from fitcore.fitting.losses import LOSSES, NamedLoss
+from fitcore.fitting.losses import NamedLoss, named_loss
 from fitcore.fitting.options import Options
 from fitcore.fitting.scales import Errors, column_deviations, default_delta
 from fitcore.fitting.target import Classes, check_counts, classes_of
@@ -87,7 +88,7 @@ class Training:
 
     def loss_rows(self, options: Options) -> list[Block]:
         """Blocks that sum to the mean loss. Under minimax, the rows whose largest counts."""
-        return self.blocks(partial(_weighted_rows, LOSSES[options.loss], options.parameter))
+        return self.blocks(partial(_weighted_rows, named_loss(options.loss), options.parameter))
 
 
 def _weighted_rows(loss: NamedLoss, parameter: float, rows: Training) -> list[Block]:
@@ -97,13 +98,15 @@ def _weighted_rows(loss: NamedLoss, parameter: float, rows: Training) -> list[Bl
 
 def training_rows(dataset: Dataset, options: Options) -> tuple[Training, Options]:
     """The rows to fit, and the options with the defaults that depend on them filled in."""
-    labelled = dataset.excerpt if isinstance(dataset, PartitionedDataset) else dataset
+    labelled: Dataset = dataset
+    locate: Place = "index {}".format
+    if isinstance(dataset, PartitionedDataset):
+        labelled, locate = dataset.excerpt, dataset.locate_excerpt
     training = Training.of(dataset, classes_of(labelled.target, options))
     if not training.design.width:
         raise InputError("There is nothing to fit: no features, and no intercept.")
-    if options.loss == "poisson" and labelled.target.min() < 0.0:
-        parts = dataset.parts if isinstance(dataset, PartitionedDataset) else Whole(dataset)
-        parts.scan(lambda part: check_counts(part.target))
+    if options.loss == "poisson":
+        check_counts(labelled.target, locate)
     if options.loss == "huber" and options.delta is None:
         errors = training.parts.map(lambda r: Errors(r.design, r.target - r.offset, r.weights))
         options = replace(options, delta=default_delta(errors, training.design.n_rows))

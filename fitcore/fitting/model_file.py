@@ -65,6 +65,7 @@ def save(model: Model, path: FilePath) -> None:
         "options": asdict(options),
         "objective": model.objective,
         "status": model.status,
+        "gap": model.gap,
         "backend": model.backend,
         "certificate": asdict(model.certificate),
         "route": asdict(model.route),
@@ -119,7 +120,7 @@ def _model(document: dict[str, Any]) -> Model:
     named = _get(document, "coefficients", dict)
     if len(named) != encoding.width or named.keys() != set(encoding.feature_names):
         raise InputError("Its coefficients are not those of the features in its encoding.")
-    shape = np.shape(options.quantile)
+    shape = (len(options.quantile),) if isinstance(options.quantile, tuple) else ()
     intercept = _per_level(document, "intercept", shape)
     _require(encoding.intercept or not np.any(intercept), "intercept")
     coef = np.array([_per_level(named, name, shape) for name in encoding.feature_names])
@@ -133,6 +134,7 @@ def _model(document: dict[str, Any]) -> Model:
         coef=np.ascontiguousarray(coef.reshape(encoding.width, *shape).T),
         objective=_get(document, "objective", float),
         status=_get(document, "status", str),
+        gap=_get(document, "gap", float) if "gap" in document else 0.0,
         backend=_get(document, "backend", str),
         certificate=_record(Certificate, document.get("certificate"), "certificate"),
         route=_record(Route, document.get("route"), "route"),

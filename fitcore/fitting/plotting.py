@@ -30,11 +30,19 @@ def plot_model(
     model: "Model", kind: str | None, file: FilePath | None, data: object, summary: "Summary | None"
 ) -> "Figure":
     _check(kind, MODEL_KINDS, file)
-    if kind is None:
-        kind = "quantiles" if model.coef.ndim == 2 else "pairs" if model.encoding.pairs else "fit"
+    kind = model_kind(kind, has_pairs=model.encoding.pairs, has_levels=model.coef.ndim == 2)
     if kind == "quantiles":
         return _saved(_quantiles(model, summary), file)
     return _saved(_pairs(model) if kind == "pairs" else _fit(model, data), file)
+
+
+def model_kind(kind: str | None, *, has_pairs: bool, has_levels: bool) -> str:
+    """The kind that was asked for, if it suits such a model, or else the default."""
+    if kind == "quantiles" and not has_levels:
+        raise InputError("The 'quantiles' plot needs a fit to a list of quantiles.")
+    if kind == "pairs" and (has_levels or not has_pairs):
+        raise InputError("The 'pairs' plot needs a fit with pairs=True (--pairs), at one quantile.")
+    return kind or ("quantiles" if has_levels else "pairs" if has_pairs else "fit")
 
 
 def plot_path(
@@ -109,30 +117,27 @@ def _fit(model: "Model", data: object) -> "Figure":
         raise NeedsMemory.to_serve("A plot of the fit")
     from fitcore.plots import fits
 
-    quantiles = [level.quantile for level in model.levels]
-    middle = int(np.abs(np.subtract(quantiles, 0.5)).argmin()) if model.coef.ndim == 2 else 0  # type: ignore[arg-type]
+    quantiles = np.array([level.quantile or 0.5 for level in model.levels])
+    middle = np.abs(quantiles - 0.5).argmin()
     scores = np.atleast_2d(model.linear_scores(rows.dataset).T)
     if model.classes is not None:
-        return fits.class_scores(scores[middle], rows.target > 0.0, model.classes)
+        return fits.class_scores(scores[middle], rows.target, model.classes)
     fitted, matrix, feature = model.response(scores), rows.dataset.matrix, None
     if matrix.shape[1] == 1 and is_dense(matrix) and not model.needs_offset:
         feature = model.feature_names[0], matrix[:, 0]
-    curves = {f"quantile {quantiles[k]}": fitted[k] for k in np.argsort(fitted.mean(axis=1))}
+    curves = {f"quantile {quantiles[k]}": fitted[k] for k in quantiles.argsort()}
     target = model.encoding.target_name or "y", rows.target
-    return fits.fit_and_residuals(target, fitted[middle], feature, curves)
+    name = f"fitted quantile {quantiles[middle]}" if model.options.quantile else "fitted value"
+    return fits.fit_and_residuals(target, (name, fitted[middle]), feature, curves)
 
 
 def _pairs(model: "Model") -> "Figure":
-    if not model.encoding.pairs or model.coef.ndim == 2:
-        raise InputError("The 'pairs' plot needs a fit with pairs=True (--pairs), at one quantile.")
     from fitcore.plots.coefficients import pair_heat_map
 
     return pair_heat_map(model.coef, model.encoding.base_names)
 
 
 def _quantiles(model: "Model", summary: "Summary | None") -> "Figure":
-    if model.coef.ndim == 1:
-        raise InputError("The 'quantiles' plot needs a fit to a list of quantiles.")
     from fitcore.plots.coefficients import quantile_panels
 
     summary = summary or model.summary(se=True)

@@ -39,7 +39,7 @@ def pair_heat_map(coef: Array, names: Sequence[str]) -> Figure:
     for index in np.flatnonzero(coef) if count <= _MOST_CELLS_WITH_NUMBERS else ():
         ink = "white" if abs(coef[index]) > 0.55 * largest else "black"
         text = f"{coef[index]:.2g}".replace("-", "−")
-        axes.text(columns[index], rows[index], text, color=ink, size=7, ha="center", va="center")
+        axes.text(columns[index], rows[index], text, color=ink, size=8, ha="center", va="center")
     return figure
 
 

@@ -15,7 +15,7 @@ _MOST_VECTOR_POINTS = 5000
 
 def fit_and_residuals(
     target: tuple[str, Array],
-    fitted: Array,
+    fitted: tuple[str, Array],
     feature: tuple[str, Array] | None,
     curves: Mapping[str, Array],
 ) -> Figure:
@@ -25,11 +25,11 @@ def fit_and_residuals(
     """
     figure = Canvas(10.0, 4.3)
     left, right = figure.subplots(1, 2)
-    name, observed = shortened(target[0]), target[1]
+    name, observed, (fit_name, values) = shortened(target[0]), target[1], fitted
     if feature is None:
-        dress(left, "Observed against fitted", f"fitted {name}", name)
-        _scatter(left, fitted, observed, BLUE)
-        ends = [fitted.min(), fitted.max()]
+        dress(left, "Observed against fitted", fit_name, name)
+        _scatter(left, values, observed, BLUE)
+        ends = [values.min(), values.max()]
         left.plot(ends, ends, color=ORANGE)
     else:
         dress(left, "Fit", shortened(feature[0]), name)
@@ -40,20 +40,20 @@ def fit_and_residuals(
             left.plot(x, curve[rows], color=ORANGE if len(curves) == 1 else shade, label=label)
         if len(curves) > 1:
             add_legend(left, loc="upper left", ncols=1 + len(curves) // 10, reverse=True)
-    dress(right, "Residuals", f"fitted {name}", "observed − fitted")
-    _scatter(right, fitted, observed - fitted, BLUE)
+    dress(right, "Residuals", fit_name, "observed − fitted")
+    _scatter(right, values, observed - values, BLUE)
     right.axhline(0.0, color=ORANGE)
     return figure
 
 
-def class_scores(scores: Array, is_positive: Array, labels: tuple[object, object]) -> Figure:
+def class_scores(scores: Array, signs: Array, labels: tuple[object, object]) -> Figure:
     """How far each class's rows lie from the boundary, which is a score of 0."""
     figure = Canvas()
     axes = dress(figure.add_subplot(), "Scores by true class", "score", "rows")
     width = (np.ptp(np.append(scores, 0.0)) or 1.0) / 40
     edges = width * np.arange(np.floor(scores.min() / width), np.floor(scores.max() / width) + 2)
     for side, label, colour in zip((False, True), labels, (BLUE, ORANGE), strict=True):
-        own = scores[is_positive == side]
+        own = scores[(signs > 0.0) == side]
         right = np.count_nonzero((own >= 0.0) == side)
         text = f"class {shortened(str(label))}: {right:,} of {own.size:,} right"
         axes.stairs(

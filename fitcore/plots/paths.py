@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from fitcore.form.arrays import Array
+from fitcore.form.arrays import Array, Indices
 from fitcore.plots.canvas import (
     BLUE,
     COLOURS,
@@ -76,7 +76,7 @@ def validation_curve(
     return figure
 
 
-def _against_penalty(l1: Array, title: str, y_label: str) -> tuple[Figure, Axes, Array]:
+def _against_penalty(l1: Array, title: str, y_label: str) -> tuple[Figure, Axes, Indices]:
     """Empty axes, and the order in which the penalties rise."""
     figure = Canvas()
     axes = dress(figure.add_subplot(), title, "L1 penalty", y_label)

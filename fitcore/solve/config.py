@@ -16,6 +16,7 @@ KEYS = frozenset(
     loss quantile noncrossing delta epsilon l1 l2 max_features keep standardize intercept
     constraints backend time_limit reduce options verbose
     se clusters level replicates seed n_jobs points l1_weights cv time_ordered measure choose
+    backends repeats bare
     """.split()  # noqa: SIM905
 )
 """All that a file may set. The library reads `backend`; the rest are the command line's flags."""

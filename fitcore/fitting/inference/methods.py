@@ -12,7 +12,7 @@ from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.groups import cluster_labels, codes_of
 from fitcore.fitting.inference.bootstrap import Spread, bootstrap
 from fitcore.fitting.inference.inference import Inference
-from fitcore.fitting.inference.quantile import quantile_errors
+from fitcore.fitting.inference.quantile import QUANTILE_LOSSES, quantile_errors
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.inference.smooth import LIKELIHOODS, smooth_errors
 from fitcore.fitting.inference.validity import check_rank, check_scatter, irregularity
@@ -31,7 +31,6 @@ METHODS = {
     "cluster": "robust to dependence within clusters",
     "bootstrap": "refits to resampled data",
 }
-_QUANTILE_LOSSES = ("absolute", "quantile")
 
 
 class InferenceKeywords(TypedDict, total=False):
@@ -44,7 +43,7 @@ class InferenceKeywords(TypedDict, total=False):
 
 
 def infer(model: "Model", method: str | None, **keywords: Unpack[InferenceKeywords]) -> Inference:
-    _check_arguments(method, keywords)
+    check_arguments(method, keywords)
     sample = Sample.of(model)
     assert model.request is not None
     clusters = _clusters(model.request.dataset, keywords.get("clusters"))
@@ -72,9 +71,9 @@ def infer(model: "Model", method: str | None, **keywords: Unpack[InferenceKeywor
     if method == "bootstrap":
         count, seed = keywords.get("replicates", 200), keywords.get("seed", 0)
         description += f", {count:,} replicates, seed {seed}"
-        threads = threads_pay(design, model.backend)
-        spread = bootstrap(sample, clusters, count, seed, keywords.get("n_jobs"), threads=threads)
-    elif model.options.loss in _QUANTILE_LOSSES:
+        n_jobs, threads = keywords.get("n_jobs"), threads_pay(design, model.backend)
+        spread = bootstrap(sample, clusters, count, seed, n_jobs, threads=threads)
+    elif model.options.loss in QUANTILE_LOSSES:
         errors = [quantile_errors(sample, k, method, clusters) for k in range(len(sample.levels))]
         spread = Spread(np.array(errors), 0, ())
     else:
@@ -95,7 +94,7 @@ def infer(model: "Model", method: str | None, **keywords: Unpack[InferenceKeywor
     return Inference(method, description, estimates, shaped, freedom, caveat, notes, spread.failed)
 
 
-def _check_arguments(method: object, keywords: InferenceKeywords) -> None:
+def check_arguments(method: object, keywords: InferenceKeywords) -> None:
     if method is not None and not (isinstance(method, str) and method in METHODS):
         raise InputError(
             f"There is no method {method!r} for standard errors."
@@ -132,7 +131,7 @@ def _method(
     """The method that was asked for, if it suits the loss, or else the default."""
     loss = sample.options.loss
     suited: tuple[str, ...] = ("sandwich", "cluster", "bootstrap")
-    if loss in _QUANTILE_LOSSES:
+    if loss in QUANTILE_LOSSES:
         suited = ("nid", "iid", "ker", *suited)
     elif loss in ("squared", "huber", *LIKELIHOODS):
         suited = (*suited, "model")

@@ -22,7 +22,7 @@ _MOST_TERMS = 10
 def problem(model: "Model") -> Iterator[Fact]:
     options = model.options
     loss = options.loss
-    if name := LOSSES[loss].parameter:
+    if loss in LOSSES and (name := LOSSES[loss].parameter):  # a saved loss may be unregistered
         values = ", ".join(f"{level.parameter:g}" for level in model.levels)
         loss += f" ({values})" if name == "quantile" else f" ({name} = {values})"
     yield "Loss", loss + ", without crossing" * options.noncrossing
