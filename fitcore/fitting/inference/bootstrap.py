@@ -14,9 +14,12 @@ from fitcore.data.table import listing
 from fitcore.errors import InfeasibleError, SolveError, UnboundedError
 from fitcore.fitting.formulation import Formulation, Training
 from fitcore.fitting.inference.sample import Sample, Unavailable
+from fitcore.fitting.inference.shortcut import Shortcut
+from fitcore.fitting.options import Options
 from fitcore.fitting.parallel import in_parallel
 from fitcore.fitting.progress import progress_meter
 from fitcore.fitting.quantiles import solve_together
+from fitcore.fitting.subset import solve_best_subset
 from fitcore.form.arrays import Array, Indices, Mask, pick, squared_norms
 from fitcore.form.design import Design
 from fitcore.form.root import root_of
@@ -49,7 +52,7 @@ def bootstrap(
     numbers = range(replicates)
     tasks = [numbers[k : k + _REPLICATES_PER_TASK] for k in numbers[::_REPLICATES_PER_TASK]]
     # A fresh Sample leaves its cached arrays behind when it is sent to a worker.
-    work = partial(_replicates, replace(sample), clusters, seed)
+    work = partial(_replicates, replace(sample), shortcuts_of(sample), clusters, seed)
     outcomes: list[Array | str] = []
     with progress_meter("bootstrap", replicates, None) as report:
         for batch in in_parallel(work, tasks, n_jobs, threads=threads):
@@ -83,34 +86,67 @@ def _spread(sample: Sample, outcomes: list[Array | str]) -> Spread:
 
 
 def _replicates(
-    sample: Sample, clusters: Indices | None, seed: int, numbers: range
+    sample: Sample,
+    shortcuts: list[Shortcut],
+    clusters: Indices | None,
+    seed: int,
+    numbers: range,
 ) -> list[Array | str]:
-    """For each, the parameters, with NaN for those it says nothing about; or why it failed."""
     n_units = sample.training.design.n_rows if clusters is None else int(clusters.max()) + 1
-    outcomes: list[Array | str] = []
+    outcomes = []
     for number in numbers:
         drawn = np.random.default_rng([seed, number]).integers(n_units, size=n_units)
-        counts = np.bincount(drawn, minlength=n_units)
-        rows = _repeated(sample.training, counts if clusters is None else counts[clusters])
-        try:
-            results = _refit(sample, rows)
-        except (UnboundedError, InfeasibleError, SolveError) as error:
-            outcomes.append(next(text for k, text in _FAILURES.items() if isinstance(error, k)))
-            continue
-        x = np.array([result.x[: rows.design.width] for result in results])
-        x[:, _undetermined(sample, rows.design, results[0])] = np.nan
-        outcomes.append(x)
+        counts = np.bincount(drawn, minlength=n_units).astype(float)
+        outcomes.append(
+            replicate(sample, shortcuts, counts if clusters is None else counts[clusters])
+        )
     return outcomes
 
 
-def _repeated(training: Training, counts: Indices) -> Training:
+def replicate(sample: Sample, shortcuts: list[Shortcut], counts: Array) -> Array | str:
+    """The parameters, with NaN for those that the drawn rows leave open; or why there are none."""
+    quick = [shortcut.refit(counts) for shortcut in shortcuts]
+    if quick and all(x is not None for x in quick):
+        return np.array(quick)
+    rows = _repeated(sample.training, counts)
+    try:
+        results = _refit(sample, rows)
+    except (UnboundedError, InfeasibleError, SolveError) as error:
+        return next(text for kind, text in _FAILURES.items() if isinstance(error, kind))
+    x = np.array([result.x[: rows.design.width] for result in results])
+    x[:, _undetermined(sample, rows.design, results[0])] = np.nan
+    return x
+
+
+def shortcuts_of(sample: Sample) -> list[Shortcut]:
+    """One for every level, or none."""
+    if not _is_plain(sample.options):
+        return []
+    found = [s for k in range(len(sample.levels)) if (s := Shortcut.of(sample, k))]
+    return found if len(found) == len(sample.levels) else []
+
+
+def _is_plain(options: Options) -> bool:
+    """Whether the loss alone decides the fit."""
+    is_penalised = np.any(options.l1) or np.any(options.l2)
+    return not (
+        is_penalised
+        or options.constraints
+        or options.noncrossing
+        or options.max_features is not None
+    )
+
+
+def _repeated(training: Training, counts: Array) -> Training:
     rows = (counts > 0).nonzero()[0]
+    weights = counts[rows] * (1.0 if training.weights is None else training.weights[rows])
     return replace(
         training,
         design=training.design.take_rows(rows),
         target=training.target[rows],
         offset=pick(training.offset, rows),
-        weights=counts[rows] * (1.0 if training.weights is None else training.weights[rows]),
+        weights=weights,
+        total_weight=float(weights.sum()),
     )
 
 
@@ -118,6 +154,8 @@ def _refit(sample: Sample, rows: Training) -> list[Result]:
     levels = [Formulation(rows, level) for level in sample.levels]
     if sample.options.noncrossing:
         return solve_together(levels, sample.settings)
+    if sample.options.max_features is not None:
+        return [solve_best_subset(levels[0], sample.settings)]
     return [
         solve(level.form, sample.settings, level, x if x.size == level.form.n_variables else None)
         for level, x in zip(levels, sample.x, strict=True)
@@ -126,9 +164,8 @@ def _refit(sample: Sample, rows: Training) -> list[Result]:
 
 def _undetermined(sample: Sample, design: Design, result: Result) -> Mask:
     """The parameters that a replicate's rows leave open, as when it drew none of a rare level."""
-    form = result.form
     is_open = np.zeros(design.width, bool)
-    if form.kinked_variables.any() or form.l2.any() or sample.options.constraints:
+    if not _is_plain(sample.options):
         # Penalties and rules settle every coefficient, but that of an absent column means nothing.
         is_empty = squared_norms(design.matrix, 0) == 0.0
         if is_empty.any():

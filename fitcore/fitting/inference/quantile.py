@@ -22,14 +22,17 @@ from fitcore.fitting.options import Options, request
 from fitcore.form.arrays import Array, Indices, order_statistic, scale_rows
 from fitcore.solve import solve
 
+QUANTILE_LOSSES = ("absolute", "quantile")
 _NORMAL = NormalDist()
+# "ker" takes the half-width of Powell's window as its kernel's deviation, which smooths so much
+# that errors come out too large. This gives the kernel the variance of the window itself.
+_AS_A_WINDOW = 3.0**-0.5
 _TIES = "Too many residuals are tied for the density at this quantile to be estimated."
 
 
 def quantile_errors(sample: Sample, index: int, method: str, clusters: Indices | None) -> Array:
     """The errors at `sample.levels[index]`."""
-    training, options = sample.training, sample.levels[index]
-    level = options.parameter if options.loss == "quantile" else 0.5
+    training, level = sample.training, level_of(sample.levels[index])
     # The loss is homogeneous, so a weighted row is the same as a scaled one.
     weights = 1.0 if training.weights is None else training.weights
     rows = scale_rows(sample.matrix, weights)
@@ -41,19 +44,21 @@ def quantile_errors(sample: Sample, index: int, method: str, clusters: Indices |
     if method == "iid":
         sparsity = _sparsity(sample, residual, level)
         return np.asarray(deviation * sparsity * plain_errors(inverse_root(rows, 1.0)))
-    step = _bandwidth(level, residual.size)
-    while step >= min(level, 1.0 - level):
-        step /= 2.0
     if method == "nid":
+        step = _step(level, residual.size)
         lower, upper = (_refit(sample, level + s, sample.x[index]) for s in (-step, step))
         rise = rows @ (upper - lower)
         density = 2.0 * step / np.where(rise > noise, rise, np.inf)
     else:
-        density = _kernel_density(residual, level, step)
+        density = kernel_density(residual, level, 1.0 if method == "ker" else _AS_A_WINDOW)
     inverse = inverse_root(rows, density)
     if method in ("nid", "ker"):
         return np.asarray(deviation * sandwich_errors(inverse, rows))
     return robust_errors(inverse, rows, level - (residual <= 0.0), clusters)
+
+
+def level_of(options: Options) -> float:
+    return options.parameter if options.loss == "quantile" else 0.5
 
 
 def _bandwidth(level: float, n_rows: int) -> float:
@@ -61,6 +66,14 @@ def _bandwidth(level: float, n_rows: int) -> float:
     z = _NORMAL.inv_cdf(level)
     shape = 1.5 * _NORMAL.pdf(z) ** 2 / (2.0 * z**2 + 1.0)
     return float((_NORMAL.inv_cdf(0.975) ** 2 * shape / n_rows) ** (1 / 3))
+
+
+def _step(level: float, n_rows: int) -> float:
+    """The bandwidth, halved until it fits on both sides of the level."""
+    step = _bandwidth(level, n_rows)
+    while step >= min(level, 1.0 - level):
+        step /= 2.0
+    return step
 
 
 def _refit(sample: Sample, level: float, start: Array) -> Array:
@@ -85,11 +98,12 @@ def _sparsity(sample: Sample, residual: Array, level: float) -> float:
     return slope
 
 
-def _kernel_density(residual: Array, level: float, step: float) -> Array:
+def kernel_density(residual: Array, level: float, narrowing: float = 1.0) -> Array:
     """Powell's estimate, with a normal kernel."""
     lower, upper = np.quantile(residual, [0.25, 0.75])
     scale = min(residual.std(ddof=1), (upper - lower) / 1.34)
     if not scale:
         raise Unavailable(_TIES)
-    width = scale * (_NORMAL.inv_cdf(level + step) - _NORMAL.inv_cdf(level - step))
+    step = _step(level, residual.size)
+    width = narrowing * scale * (_NORMAL.inv_cdf(level + step) - _NORMAL.inv_cdf(level - step))
     return np.asarray(np.exp(-0.5 * (residual / width) ** 2) / (width * (2.0 * pi) ** 0.5))

@@ -12,7 +12,7 @@ from fitcore.errors import InputError
 from fitcore.fitting.formulation import Formulation, Training
 from fitcore.fitting.options import Options
 from fitcore.fitting.scores import mean_losses
-from fitcore.form.arrays import Array, Matrix, order_statistic
+from fitcore.form.arrays import Array, Matrix, is_dense, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.losses import ABSOLUTE
 from fitcore.form.partitions import NeedsMemory
@@ -42,7 +42,7 @@ class Sample:
         if call is None:
             raise Unavailable(
                 "This model does not hold its training rows, as a saved or pickled one never "
-                "does. Fit it again, to rows in memory."
+                "does. Fit it again."
             )
         if isinstance(call.dataset, PartitionedDataset):
             raise Unavailable(str(NeedsMemory.to_serve("Inference")))
@@ -62,7 +62,8 @@ class Sample:
     @cached_property
     def matrix(self) -> Matrix:
         """The design, with its column of ones."""
-        return self.training.design.to_matrix()
+        matrix = self.training.design.to_matrix()
+        return np.asfortranarray(matrix) if is_dense(matrix) else matrix  # for quick products
 
     @cached_property
     def residuals(self) -> Array:

@@ -21,7 +21,7 @@ def irregularity(model: "Model", sample: Sample) -> str | None:
     options = model.options
     if np.any(options.l1) or np.any(options.l2):
         return "The fit has a penalty, which pulls the coefficients towards 0."
-    if getattr(options, "max_features", None) is not None:
+    if options.max_features is not None and options.max_features < len(model.encoding.terms):
         return "max_features chose the features by looking at the same rows."
     if binding := [rule.text for rule in model.rules if rule.binds]:
         return f"A rule binds, which holds the coefficients back: {listing(binding)}."
