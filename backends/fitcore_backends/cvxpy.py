@@ -1,12 +1,18 @@
 """CVXPY, with Clarabel or any other solver that it drives."""
 
 import math
-import warnings
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from threading import Event, Lock
+from time import monotonic
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
+from scipy import sparse
 
 from fitcore.errors import InputError, SolveError
 from fitcore.form.arrays import Array, spread
@@ -16,11 +22,11 @@ from fitcore.form.losses import Smooth
 from fitcore.form.program import Program
 from fitcore.reductions.programs import point_from_primal, primal_program
 from fitcore.solve.backend import Abilities, Answer, Controls, ProgramAnswer, ProgramBackend, Status
+from fitcore.solve.stopping import in_process, in_thread
 
 _ATOMS: dict[str, Callable[[Any], Any]] = {"logistic": cp.logistic, "exponential": cp.exp}
 _STATUSES: dict[str, Status] = {
     cp.OPTIMAL: "optimal",
-    cp.OPTIMAL_INACCURATE: "inaccurate",
     cp.INFEASIBLE: "infeasible",
     cp.INFEASIBLE_INACCURATE: "infeasible",
     cp.UNBOUNDED: "unbounded",
@@ -32,7 +38,7 @@ _TOLERANCES: dict[str, dict[str, object]] = {
     "CLARABEL": {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11},
     "SCS": {"eps_abs": 1e-9, "eps_rel": 1e-9},
     "OSQP": {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 200_000},
-    "HIGHS": {"mip_rel_gap": 1e-9},
+    "HIGHS": {"mip_rel_gap": 1e-9, "mip_abs_gap": 1e-9},
 }
 _TIME_LIMITS = {
     "CLARABEL": "time_limit",
@@ -41,6 +47,20 @@ _TIME_LIMITS = {
     "HIGHS": "time_limit",
     "SCIP": "limits/time",
 }
+_MOST_ENTRIES_TO_RUN_DIRECTLY = 20_000
+_MOST_ENTRIES_TO_RUN_HERE = 600_000
+_MOMENT = 0.8
+_SECONDS_TO_START = 1.5
+"""About what a new process takes to import CVXPY."""
+
+# CVXPY numbers its objects, and keeps its scopes, in globals.
+_modelling = Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_modelling.acquire,
+        after_in_parent=_modelling.release,
+        after_in_child=_modelling.release,
+    )
 
 
 class Cvxpy(ProgramBackend):
@@ -81,47 +101,109 @@ class Cvxpy(ProgramBackend):
         return Answer(answer.status, Point(point.x, point.duals + (None,) * len(smooth)))
 
     def solve_program(
-        self, program: Program, controls: Controls, smooth: list[Block] | None = None
+        self, program: Program, controls: Controls, smooth: Sequence[Block] = ()
     ) -> ProgramAnswer:
-        integers = program.integer.nonzero() if program.integer.any() else False
-        x = cp.Variable(program.cost.size, bounds=[program.lower, program.upper], integer=integers)
-        objective = program.cost @ x + sum(_smooth_loss(block, x) for block in smooth or ())
-        if (curved := program.curvature.nonzero()[0]).size:
-            objective += cp.sum_squares(
-                cp.multiply(np.sqrt(program.curvature[curved] / 2), x[curved])
-            )
-        groups = _constraints(program, x)
-        problem = cp.Problem(cp.Minimize(objective), [constraint for *_, constraint in groups])
-        status = self._run(problem, "HIGHS" if integers else "CLARABEL", controls)
+        solver = self.variant or ("HIGHS" if program.has_integers else "CLARABEL")
+        call = _Call(solver, program, smooth, self.abilities.duals)
+        size = program.matrix.nnz + sum(block.design.matrix.size for block in smooth)
+        if size > _MOST_ENTRIES_TO_RUN_HERE:
+            return in_process(partial(call.solve, controls), controls)
+        if solver == "CLARABEL":
+            if size <= _MOST_ENTRIES_TO_RUN_DIRECTLY:
+                return call.solve(controls)
+            stop = Event()
+            return in_thread(partial(call.solve, controls, stop), stop.set, controls)
+        # CVXPY has no way to stop the other solvers, so they get only a moment in this process.
+        if size <= _MOST_ENTRIES_TO_RUN_DIRECTLY:
+            moment = min(controls.seconds_left, _MOMENT)
+            answer = call.solve(replace(controls, seconds=moment, began=monotonic()))
+            if answer.status != "time_limit" or controls.seconds_left < _SECONDS_TO_START:
+                return answer
+        return in_process(partial(call.solve, controls), controls)
 
-        if x.value is None:
-            return ProgramAnswer(status)
-        if integers or not self.abilities.duals:
-            return ProgramAnswer(status, x.value)
-        row_duals = np.zeros(program.row_lower.size)
-        for rows, sign, constraint in groups:
-            row_duals[rows] = sign * constraint.dual_value
-        return ProgramAnswer(status, x.value, row_duals)
 
-    def _run(self, problem: Any, default_solver: str, controls: Controls) -> Status:
-        solver = self.variant or default_solver
-        options = dict(_TOLERANCES.get(solver, {}))
-        is_timed = controls.seconds < math.inf and solver in _TIME_LIMITS
-        if is_timed:
-            options[_TIME_LIMITS[solver]] = controls.seconds
+@dataclass(slots=True)
+class _Call:
+    """The steps of `Problem.solve`, but for the last, which warns of every doubtful status."""
+
+    solver: str
+    program: Program
+    smooth: Sequence[Block]
+    has_duals: bool
+
+    def solve(self, controls: Controls, stop: Event | None = None) -> ProgramAnswer:
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", r"\s*(Solution may be inacc|The problem is eith)")
-                problem.solve(solver, verbose=controls.verbose, **options | dict(controls.options))
+            with _modelling:
+                x, groups, problem = self._model()
+                data, chain, inverse = problem.get_problem_data(self.solver, solver_opts={})
+            options = self._options(controls)
+            if stop is None:
+                raw = chain.solve_via_data(problem, data, False, controls.verbose, options)
+            else:
+                raw = _run_clarabel(data, controls.verbose, options, stop)
+            if raw is None:
+                return ProgramAnswer("time_limit")
+            solution = chain.invert(raw, inverse)
         except cp.SolverError as error:
             raise SolveError(f"CVXPY failed: {error}") from error
         except (TypeError, ValueError, KeyError) as error:
             if not controls.options:
                 raise
-            raise InputError(f"{solver} does not accept the options: {error}") from error
-        if problem.status == cp.USER_LIMIT:
-            return "time_limit" if is_timed else "inaccurate"
-        return _STATUSES[problem.status]
+            raise InputError(f"{self.solver} does not accept the options: {error}") from error
+
+        status = self._status(solution.status, controls)
+        values = (solution.primal_vars or {}).get(x.id)
+        if status in ("infeasible", "unbounded") or np.shape(values) != x.shape:
+            return ProgramAnswer(status)
+        if self.program.has_integers:
+            bound = getattr(solution.attr.get("solver_specific_stats"), "mip_dual_bound", -np.inf)
+            return ProgramAnswer(status, values, bound=bound + self.program.constant)
+        if not self.has_duals:
+            return ProgramAnswer(status, values)
+        row_duals = np.zeros(self.program.row_lower.size)
+        for rows, sign, constraint in groups:
+            row_duals[rows] = sign * solution.dual_vars[constraint.id]
+        return ProgramAnswer(status, values, row_duals)
+
+    def _model(self) -> tuple[Any, list[tuple[Array, float, Any]], Any]:
+        program = self.program
+        integers = program.integer.nonzero() if program.has_integers else False
+        x = cp.Variable(program.cost.size, bounds=[program.lower, program.upper], integer=integers)
+        objective = program.cost @ x + sum(_smooth_loss(block, x) for block in self.smooth)
+        if (curved := program.curvature.nonzero()[0]).size:
+            roots = np.sqrt(program.curvature[curved] / 2)
+            objective += cp.sum_squares(cp.multiply(roots, x[curved]))
+        groups = _constraints(program, x)
+        return x, groups, cp.Problem(cp.Minimize(objective), [rule for *_, rule in groups])
+
+    def _options(self, controls: Controls) -> dict[str, object]:
+        options = dict(_TOLERANCES.get(self.solver, {}))
+        if controls.seconds < math.inf and self.solver in _TIME_LIMITS:
+            options[_TIME_LIMITS[self.solver]] = max(controls.seconds_left, 1e-3)
+        return options | dict(controls.options)
+
+    def _status(self, status: str, controls: Controls) -> Status:
+        if status in (cp.USER_LIMIT, cp.OPTIMAL_INACCURATE, cp.SOLVER_ERROR):
+            if controls.seconds_left < 0.01:
+                return "time_limit"
+            if status == cp.SOLVER_ERROR or self.program.has_integers:
+                raise SolveError(f"{self.solver} failed under CVXPY. verbose=True shows why.")
+            return "inaccurate"
+        return _STATUSES[status]
+
+
+def _run_clarabel(data: Any, verbose: bool, options: dict[str, object], stop: Event) -> Any:
+    """What CVXPY's own call does, with a callback that it has no option for."""
+    import clarabel
+
+    size = data["c"].size
+    hessian = sparse.triu(data.get("P", sparse.csc_array((size, size)))).tocsc()
+    cones = clarabel_conif.dims_to_solver_cones(data["dims"])
+    settings = clarabel_conif.CLARABEL.parse_solver_opts(verbose, options)
+    solver = clarabel.DefaultSolver(hessian, data["c"], data["A"], data["b"], cones, settings)
+    solver.set_termination_callback(lambda _: stop.is_set())
+    raw = solver.solve()
+    return None if stop.is_set() else raw
 
 
 def _smooth_loss(block: Block, x: Any) -> Any:

@@ -1,11 +1,16 @@
 """HiGHS, through highspy."""
 
+from functools import partial
+from threading import Event
+from typing import Any
+
 import highspy
 import numpy as np
 
 from fitcore.errors import InputError, SolveError
 from fitcore.form.program import Program
 from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, Status
+from fitcore.solve.stopping import in_process, in_thread
 
 _MODEL = highspy.HighsModelStatus
 _STATUSES: dict[object, Status] = {
@@ -15,13 +20,16 @@ _STATUSES: dict[object, Status] = {
     _MODEL.kUnbounded: "unbounded",
     _MODEL.kUnboundedOrInfeasible: "unbounded",
     _MODEL.kTimeLimit: "time_limit",
+    _MODEL.kInterrupt: "time_limit",
 }
 _FEASIBLE = int(highspy.SolutionStatus.kSolutionStatusFeasible)
+_MOST_ENTRIES_TO_RUN_DIRECTLY = 10_000
+# Branch and bound heeds a request to stop only between linear programs, and presolve seldom.
+_MOST_ENTRIES_TO_BRANCH_IN_THREAD = 30_000
+_MOST_ENTRIES_TO_RUN_IN_THREAD = 3_000_000
 
 
 class Highs(ProgramBackend):
-    # Its active-set method for quadratic programs stalls or stops early on many small fits, where
-    # cutting planes on its simplex method are dependable.
     abilities = Abilities(integer=True)
     packages = ("highspy",)
 
@@ -30,35 +38,69 @@ class Highs(ProgramBackend):
         return ["simplex", "ipm"]
 
     def solve_program(self, program: Program, controls: Controls) -> ProgramAnswer:
+        most = (
+            _MOST_ENTRIES_TO_BRANCH_IN_THREAD
+            if program.has_integers
+            else _MOST_ENTRIES_TO_RUN_IN_THREAD
+        )
+        if program.matrix.nnz > most:
+            return in_process(partial(self._solve_here, program, controls), controls)
+        return self._solve_here(program, controls)
+
+    def _solve_here(self, program: Program, controls: Controls) -> ProgramAnswer:
         highs = highspy.Highs()
         for name, value in self._options(program, controls).items():
-            if highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
+            try:
+                is_rejected = highs.setOptionValue(name, value) == highspy.HighsStatus.kError
+            except TypeError:
+                is_rejected = True
+            if is_rejected:
                 raise InputError(f"HiGHS does not accept the option {name}={value!r}.")
         _load(highs, program)
-        highs.run()
+        if program.has_integers or program.matrix.nnz > _MOST_ENTRIES_TO_RUN_DIRECTLY:
+            _run_stoppably(highs, controls)
+        else:
+            highs.run()
 
         status = _STATUSES.get(highs.getModelStatus())
         if status is None:
             raise SolveError(f"HiGHS stopped: {highs.modelStatusToString(highs.getModelStatus())}.")
-        solution = highs.getSolution()
-        is_feasible = highs.getInfo().primal_solution_status == _FEASIBLE
+        solution, info = highs.getSolution(), highs.getInfo()
+        bound = info.mip_dual_bound if program.has_integers and info.valid else -np.inf
+        is_feasible = info.primal_solution_status == _FEASIBLE
         if not (is_feasible or (status == "inaccurate" and solution.value_valid)):
             return ProgramAnswer(status)
         row_duals = np.array(solution.row_dual) if solution.dual_valid else None
-        return ProgramAnswer(status, np.array(solution.col_value), row_duals)
+        return ProgramAnswer(status, np.array(solution.col_value), row_duals, bound)
 
     def _options(self, program: Program, controls: Controls) -> dict[str, object]:
         options: dict[str, object] = {
-            "output_flag": controls.verbose,
-            "time_limit": controls.seconds,
+            "output_flag": bool(controls.verbose),
+            "time_limit": max(controls.seconds_left, 0.0),
             "small_matrix_value": 1e-12,
-            "mip_rel_gap": 1e-9,
-            "mip_abs_gap": 1e-9,
         }
-        if not program.integer.any():
+        if program.has_integers:
+            options |= {"mip_rel_gap": 1e-9, "mip_abs_gap": 1e-9}
+        else:
             options["solver"] = self.variant or ("ipm" if program.matrix.nnz > 2e5 else "simplex")
             options["presolve"] = "on" if controls.as_written else "off"
         return options | dict(controls.options)
+
+
+def _run_stoppably(highs: highspy.Highs, controls: Controls) -> None:
+    should_stop = Event()
+
+    def heed(event: Any) -> None:
+        event.interrupt(should_stop.is_set())
+
+    def stop() -> None:
+        should_stop.set()
+        # The simplex method rereads its limit. A callback would take the GIL at every pivot.
+        highs.setOptionValue("time_limit", 0.0)
+
+    highs.cbIpmInterrupt.subscribe(heed)
+    highs.cbMipInterrupt.subscribe(heed)
+    in_thread(highs.run, stop, controls)
 
 
 def _load(highs: highspy.Highs, program: Program) -> None:
@@ -83,3 +125,6 @@ def _load(highs: highspy.Highs, program: Program) -> None:
     )
     if status == highspy.HighsStatus.kError:
         raise SolveError("HiGHS rejected the model.")
+    if program.start is not None:
+        columns = program.integer.nonzero()[0].astype(np.int32)
+        highs.setSolution(columns.size, columns, program.start)

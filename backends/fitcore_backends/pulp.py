@@ -1,7 +1,14 @@
-"""CBC, or any other solver that PuLP drives. One code path serves PuLP 3.3 and PuLP 4."""
+"""CBC, or any other solver that PuLP drives. One code path serves PuLP 3.3 and PuLP 4.
+
+PuLP builds the model and words CBC's options, but CBC is started from here. PuLP's own launcher
+cannot be stopped, splits paths at spaces, and reads answers that some builds round to 8 digits.
+"""
 
 import math
+import re
 import tempfile
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cbcbox
@@ -9,12 +16,23 @@ import numpy as np
 import pulp
 
 from fitcore.errors import InputError, SolveError
+from fitcore.form.arrays import Array
 from fitcore.form.program import Program
 from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, Status
+from fitcore.solve.stopping import in_process, run_command
 
 _CBC = "COIN_CMD"
+_CBC_STATUSES: dict[str, Status] = {
+    "Optimal": "optimal",
+    "Infeasible": "infeasible",
+    "Integer": "infeasible",
+    "Unbounded": "unbounded",
+}
 _STATUSES: dict[int, Status] = {1: "optimal", -1: "infeasible", -2: "unbounded", -3: "unbounded"}
 _GAP_LIMIT = -7
+_MOST_ENTRIES_TO_BUILD_HERE = 200_000
+"""PuLP takes about half a second over so many, and never looks at the clock."""
+_MOST_ENTRIES_TO_RUN_UNWATCHED = 10_000
 _expression = getattr(pulp.LpAffineExpression, "from_list", pulp.LpAffineExpression)
 
 
@@ -32,51 +50,126 @@ class Pulp(ProgramBackend):
         return sorted({_CBC, *pulp.listSolvers(onlyAvailable=True)})
 
     def solve_program(self, program: Program, controls: Controls) -> ProgramAnswer:
-        problem, variables = _load(program)
-        has_integers = bool(program.integer.any())
-        solver = self._solver(has_integers, controls)
-        with tempfile.TemporaryDirectory(prefix="fitcore-") as folder:
-            solver.tmpDir = folder  # a failed solve leaves its files behind
-            try:
-                outcome = problem.solve(solver)
-            except pulp.PulpSolverError as error:
-                raise SolveError(f"PuLP failed: {error}") from error
-
-        status, has_solution = _status(problem, outcome, controls)
-        if not has_solution or status in ("infeasible", "unbounded"):
-            return ProgramAnswer(status)
-        # A variable that appears nowhere has no value.
-        values = np.array([variable.varValue or 0.0 for variable in variables])
-        values = np.clip(values, program.lower, program.upper)
-        if has_integers or not self.is_cbc:
-            return ProgramAnswer(status, values)
-        return ProgramAnswer(status, values, np.array([row.pi for row in problem.constraints()]))
-
-    def _solver(self, has_integers: bool, controls: Controls) -> Any:
-        options: dict[str, object] = {"msg": controls.verbose, "mip": has_integers}
-        if controls.seconds < math.inf:
-            options["timeLimit"] = controls.seconds if self.is_cbc else math.ceil(controls.seconds)
         if self.is_cbc:
-            options |= {"path": cbcbox.cbc_bin_path(), "gapRel": 1e-9}
-        try:
-            return pulp.getSolver(self.variant or _CBC, **options | dict(controls.options))
-        except TypeError as error:
-            raise InputError(f"PuLP does not accept the options: {error}.") from error
+            work = partial(_solve_with_cbc, program, controls)
+            is_quick = program.matrix.nnz <= _MOST_ENTRIES_TO_BUILD_HERE
+        else:
+            work = partial(_solve_with_driver, str(self.variant), program, controls)
+            is_quick = program.matrix.nnz <= _MOST_ENTRIES_TO_RUN_UNWATCHED
+            is_quick &= not program.has_integers and " " not in tempfile.gettempdir()
+        return work() if is_quick else in_process(work, controls)
 
 
 def _load(program: Program) -> tuple[Any, list[Any]]:
     problem = pulp.LpProblem("fit", pulp.LpMinimize)
     variables = [
-        problem.add_variable(f"x{j}", lower, upper, pulp.LpInteger if whole else pulp.LpContinuous)
+        problem.add_variable(_name(j), lower, upper, pulp.LpInteger if whole else pulp.LpContinuous)
         for j, (_, lower, upper, whole) in enumerate(program.columns())
     ]
     problem += _expression(list(zip(variables, program.cost.tolist(), strict=True)))
-    for entries, lower, upper in program.rows():
+    for i, (entries, lower, upper) in enumerate(program.rows()):
         row = _expression([(variables[j], value) for j, value in entries])
-        problem += (
-            row == lower if lower == upper else row <= upper if lower is None else row >= lower
-        )
+        rule = row == lower if lower == upper else row <= upper if lower is None else row >= lower
+        problem += rule, f"r{i:07}"
     return problem, variables
+
+
+def _name(column: int) -> str:
+    return f"x{column:07}"
+
+
+def _solver(name: str, controls: Controls, **defaults: object) -> Any:
+    try:
+        return pulp.getSolver(name, **defaults | dict(controls.options))
+    except TypeError as error:
+        raise InputError(f"PuLP does not accept the options: {error}.") from error
+
+
+def _solve_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:
+    solver = _solver(_CBC, controls, path=cbcbox.cbc_bin_path(), gapRel=1e-9, gapAbs=1e-9)
+    with tempfile.TemporaryDirectory(prefix="fitcore-") as name:
+        folder = Path(name)
+        _load(program)[0].writeMPS(str(folder / "model.mps"))
+        command = _cbc_command(solver, program, controls)
+        with (folder / "log").open("wb") as log:
+            try:
+                code = run_command(command, name, None if controls.verbose else log, controls)
+            except OSError as error:
+                raise SolveError(f"Cannot run CBC at {solver.path}: {error.strerror}.") from error
+        if not (folder / "listing").exists():
+            raise SolveError(f"CBC ended with status {code} and no answer. verbose=True shows why.")
+        return _read_cbc(folder, program, controls)
+
+
+def _cbc_command(solver: Any, program: Program, controls: Controls) -> list[str]:
+    options = [*solver.options, *solver.getOptions()]
+    if program.has_integers:
+        options.insert(0, "increment 1e-9")  # by default it ignores gains below 1e-5
+    seconds = min(solver.timeLimit or math.inf, max(controls.seconds_left, 0.01))
+    if seconds < math.inf:
+        options.append(f"sec {seconds:.3f}")
+    for switch in ("presolve", "cuts"):
+        if (is_on := solver.optionsDict.get(switch)) is not None:
+            options.append(f"{switch} {'on' if is_on else 'off'}")
+    options.append("solve" if program.has_integers else "initialSolve")
+    options += ["printingOptions all", "solution listing", "saveSolution doubles"]
+    return [solver.path, "model.mps", *" ".join(f"-{option}" for option in options).split()]
+
+
+def _read_cbc(folder: Path, program: Program, controls: Controls) -> ProgramAnswer:
+    """The listing gives the status and the order of the names, and the binary file the digits."""
+    verdict, _, listing = (folder / "listing").read_text().partition("\n")
+    status = _CBC_STATUSES.get(verdict.split()[0])
+    if status is None and not verdict.startswith("Stopped on time") and controls.seconds_left > 0.1:
+        raise SolveError(f"CBC did not reach an optimum: {verdict}.")
+    has_incumbent = status is None and program.has_integers and "no integer" not in verdict
+    if status != "optimal" and not has_incumbent:
+        return ProgramAnswer(status or "time_limit")
+
+    n_rows, n_columns = np.fromfile(folder / "doubles", np.int32, 2)
+    doubles = np.fromfile(folder / "doubles", offset=16)  # after the counts and the objective
+    _, duals, values, _ = np.split(doubles, np.cumsum((n_rows, n_rows, n_columns)))
+
+    def by_name(prefix: str, found: Array, count: int) -> Array:
+        ordered = np.zeros(count)  # PuLP leaves out a variable that appears nowhere
+        places = np.array(re.findall(rf"(\d+) {prefix}(\d+) ", listing), int).reshape(-1, 2)
+        ordered[places[:, 1]] = found[places[:, 0]]
+        return ordered
+
+    values = np.clip(by_name("x", values, program.cost.size), program.lower, program.upper)
+    if not program.has_integers:
+        return ProgramAnswer("optimal", values, by_name("r", duals, program.row_lower.size))
+    if status == "optimal" and "gap" not in verdict:
+        return ProgramAnswer(status, values)
+    # The log rounds the bound, so it is lowered by its last digit.
+    logged = re.search(r"Lower bound:\s+(-?\d+\.(\d+))\s", (folder / "log").read_text())
+    bound = float(logged[1]) - 10.0 ** -len(logged[2]) + program.constant if logged else -np.inf
+    return ProgramAnswer(status or "time_limit", values, bound=bound)
+
+
+def _solve_with_driver(name: str, program: Program, controls: Controls) -> ProgramAnswer:
+    problem, variables = _load(program)
+    defaults: dict[str, object] = {"msg": controls.verbose, "mip": program.has_integers}
+    if controls.seconds < math.inf:
+        defaults["timeLimit"] = max(math.floor(controls.seconds_left), 1)
+    solver = _solver(name, controls, **defaults)
+    if program.has_integers:
+        solver.optionsDict.setdefault("gapRel", 1e-9)
+        solver.gapRel = solver.optionsDict["gapRel"]
+    with tempfile.TemporaryDirectory(prefix="fitcore-") as folder:
+        # A failed solve leaves its files behind. In a child process, "." is such a folder already.
+        solver.tmpDir = "." if " " in folder else folder
+        try:
+            outcome = problem.solve(solver)
+        except pulp.PulpSolverError as error:
+            raise SolveError(f"PuLP failed: {error}") from error
+
+    status, has_solution = _status(problem, outcome, controls)
+    if not has_solution or status in ("infeasible", "unbounded"):
+        return ProgramAnswer(status)
+    # A variable that appears nowhere has no value.
+    values = np.array([variable.varValue or 0.0 for variable in variables])
+    return ProgramAnswer(status, np.clip(values, program.lower, program.upper))
 
 
 def _status(problem: Any, outcome: Any, controls: Controls) -> tuple[Status, bool]:

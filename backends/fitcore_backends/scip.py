@@ -1,5 +1,7 @@
 """SCIP and its linear solver SoPlex, through PySCIPOpt."""
 
+from functools import partial
+
 import numpy as np
 import pyscipopt
 from pyscipopt.scip import Expr, ExprCons, Term
@@ -7,6 +9,7 @@ from pyscipopt.scip import Expr, ExprCons, Term
 from fitcore.errors import InputError, SolveError
 from fitcore.form.program import Program
 from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, Status
+from fitcore.solve.stopping import in_process, in_thread
 
 _STATUSES: dict[str, Status] = {
     "optimal": "optimal",
@@ -15,48 +18,74 @@ _STATUSES: dict[str, Status] = {
     "unbounded": "unbounded",
     "inforunbd": "unbounded",
     "timelimit": "time_limit",
+    "userinterrupt": "time_limit",
 }
+# SCIP heeds a request to stop only between linear programs, so a large one needs a process.
+_MOST_ENTRIES_TO_RUN_HERE = 150_000
+_MOST_ROWS_TO_RUN_HERE = 2_000
 
 
 class Scip(ProgramBackend):
-    abilities = Abilities(integer=True)
+    abilities = Abilities(integer=True, integer_quadratic=True, exclusive=True)
     packages = ("pyscipopt",)
 
     def solve_program(self, program: Program, controls: Controls) -> ProgramAnswer:
-        model = pyscipopt.Model()
-        model.hideOutput(not controls.verbose)
-        has_integers = bool(program.integer.any())
-        if not has_integers:
-            # With any of these on, SCIP's duals are those of some other problem.
-            model.setPresolve(pyscipopt.SCIP_PARAMSETTING.OFF)
-            model.setHeuristics(pyscipopt.SCIP_PARAMSETTING.OFF)
-            model.disablePropagation()
-        defaults = {"limits/time": min(controls.seconds, 1e20), "limits/gap": 1e-9}
-        for name, value in (defaults | dict(controls.options)).items():
-            try:
-                model.setParam(name, value)
-            except (KeyError, TypeError, ValueError) as error:
-                raise InputError(f"SCIP does not accept the option {name}={value!r}.") from error
-        variables, constraints = _load(model, program)
+        matrix = program.matrix
+        if matrix.nnz > _MOST_ENTRIES_TO_RUN_HERE or min(matrix.shape) > _MOST_ROWS_TO_RUN_HERE:
+            return in_process(partial(_solve, program, controls), controls)
+        return _solve(program, controls)
+
+
+def _solve(program: Program, controls: Controls) -> ProgramAnswer:
+    model = pyscipopt.Model()
+    model.hideOutput(not controls.verbose)
+    variables, constraints = _load(model, program)
+    _configure(model, program, controls)
+
+    def optimize() -> None:
         try:
             model.optimizeNogil()
         except Exception as error:  # PySCIPOpt raises the base class
             raise SolveError(f"SCIP failed: {error}") from error
 
-        if model.getStatus() == "userinterrupt":
-            raise KeyboardInterrupt
-        status = _STATUSES.get(model.getStatus())
-        if status is None:
-            raise SolveError(f"SCIP stopped: {model.getStatus()}.")
-        if status in ("infeasible", "unbounded") or not model.getNSols():
-            return ProgramAnswer(status)
-        best = model.getBestSol()
-        values = np.array([best[variable] for variable in variables])
-        if has_integers or status != "optimal":
-            return ProgramAnswer(status, values)
-        return ProgramAnswer(
-            status, values, np.array([model.getDualSolVal(c) for c in constraints])
-        )
+    if program.has_integers:
+        in_thread(optimize, model.interruptSolve, controls)
+    else:
+        optimize()
+
+    status = _STATUSES.get(model.getStatus())
+    if status is None:
+        raise SolveError(f"SCIP stopped: {model.getStatus()}.")
+    if status in ("infeasible", "unbounded") or not model.getNSols():
+        return ProgramAnswer(status)
+    best = model.getBestSol()
+    values = np.array([best[variable] for variable in variables])
+    if program.has_integers:
+        bound = model.getDualbound()
+        return ProgramAnswer(status, values, bound=-np.inf if model.isInfinity(-bound) else bound)
+    if status != "optimal":
+        return ProgramAnswer(status, values)
+    return ProgramAnswer(status, values, np.array([model.getDualSolVal(c) for c in constraints]))
+
+
+def _configure(model: pyscipopt.Model, program: Program, controls: Controls) -> None:
+    if not program.has_integers:
+        # With any of these on, SCIP's duals are those of some other problem.
+        model.setPresolve(pyscipopt.SCIP_PARAMSETTING.OFF)
+        model.setHeuristics(pyscipopt.SCIP_PARAMSETTING.OFF)
+        model.disablePropagation()
+    defaults = {
+        "limits/time": min(max(controls.seconds_left, 0.0), 1e20),
+        "limits/gap": 1e-9,
+        "misc/catchctrlc": False,  # its handler prints, and is shared by all threads
+        "nlp/disable": True,  # Ipopt is neither interruptible nor safe on several threads
+        "heuristics/completesol/maxunknownrate": 1.0,
+    }
+    for name, value in (defaults | dict(controls.options)).items():
+        try:
+            model.setParam(name, value)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"SCIP does not accept the option {name}={value!r}.") from error
 
 
 def _load(model: pyscipopt.Model, program: Program) -> tuple[list[Expr], list[object]]:
@@ -70,4 +99,14 @@ def _load(model: pyscipopt.Model, program: Program) -> tuple[list[Expr], list[ob
         model.addCons(ExprCons(Expr({terms[j]: value for j, value in entries}), lower, upper))
         for entries, lower, upper in program.rows()
     ]
+    for j in program.curvature.nonzero()[0]:  # SCIP's objective must be linear
+        square = 0.5 * float(program.curvature[j]) * variables[j] * variables[j]
+        model.addCons(square <= model.addVar(obj=1.0))
+    for pair in program.exclusive:
+        model.addConsSOS1([variables[j] for j in pair])
+    if program.start is not None:
+        start = model.createPartialSol()
+        for j, value in zip(program.integer.nonzero()[0], program.start, strict=True):
+            model.setSolVal(start, variables[j], value)
+        model.addSol(start)
     return variables, constraints

@@ -14,6 +14,7 @@ from fitcore.fitting.formulation import Formulation, training_rows
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import Keywords, Options, Request, request
 from fitcore.fitting.quantiles import solve_apart, solve_together
+from fitcore.fitting.subset import solve_best_subset
 from fitcore.solve import Result, Route, solve
 
 
@@ -34,6 +35,8 @@ def fit(X: object, y: object = None, *, l1: ArrayLike = 0.0, **keywords: Unpack[
         positive: The label that is coded +1. The default is the later in sorted order.
         constraints: Rules such as "price <= 0", or a function from `coef` to constraints.
         noncrossing: Fit a list of quantiles so that they do not cross on the training rows.
+        max_features: Find the best fit that uses at most so many features. A category is one.
+        keep: The names of features that must be among those.
         weights, offset: A vector or a column's name. The offset is added to each prediction.
         groups: A vector or a column's name that says which rows belong together. It leaves the
             fit alone, but standard errors are clustered by it and folds keep groups whole.
@@ -57,6 +60,9 @@ def fit_request(call: Request, *, quiet: bool = False) -> Model:
     if isinstance(options.quantile, tuple):
         levels = [Formulation(training, replace(options, quantile=q)) for q in options.quantile]
         results = (solve_together if options.noncrossing else solve_apart)(levels, call.settings)
+    elif options.max_features is not None:
+        levels = [Formulation(training, options)]
+        results = [solve_best_subset(levels[0], call.settings)]
     else:
         levels = [level := Formulation(training, options)]
         results = [solve(level.form, call.settings, level, level.start)]
@@ -113,4 +119,5 @@ def model_of(
         needs_offset="offset" in call.dataset.columns,
         rules=rules,
         request=call,
+        gap=Result.joint_gap(results),
     )

@@ -18,6 +18,7 @@ from fitcore.fitting.inference import Inference, InferenceKeywords, infer
 from fitcore.fitting.options import Options, Request
 from fitcore.fitting.plotting import plot_model
 from fitcore.fitting.scores import Score, count_correct, mean_losses
+from fitcore.fitting.subset import selected_features
 from fitcore.fitting.summary import Summary, summarise
 from fitcore.fitting.target import Classes
 from fitcore.form.arrays import Array
@@ -55,6 +56,13 @@ class Model:
     """Which rules bind, and their shadow prices."""
     request: Request | None = field(default=None)
     """The call that made it, with its data. A loaded or unpickled model has none."""
+    gap: float = 0.0
+    """How far `objective` may be above the optimum, as a share of itself."""
+
+    @property
+    def selected(self) -> tuple[str, ...]:
+        """The features in use: those kept, and those with a coefficient other than 0."""
+        return selected_features(self.encoding, self.coef, self.options.keep)
 
     @property
     def feature_names(self) -> tuple[str, ...]:

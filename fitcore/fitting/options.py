@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from fitcore.data import Dataset, TableFile, prepare
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.losses import LOSSES, named_loss
+from fitcore.fitting.subset import checked_limit
 from fitcore.form.arrays import PerRow
-from fitcore.form.partitions import is_lazy
+from fitcore.form.partitions import NeedsMemory, is_lazy
 from fitcore.solve import Settings
 
 
@@ -29,6 +30,8 @@ class Keywords(TypedDict, total=False):
     positive: object
     constraints: str | Iterable[str] | Callable[[Any], Any] | None
     noncrossing: bool
+    max_features: int | None
+    keep: str | Iterable[str] | None
     weights: ArrayLike | str | None
     offset: ArrayLike | str | None
     groups: ArrayLike | str | None
@@ -59,6 +62,8 @@ class Options:
     positive: object = None
     constraints: tuple[str, ...] | Callable[[Any], Any] = ()
     noncrossing: bool = False
+    max_features: int | None = None
+    keep: tuple[str, ...] = ()
 
     @property
     def parameter(self) -> float:
@@ -93,7 +98,8 @@ _OTHER_LIBRARIES = {
 
 def request(X: object, y: object, keywords: Mapping[str, Any], **columns: object) -> Request:
     """Check a call's keywords, then its data. `columns` are more per-row vectors, such as groups."""
-    options, settings, reading = {}, {}, {}
+    options, settings = {}, {}
+    reading: dict[str, Any] = {}
     for name, value in keywords.items():
         if name not in _KNOWN:
             hint = did_you_mean(_OTHER_LIBRARIES.get(name, name), _KNOWN)
@@ -120,6 +126,8 @@ def request(X: object, y: object, keywords: Mapping[str, Any], **columns: object
     if is_lazy(X):
         from fitcore.data.partitioned.preparation import prepare_partitions
 
+        if options.get("max_features") is not None:
+            raise NeedsMemory.to_serve("max_features")
         return Request(prepare_partitions(X, y, columns=columns, **reading), checked, started)
     return Request(prepare(X, y, columns=columns, **reading), checked, started)
 
@@ -143,6 +151,11 @@ def _checked(loss: str = "absolute", constraints: Any = None, **given: Any) -> O
     for name in ("l1", "l2"):
         if name in given:
             given[name] = penalty(name, given[name])
+    if "max_features" in given or "keep" in given:
+        limit, given["keep"] = checked_limit(given.get("max_features"), given.get("keep"))
+        given["max_features"] = limit
+        if limit is not None and isinstance(given.get("quantile"), tuple):
+            raise InputError("max_features takes one quantile, not a list. Fit each level in turn.")
     if constraints is None:
         constraints = ()
     elif not callable(constraints):

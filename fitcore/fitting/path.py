@@ -209,6 +209,8 @@ def follow(
     quiet: bool = False,
 ) -> Path:
     """The path of a checked call, whose `options.l1` holds the weights of the penalty."""
+    if call.options.max_features is not None:
+        raise InputError("A path does not take max_features. Call fit for each size instead.")
     if isinstance(call.options.quantile, tuple):
         raise InputError("A path takes one quantile, not a list.")
     formulation = Formulation(*training_rows(call.dataset, call.options))

@@ -15,6 +15,7 @@ from fitcore.model.lowering.layout import terms_within
 from fitcore.model.lowering.lowered import Lowered
 from fitcore.model.lowering.prices import shadow_prices
 from fitcore.model.terms import Values, everywhere
+from fitcore.model.variable import Variable
 from fitcore.solve import Result, Route
 
 # The certificate has judged the accuracy already. These need only tell rounding from a mistake.
@@ -68,6 +69,17 @@ class Solution:
         facts = result.status, result.backend, result.certificate, result.route
         return cls(value, *facts, values, lowered, result)
 
+    @property
+    def bound(self) -> float:
+        """What no feasible point can beat. With integer variables, this is the solver's claim."""
+        bound = self._result.bound
+        return self.objective if bound is None else min(bound, self.objective)
+
+    @property
+    def gap(self) -> float:
+        """How far `objective` may be above the optimum, as a share of itself."""
+        return self._result.gap
+
     def __getitem__(self, expression: Expression | str) -> Any:
         """A float for a scalar and a new array for a vector. A variable's name will do too."""
         if isinstance(expression, str):
@@ -96,6 +108,22 @@ class Solution:
                 "Pass the same object that the problem was given, or its name."
             )
         return _shaped(self._prices[constraint], constraint.excess)
+
+    def range(self, variable: Variable) -> Array:
+        """Each element's (lowest, highest) value over all optima: shape (size, 2), or (2,)."""
+        from fitcore.solve.ranges import optimal_ranges
+
+        lowered = self._lowered
+        if not isinstance(variable, Variable) or variable not in self._values:
+            raise InputError(f"range takes one of this problem's variables, not {variable!r}.")
+        columns = lowered.layout.starts[variable] + np.arange(variable.size)
+        if not np.isin(columns, lowered.kept).all():
+            raise InputError(
+                f"{variable.name} was replaced by the loss that it stands for. "
+                "Solve with reduce=False to get its range."
+            )
+        ranges = optimal_ranges(self._result, lowered.kept.searchsorted(columns))
+        return ranges.reshape(*variable.shape, 2) + 0.0
 
     @cached_property
     def _prices(self) -> dict[Constraint, Array]:

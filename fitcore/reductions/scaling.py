@@ -172,7 +172,7 @@ def rescale(form: Form, start: Array | None) -> Scaled:
     scaled, z = _over_new_variables(
         form, origin, centre, transform, diagonal * sizes, kept, objective_unit, is_plain
     )
-    scaled.blocks = _joined(blocks, z)
+    scaled.blocks = _joined(blocks, z, form.has_integers)
     return Scaled(scaled, z, form, origin, transform, kept, dual_factors, objective_unit)
 
 
@@ -319,11 +319,13 @@ def _over_new_variables(
     return Form((), lower, upper, linear, l1, l2, integer, constant), z
 
 
-def _joined(blocks: list[Block], start: Array) -> tuple[Block, ...]:
+def _joined(blocks: list[Block], start: Array, has_integers: bool) -> tuple[Block, ...]:
     smooth = [block for block in blocks if isinstance(block.loss, Smooth)]
     kinked = [block for block in blocks if block.loss.is_kinked]
     soft = [b for b in blocks if isinstance(b.loss, Piecewise) and not b.loss.is_kinked]
-    piecewise = [_with_outliers_moved_in(join(group), start) for group in (kinked, soft) if group]
+    piecewise = [join(group) for group in (kinked, soft) if group]
+    if not has_integers:  # no certificate would notice an integer optimum that was cut off
+        piecewise = [_with_outliers_moved_in(block, start) for block in piecewise]
     return *piecewise, *smooth
 
 

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import inf
+from time import monotonic
 from typing import ClassVar, Literal
 
 from fitcore.errors import UnsupportedError, did_you_mean
@@ -33,6 +35,10 @@ class Abilities:
     """The names of the smooth losses that it knows."""
     integer: bool = False
     duals: bool = True
+    integer_quadratic: bool = False
+    """Whether it takes a `Program` with both integers and curvature."""
+    exclusive: bool = False
+    """Whether it takes `Program.exclusive`, as solvers with SOS1 constraints can."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +53,12 @@ class Controls:
     as_written: bool
     start: Array
     """A point near the optimum, for solvers that can use one."""
+    began: float = field(default_factory=monotonic)
+
+    @property
+    def seconds_left(self) -> float:
+        """`seconds`, less what building the model has taken since."""
+        return self.seconds - (monotonic() - self.began)
 
 
 @dataclass(slots=True)
@@ -111,6 +123,8 @@ class ProgramAnswer:
     values: Array | None = None
     row_duals: Array | None = None
     """d objective / d right-hand side."""
+    bound: float = -inf
+    """With integers, the solver's lower bound on the objective, if it gives one."""
 
 
 class ProgramBackend(Backend):

@@ -3,7 +3,7 @@
 from time import perf_counter
 
 from fitcore.certify.certificate import Certifier, Checked
-from fitcore.errors import SolveError
+from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.solve.run import Run
@@ -40,7 +40,7 @@ def certified(run: Run, form: Form, start: Array | None, certifier: Certifier) -
 
 def require_passed(run: Run, checked: Checked) -> None:
     if not checked.certificate.passed:
-        raise SolveError(
+        raise WrongAnswerError(
             f"The answer from {run.name} failed the certificate ({checked.certificate}), "
             "so it is not known to be optimal. Try another backend."
         )

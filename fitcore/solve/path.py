@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from fitcore.certify.certificate import Certifier, Checked
+from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, largest
 from fitcore.form.form import Form, Point
+from fitcore.solve.explained import solve_with
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
-from fitcore.solve.single import on_first_able_backend, solve_with
+from fitcore.solve.single import on_first_able_backend
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 from fitcore.strategies.working_sets import pressure_on_variables
 
@@ -48,7 +50,13 @@ def solve_path(
             progress(len(results))
         return results
 
-    return on_first_able_backend(form, settings, follow)
+    try:
+        return on_first_able_backend(form, settings, follow)
+    except OutOfTime:
+        raise SolveError(
+            "The time limit passed before the path was finished. "
+            "Allow more time, or ask for fewer penalties."
+        ) from None
 
 
 def lowest_emptying_penalty(

@@ -24,6 +24,8 @@ class Route:
     solver_seconds: float
     certify_seconds: float
     """The time spent polishing and checking."""
+    passes: int = 0
+    """How many times a partitioned table was read; 0 for one in memory."""
 
     @classmethod
     def joined(cls, routes: Sequence["Route"]) -> "Route":
@@ -39,7 +41,8 @@ class Route:
     def __str__(self) -> str:
         runs = "once" if self.solves == 1 else f"{self.solves} times"
         size = f"{self.rows:,} × {self.columns:,}"
-        return f"{', '.join(self.steps)}; the solver ran {runs}, on at most {size}"
+        passes = f"; {self.passes} passes over the data" if self.passes else ""
+        return f"{', '.join(self.steps)}; the solver ran {runs}, on at most {size}{passes}"
 
 
 @dataclass(slots=True)
@@ -51,6 +54,22 @@ class Result:
     route: Route
     redundant: Indices
     """The free variables whose columns in the data are zero or repeat earlier ones."""
+    bound: float | None = None
+    """What no feasible point can beat, if the certificate does not settle that."""
+
+    @property
+    def gap(self) -> float:
+        """How far the objective may be above the optimum, as a share of itself."""
+        return self.joint_gap([self])
+
+    @staticmethod
+    def joint_gap(results: Sequence["Result"]) -> float:
+        """The gap of the sum of their objectives."""
+        excess = sum(part.objective - part.bound for part in results if part.bound is not None)
+        if excess <= 0.0:
+            return 0.0
+        size = abs(sum(part.objective for part in results))
+        return excess / size if size else np.inf
 
     @property
     def x(self) -> Array:

@@ -34,7 +34,7 @@ def test_rules_on_one_coefficient_are_exact_bounds():
     assert not rules.form.blocks
     assert rules.form.lower.tolist() == [-np.inf, -1, -1, 0.5, -0.5]
     assert rules.form.upper.tolist() == [np.inf, np.inf, 0.3, 0.5, 10]
-    assert rules.labels.bound(2, True) == ("Air.Flow ≤ 0.3", None)
+    assert rules.labels.bound(2, True)[:2] == ("Air.Flow ≤ 0.3", None)
     assert [rules.labels.variable(column) for column in range(5)] == ["intercept", *NAMES]
     assert not rules.uses_rows
 
@@ -60,7 +60,7 @@ def test_residual_rules_share_the_table_and_name_their_rows():
     rules = compiled("abs(residual) <= 2")
     assert rules.uses_rows
     assert all(block.design.matrix is X for block in rules.form.blocks)
-    assert rules.labels.row(1, 3) == ("abs(residual) <= 2", 3)
+    assert rules.labels.row(1, 3)[:2] == ("abs(residual) <= 2", 3)
 
 
 def test_a_function_can_index_by_name():

@@ -52,7 +52,7 @@ def test_crossed_bounds():
 def test_residual_rule_names_its_rows(backend, x_unit, y_unit):
     rule = f"abs(residual) <= {40 * y_unit:g}"
     found = conflict_of(LINE_X * x_unit, LINE_Y * y_unit, constraints=rule, backend=backend)
-    assert found == [f"{rule} (rows 10, 20, 21)"]
+    assert found == [f"{rule} (rows 3, 10, 20)"]
 
 
 def test_the_rows_named_among_many_are_irreducible():

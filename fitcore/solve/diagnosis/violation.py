@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.certify.certificate import Certifier
-from fitcore.errors import SolveError
+from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import (
     Array,
     Mask,
@@ -62,7 +62,7 @@ def least_violation(run: Run, form: Form) -> Array | Contradiction:
     try:
         checked = best_attempt(run, relaxed, None, Certifier(relaxed))
     except NoOptimum:
-        raise SolveError(f"{run.name} found no optimum of a problem that has one.") from None
+        raise WrongAnswerError(f"{run.name} found no optimum of a problem that has one.") from None
     (scaled,), found, (weights,) = relaxed.blocks, checked.point.x, checked.point.duals
     x[columns], violation = found[:-1], found[-1]
     if violation <= 0.0:

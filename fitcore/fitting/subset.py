@@ -1,0 +1,80 @@
+"""`max_features` and `keep`: the best fit on a few of the features."""
+
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fitcore.errors import InputError, did_you_mean
+from fitcore.form.arrays import Array
+
+if TYPE_CHECKING:
+    from fitcore.data import Encoding
+    from fitcore.fitting.formulation import Formulation
+    from fitcore.solve import Result, Settings
+
+
+def checked_limit(max_features: object, keep: Any) -> tuple[int | None, tuple[str, ...]]:
+    """`max_features` and `keep`, as `Options` holds them."""
+    is_list = isinstance(keep, Iterable) and not isinstance(keep, str)
+    names = () if keep is None else tuple(keep) if is_list else (keep,)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"keep must name features, such as ['x1', 'age'], not {keep!r}.")
+    if max_features is None:
+        if names:
+            raise InputError("keep forces features into a best subset, so it needs max_features.")
+        return None, ()
+    if isinstance(max_features, bool) or not isinstance(max_features, Integral) or max_features < 0:
+        raise InputError(
+            f"max_features must be a whole number that is at least 0, not {max_features!r}."
+        )
+    return int(max_features), tuple(map(str, names))
+
+
+def solve_best_subset(formulation: "Formulation", settings: "Settings") -> "Result":
+    from fitcore.solve import solve
+    from fitcore.solve.discrete.features import Features
+    from fitcore.solve.discrete.subset import solve_subset
+
+    options, form = formulation.options, formulation.form
+    encoding, limit = formulation.training.dataset.encoding, options.max_features
+    assert limit is not None
+    kept = _kept_terms(encoding, options.keep)
+    if len(kept) > limit:
+        raise InputError(
+            f"keep names {len(kept)} features, but max_features={limit} counts them too."
+        )
+    if limit >= len(encoding.terms):
+        return solve(form, settings, formulation, formulation.start)
+    group_of, first = np.full(form.n_variables, -1), int(encoding.intercept)
+    optional = [term for index, term in enumerate(encoding.terms) if index not in kept]
+    for group, (_, columns) in enumerate(optional):
+        group_of[first + columns.start : first + columns.stop] = group
+    features = Features(form, group_of, limit - len(kept))
+    return solve_subset(features, settings, formulation, f"max_features={limit}")
+
+
+def selected_features(encoding: "Encoding", coef: Array, keep: Sequence[str]) -> tuple[str, ...]:
+    """The features that were forced in or have a coefficient other than 0."""
+    kept = _kept_terms(encoding, keep)
+    return tuple(
+        name
+        for index, (name, columns) in enumerate(encoding.terms)
+        if index in kept or coef[..., columns].any()
+    )
+
+
+def _kept_terms(encoding: "Encoding", keep: Sequence[str]) -> set[int]:
+    """A feature is named as a whole, or by any one of its columns."""
+    places = {
+        name: index
+        for index, (term, columns) in enumerate(encoding.terms)
+        for name in (term, *encoding.feature_names[columns.start : columns.stop])
+    }
+    for name in keep:
+        if name not in places:
+            raise InputError(
+                f"keep names {name!r}, which is no feature.{did_you_mean(name, places)}"
+            )
+    return {places[name] for name in keep}

@@ -1,0 +1,104 @@
+"""Groups of variables of which only so many may be used, and fits on some of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fitcore.certify.certificate import Checked
+from fitcore.form.arrays import Array, Indices, Mask, Matrix, squared_norms, stack_rows, to_dense
+from fitcore.form.basis import data_blocks
+from fitcore.form.form import Form, Point
+from fitcore.solve.discrete.incumbent import optimum_if_feasible
+from fitcore.solve.run import Run
+
+_MOST_COLUMNS_TO_CORRELATE = 400
+
+
+@dataclass(frozen=True)
+class Features:
+    """At most `limit` groups of a form's variables may be other than zero."""
+
+    form: Form
+    group_of: Indices
+    """The group of each variable, counted from 0; −1 if it is always in the fit."""
+    limit: int
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.group_of.max(initial=-1)) + 1
+
+    def columns(self, groups: Mask) -> Mask:
+        """The variables of a fit on these groups."""
+        return np.append(groups, True)[self.group_of]
+
+    def totals(self, values: Array | Mask) -> Array:
+        """The sum over each group of a value for each variable."""
+        return np.bincount(self.group_of + 1, values, self.count + 1)[1:]
+
+    def used_by(self, x: Array) -> Mask:
+        return self.totals(x != 0.0) > 0.0
+
+    @cached_property
+    def required(self) -> Mask:
+        """The groups whose bounds do not let them be zero."""
+        return self.used_by(self.form.clip(np.zeros(self.form.n_variables)))
+
+    def past_required(self) -> "Features":
+        """The choice that is left once the required groups are in."""
+        numbers = np.append(np.where(self.required, -1, np.cumsum(~self.required) - 1), -1)
+        return Features(self.form, numbers[self.group_of], self.limit - int(self.required.sum()))
+
+    def settled(self, groups: Mask) -> Form:
+        """The form with every other group held at zero by its bounds."""
+        form, is_used = self.form, self.columns(groups)
+        lower, upper = (np.where(is_used, bound, 0.0) for bound in (form.lower, form.upper))
+        return replace(form, lower=lower, upper=upper)
+
+    def fit(self, run: Run, groups: Mask, start: Array | None) -> Checked | None:
+        """The optimum on these groups, or None if they cannot meet the rules."""
+        if (self.required & ~groups).any():
+            return None
+        columns = self.columns(groups).nonzero()[0]
+        near = None if start is None else start[columns]
+        checked = optimum_if_feasible(run, self.form.restricted_to(columns), near)
+        if checked is None:
+            return None
+        x = np.zeros(self.form.n_variables)
+        x[columns] = checked.point.x
+        return replace(checked, point=Point(x, checked.point.duals))
+
+    def importance(self, x: Array, groups: Mask) -> Array:
+        """About how much a fit on these groups would lose without each of them."""
+        columns = (self.columns(groups) & (self.group_of >= 0)).nonzero()[0]
+        losses = (x * self.spreads) ** 2
+        if self._correlations is not None:
+            losses[columns] /= np.linalg.inv(
+                self._correlations[np.ix_(columns, columns)]
+            ).diagonal()
+        return np.where(self.required, np.inf, self.totals(losses))
+
+    @cached_property
+    def spreads(self) -> Array:
+        """The size of each column, apart from what those that are always in the fit explain."""
+        sizes = np.sqrt(squared_norms(self._rows, 0))
+        return np.where(sizes > 0.0, sizes, 1.0)
+
+    @cached_property
+    def _rows(self) -> Matrix:
+        form = self.form
+        data = (b for b, is_data in zip(form.blocks, data_blocks(form), strict=True) if is_data)
+        samples = [block.sample(2000).design.to_matrix() for block in data]
+        rows = stack_rows(samples or [np.zeros((1, form.n_variables))])
+        if form.n_variables > _MOST_COLUMNS_TO_CORRELATE:
+            return rows
+        rows = to_dense(rows)
+        fixed = rows[:, self.group_of < 0]
+        return np.asarray(rows - fixed @ np.linalg.lstsq(fixed, rows, rcond=None)[0])
+
+    @cached_property
+    def _correlations(self) -> Array | None:
+        if self.form.n_variables > _MOST_COLUMNS_TO_CORRELATE:
+            return None
+        rows = self._rows / self.spreads
+        return np.asarray(rows.T @ rows + 1e-6 * np.eye(rows.shape[1]))

@@ -1,0 +1,110 @@
+"""A form with integer variables: the backend chooses their values, and the rest is solved exactly."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fitcore.certify.certificate import TOLERANCE, Certifier, Checked
+from fitcore.errors import SolveError, UnsupportedError
+from fitcore.form.arrays import Array
+from fitcore.form.form import Form
+from fitcore.reductions.scaling import rescale
+from fitcore.reductions.tangents import CurvedProgram
+from fitcore.solve.certified import certified
+from fitcore.solve.diagnosis import Choices
+from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible
+from fitcore.solve.discrete.mixed_integer import search_program, searches_integers
+from fitcore.solve.explained import aside, explain, solve_with
+from fitcore.solve.labels import Labels
+from fitcore.solve.result import Result, Route
+from fitcore.solve.run import Run
+from fitcore.solve.unfinished import (
+    check_without_duals,
+    evident_bound,
+    in_overtime,
+    nothing_found,
+    warned,
+)
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+
+
+def solve_integers(run: Run, form: Form, labels: Labels) -> Result:
+    if not searches_integers(run):
+        raise UnsupportedError(
+            f"{run.name} cannot solve a problem with integer variables. "
+            "Try auto, scip, highs, pulp or cvxpy."
+        )
+    try:
+        try:
+            best = _search(run, form)
+            if best.x is None:
+                raise NoOptimum(is_infeasible=True) if best.is_proved else OutOfTime(None)
+        except (NoOptimum, SolveError) as failure:
+            whole = Choices(lambda rules: _whole_point(aside(run), rules), "with whole values")
+            explain(failure, run, form, labels, whole)
+    except OutOfTime:
+        raise nothing_found() from None
+    return finished(run, form, _fixed(form, best.x[form.integer]), labels, best)
+
+
+def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumbent) -> Result:
+    """The result of a search, solved again on `settled`: the form with the choices made."""
+    assert best.x is not None
+    late, certifier, is_proved = in_overtime(run), Certifier(settled), best.is_proved
+    try:
+        checked = solve_with(late, settled, labels, best.x, certifier).checked
+    except OutOfTime:
+        checked, is_proved = check_without_duals(certifier, settled, settled.clip(best.x)), False
+        if checked.certificate.violation > TOLERANCE:
+            raise nothing_found() from None
+    bound = max(checked.objective - (best.value - best.bound), evident_bound(form))
+    route = Route.joined([run.route(), late.route()])
+    facts = run.name, route, certifier.redundant, min(bound, checked.objective)
+    return warned(Result(form, checked, "optimal" if is_proved else "time_limit", *facts))
+
+
+def _search(run: Run, form: Form) -> Incumbent:
+    if (form.lower > form.upper).any():
+        raise NoOptimum(is_infeasible=True)
+    form, start, relaxed = condensed(form), None, None
+    if not all(block.loss.is_constraint for block in form.blocks) or form.l2.any():
+        # A loss takes its unit from the residuals, which must be those near the optimum.
+        relaxed = certified(aside(run), _fixed(form, None), None, Certifier(form)).point.x
+        start = np.where(form.integer, np.round(relaxed), relaxed)
+    scaled = rescale(form, start)
+    best, late, inner = Incumbent(), in_overtime(run), scaled.form
+    keep_quadratic = run.backend.abilities.integer_quadratic
+    curved = CurvedProgram.of(inner, scaled.start, keep_quadratic=keep_quadratic)
+    if relaxed is not None and not inner.is_linear:
+        # The tangents at the relaxed optimum keep the linear program bounded.
+        checked = certified(late, _fixed(inner, None), scaled.start, Certifier(inner))
+        curved.touch_at(checked.point.x)
+        best.bound = checked.objective
+
+    def refit(whole: Array, near: Array) -> Checked | None:
+        return optimum_if_feasible(late, _fixed(inner, whole), near)
+
+    search_program(run, curved, refit, best)
+    if best.x is None:
+        return best
+    x, unit = scaled.restore_x(best.x), scaled.objective_unit
+    x[form.integer] = np.round(best.x[inner.integer])
+    return Incumbent(x, best.value * unit, best.bound * unit, best.is_proved)
+
+
+def _whole_point(run: Run, rules: Form) -> Array | None:
+    try:
+        best = _search(run, rules)
+    except NoOptimum:
+        return None
+    if best.x is None and not best.is_proved:
+        raise OutOfTime(None)
+    return best.x
+
+
+def _fixed(form: Form, values: Array | None) -> Form:
+    """The form with its integer variables held at these values, or else relaxed."""
+    lower, upper = form.lower.copy(), form.upper.copy()
+    if values is not None:
+        lower[form.integer] = upper[form.integer] = values
+    return replace(form, lower=lower, upper=upper, integer=np.zeros_like(form.integer))

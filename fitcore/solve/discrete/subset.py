@@ -1,0 +1,89 @@
+"""The best fit that uses at most so many groups of its variables."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from fitcore.errors import SolveError
+from fitcore.form.arrays import Array
+from fitcore.form.form import Form
+from fitcore.solve.diagnosis import Choices, require_feasible
+from fitcore.solve.discrete.features import Features
+from fitcore.solve.discrete.incumbent import Incumbent, condensed
+from fitcore.solve.discrete.integers import finished
+from fitcore.solve.discrete.leaps import is_least_squares, search_least_squares
+from fitcore.solve.discrete.mixed_integer import searches_integers
+from fitcore.solve.discrete.switches import search_switches
+from fitcore.solve.discrete.tree import search_tree, select_forwards
+from fitcore.solve.explained import aside
+from fitcore.solve.labels import Labels
+from fitcore.solve.registry import AUTO
+from fitcore.solve.result import Result
+from fitcore.solve.run import Run
+from fitcore.solve.settings import Settings
+from fitcore.solve.single import on_first_able_backend
+from fitcore.solve.unfinished import best_so_far, in_overtime, nothing_found
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+
+_HELPER = "highs"
+"""Makes the many small fits around a named solver's search. It starts at once, and in process."""
+
+
+def solve_subset(features: Features, settings: Settings, labels: Labels, rule: str) -> Result:
+    """The best subset, refitted and certified. `rule` is the limit as the user wrote it."""
+
+    def work(run: Run) -> Result:
+        best = Incumbent()
+        try:
+            with suppress(OutOfTime):
+                _search(run, features, labels, best)
+                if best.x is None and best.is_proved:
+                    _explain(aside(run), features, labels, rule)
+        except NoOptimum:
+            raise SolveError(f"{run.name} found no optimum where there is one.") from None
+        if best.x is None and features.required.sum() > features.limit:
+            raise nothing_found()
+        if best.x is None:
+            return best_so_far(run, features.settled(features.required), labels)
+        settled = features.settled(features.used_by(best.x))
+        return finished(run, features.form, settled, labels, best)
+
+    return on_first_able_backend(features.form, settings, work)
+
+
+def _search(run: Run, features: Features, labels: Labels, best: Incumbent) -> None:
+    features = replace(features.past_required(), form=condensed(features.form))
+    if features.limit < 0:
+        best.conclude([])
+    elif run.settings.backend != AUTO and searches_integers(run):
+        helper = aside(run, _HELPER)
+        _find_a_start(helper, features, best)
+        if best.x is not None:
+            best.is_proved, best.bound = False, -np.inf
+            search_switches(run, in_overtime(helper), features, labels, best)
+    elif is_least_squares(features.form):
+        search_least_squares(run, features, best)
+    else:
+        _find_a_start(run, features, best)
+        if not best.is_proved:
+            search_tree(run, features, best)
+
+
+def _find_a_start(run: Run, features: Features, best: Incumbent) -> None:
+    with suppress(OutOfTime):
+        select_forwards(in_overtime(run), features, best)
+    if best.x is None:
+        search_tree(run, features, best, any_will_do=True)
+
+
+def _explain(run: Run, features: Features, labels: Labels, rule: str) -> None:
+    def sparse_point(rules: Form) -> Array | None:
+        best = Incumbent()
+        search_tree(run, replace(features, form=rules), best, any_will_do=True)
+        if best.x is None and not best.is_proved:
+            raise OutOfTime(None)
+        return best.x
+
+    require_feasible(run, features.form, labels, Choices(sparse_point, f"with {rule}", rule))
+    raise NoOptimum(is_infeasible=True)

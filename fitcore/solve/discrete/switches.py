@@ -1,0 +1,129 @@
+"""Best subset as a mixed-integer program, with a binary switch that turns each group off.
+
+A switch holds its variables by SOS1 constraints if the solver has them, and by bounds that are
+proved: no point outside them is as good as the best one known, even with every group in the fit.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from fitcore.certify.certificate import Checked
+from fitcore.errors import SolveError, UnsupportedError
+from fitcore.form.arrays import Array
+from fitcore.form.form import Form
+from fitcore.form.program import Program
+from fitcore.reductions.scaling import rescale
+from fitcore.reductions.tangents import CurvedProgram
+from fitcore.solve.discrete.features import Features
+from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
+from fitcore.solve.discrete.mixed_integer import search_program
+from fitcore.solve.discrete.tree import fit_or_infimum
+from fitcore.solve.labels import Labels
+from fitcore.solve.run import Run
+from fitcore.strategies.subsolver import NoOptimum
+
+_TOKEN_PENALTY = 1e-200
+"""`rescale` neither shifts nor mixes a variable with an L1 penalty, so its zero stays its zero."""
+_MOST_PROBES = 6
+
+
+def search_switches(
+    run: Run, helper: Run, features: Features, labels: Labels, best: Incumbent
+) -> None:
+    """Improve `best`, which must hold a point. `helper` makes the continuous fits."""
+    form, is_optional = features.form, features.group_of >= 0
+    l1 = np.where(is_optional & (form.l1 == 0.0), _TOKEN_PENALTY, form.l1)
+    scaled = rescale(replace(form, l1=l1), best.x)
+    inner = replace(scaled.form, l1=scaled.form.l1 * (form.l1 > 0.0)[scaled.kept])
+    features = Features(inner, features.group_of[scaled.kept], features.limit)
+    start, unit = scaled.start, scaled.objective_unit
+    found = Incumbent(start, inner.objective(start))
+    shift = best.value - found.value * unit
+
+    abilities = run.backend.abilities
+    curved = CurvedProgram.of(inner, start, keep_quadratic=abilities.integer_quadratic)
+    reach = np.array((inner.lower, inner.upper))
+    with suppress(NoOptimum, SolveError):
+        if full := optimum_if_feasible(helper, inner, start):
+            found.bound = min(full.objective, found.value)
+            best.bound = shift + found.bound * unit
+            curved.touch_at(full.point.x)
+            reach = _level_set(run, helper, features, full, found)
+    is_loose = np.isinf(reach).any(axis=0) & (features.group_of >= 0)
+    if is_loose.any() and not abilities.exclusive:
+        raise UnsupportedError(
+            f"{run.name} needs a proved bound on each coefficient to choose features, and "
+            f"{labels.variable(int(scaled.kept[is_loose.argmax()]))} has none: the columns are "
+            "dependent, or separate the classes. Try auto, native or scip, or add l2."
+        )
+    switched = _with_switches(curved.program, features, reach, exclusive=abilities.exclusive)
+    curved.program = replace(switched, start=1.0 - features.used_by(start))
+
+    def refit(is_off: Array, near: Array) -> Checked | None:
+        return fit_or_infimum(helper, features, is_off == 0.0, near)
+
+    search_program(run, curved, refit, found)
+    assert found.x is not None
+    x = scaled.restore_x(found.x)
+    x[scaled.kept[~features.columns(features.used_by(found.x))]] = 0.0
+    best.offer(x, shift + found.value * unit)
+    best.bound, best.is_proved = min(shift + found.bound * unit, best.value), found.is_proved
+
+
+def _level_set(run: Run, helper: Run, features: Features, full: Checked, known: Incumbent) -> Array:
+    """Lower and upper limits on the optional variables, over all points as good as `known`."""
+    form, level = features.form, known.value + 1e-6 * (1.0 + features.form.n_rows)
+    reach = np.array((form.lower, form.upper))
+    # Scaled columns give the objective a curvature of about the number of rows.
+    step = 2.0 * (max(level - full.objective, 0.0) / max(form.n_rows, 1)) ** 0.5 + 1e-3
+    for column in (features.group_of >= 0).nonzero()[0]:
+        for side, sign in enumerate((-1.0, 1.0)):
+            run.check_clock(None)
+            with suppress(NoOptimum, SolveError):
+                limit = _limit(helper, form, full, column, sign * step, level)
+                reach[side, column] = np.clip(limit, form.lower[column], form.upper[column])
+    return reach
+
+
+def _limit(run: Run, form: Form, full: Checked, column: int, step: float, level: float) -> float:
+    """A value of one variable, on the side of `step`, past which the objective is above `level`.
+
+    The least objective at each value is convex, so it lies above the tangent at any value.
+    """
+    centre, lower, upper = full.point.x[column], form.lower.copy(), form.upper.copy()
+    for _ in range(_MOST_PROBES):
+        lower[column] = upper[column] = value = centre + step
+        if not form.lower[column] < value < form.upper[column]:
+            return float(value)
+        probe = optimum_if_feasible(run, replace(form, lower=lower, upper=upper), full.point.x)
+        if probe is None:
+            return float(value)
+        if probe.objective - full.objective > 0.25 * (level - full.objective):
+            slope = probe.gradient[column] + form.l1[column] * np.sign(value)
+            if slope * step > 0.0:
+                return float(value + (level - probe.objective) / slope + 1e-6 * step)
+        step *= 6.0
+    return float(np.sign(step) * np.inf)
+
+
+def _with_switches(
+    program: Program, features: Features, reach: Array, *, exclusive: bool
+) -> Program:
+    """Add the switches, and for each finite limit the row ±x ≤ ±limit·(1 − switch)."""
+    first, count = program.cost.size, features.count
+    program = program.with_columns(np.zeros(count), 0.0, 1.0, integer=True)
+    width, optional = program.cost.size, (features.group_of >= 0).nonzero()[0]
+    switches = first + features.group_of[optional]
+    for sign, limits in zip((-1.0, 1.0), reach[:, optional], strict=True):
+        held = np.isfinite(limits).nonzero()[0]
+        entries = np.append(np.full(held.size, sign), sign * limits[held])
+        places = np.tile(np.arange(held.size), 2), np.append(optional[held], switches[held])
+        rows = sparse.coo_array((entries, places), (held.size, width))
+        program = program.with_rows(rows, -np.inf, sign * limits[held])
+    all_switches = 1.0 * (np.arange(width) >= first)[None]
+    program = program.with_rows(all_switches, float(count - features.limit), np.inf)
+    pairs = list(zip(optional.tolist(), switches.tolist(), strict=True))
+    return replace(program, exclusive=pairs if exclusive else ())

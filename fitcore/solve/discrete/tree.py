@@ -1,0 +1,132 @@
+"""Best subset for any loss and rules, by branch and bound over continuous fits.
+
+A branch forces some groups in and shuts some out. The fit on all that are not shut out bounds every
+subset in the branch, so no coefficient needs a bound. The group that the fit would miss most is
+then forced in, which changes no bound, or shut out, which raises it most.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fitcore.certify.certificate import Checked
+from fitcore.errors import SolveError
+from fitcore.form.arrays import ROUNDING, Array, Mask
+from fitcore.form.block import Block
+from fitcore.form.form import Form
+from fitcore.form.losses import Smooth
+from fitcore.solve.discrete.features import Features
+from fitcore.solve.discrete.incumbent import Incumbent
+from fitcore.solve.run import Run
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.working_sets import pressure_on_variables
+
+_FAINT_RIDGE = 1e-12
+
+
+@dataclass(slots=True)
+class _Branch:
+    forced: Mask
+    allowed: Mask
+    bound: float
+    near: Array | None
+
+
+def select_forwards(run: Run, features: Features, best: Incumbent) -> None:
+    """Add the group that the loss pulls at hardest, until there are enough."""
+    groups, x = np.zeros(features.count, bool), None
+    with suppress(NoOptimum, SolveError):
+        while groups.sum() <= features.limit and (fit := features.fit(run, groups, x)):
+            x = fit.point.x
+            best.offer(x, fit.objective)
+            pulls = pressure_on_variables(features.form, fit.point, features.spreads)
+            scores = features.totals(np.maximum(pulls - features.form.l1 / features.spreads, 0.0))
+            if groups.all():
+                return
+            groups[np.where(groups, -1.0, scores).argmax()] = True
+
+
+def search_tree(
+    run: Run, features: Features, best: Incumbent, *, any_will_do: bool = False
+) -> None:
+    """Improve `best` until it is proved or the time is up."""
+    run.note("branch and bound over subsets")
+    everything = np.ones(features.count, bool)
+    branches = [_Branch(~everything, everything, -np.inf, None)]
+    cutoff = _cutoff(features.form, best)
+    with suppress(OutOfTime):
+        while branches and not (any_will_do and best.x is not None):
+            run.check_clock(None)
+            value, branch = best.value, branches[-1]
+            branches[-1:] = _children(run, features, branch, best, cutoff)
+            if best.value < value:
+                cutoff = _cutoff(features.form, best)
+    best.conclude([branch.bound for branch in branches])
+
+
+def _children(
+    run: Run, features: Features, branch: _Branch, best: Incumbent, cutoff: float
+) -> list[_Branch]:
+    if branch.bound >= cutoff:
+        return []
+    forced, allowed, bound, x = branch.forced.copy(), branch.allowed, branch.bound, branch.near
+    if allowed.sum() <= features.limit:
+        if fit := fit_or_infimum(run, features, allowed, x):
+            best.offer(fit.point.x, fit.objective)
+        return []
+    # With many columns, classes may be separated though no small subset separates them.
+    with suppress(NoOptimum, SolveError):
+        fit = features.fit(run, allowed, x)
+        if fit is None or fit.objective >= cutoff:
+            return []
+        bound, x = fit.objective, fit.point.x
+        if features.used_by(x).sum() <= features.limit:
+            best.offer(x, bound)
+            return []
+
+    importance = features.importance(np.ones(features.group_of.size) if x is None else x, allowed)
+    candidates = (allowed & ~forced).nonzero()[0]
+    children = []
+    for group in candidates[np.argsort(-importance[candidates])][: features.limit - forced.sum()]:
+        without = allowed.copy()
+        without[group] = False
+        children.append(_Branch(forced.copy(), without, bound, x))
+        forced[group] = True
+    return [*children, _Branch(forced, forced, bound, x)]
+
+
+def fit_or_infimum(
+    run: Run, features: Features, groups: Mask, start: Array | None
+) -> Checked | None:
+    """The fit on a subset or, if that runs away, a point whose loss is next to the infimum.
+
+    Such a subset is an error only if it turns out to be the best.
+    """
+    form = features.form
+    try:
+        return features.fit(run, groups, start)
+    except (NoOptimum, SolveError):
+        if not any(isinstance(block.loss, Smooth) for block in form.blocks):
+            raise
+    ridge = _FAINT_RIDGE * features.spreads**2 / form.n_rows
+    return replace(features, form=replace(form, l2=form.l2 + ridge)).fit(run, groups, None)
+
+
+def _cutoff(form: Form, best: Incumbent) -> float:
+    """What a bound must be below to promise more than a rounding error. Ties would never end."""
+    x = best.x
+    if x is None:
+        return np.inf
+
+    def noise(piece: Block) -> float:
+        residual, rounding, loss = piece.residual(x), piece.rounding(x), piece.loss
+        if loss.is_constraint:
+            return float(rounding.mean()) if form.linear.any() else 0.0
+        changes = [
+            loss.value(residual + sign * rounding) - loss.value(residual) for sign in (1, -1)
+        ]
+        return float(np.maximum(*changes).sum())
+
+    rounding = sum(max(block.scan(noise)) for block in form.blocks if block.n_rows)
+    return best.value - rounding - ROUNDING * abs(best.value)

@@ -1,0 +1,63 @@
+"""A solve that ends in a certified optimum, or in the reason why there is none."""
+
+from dataclasses import replace
+from typing import NoReturn
+
+from fitcore.certify.certificate import Certifier
+from fitcore.errors import SolveError
+from fitcore.form.arrays import Array
+from fitcore.form.form import Form
+from fitcore.solve.certified import certified
+from fitcore.solve.diagnosis import Choices, may_run_away, require_bounded, require_feasible
+from fitcore.solve.labels import Labels
+from fitcore.solve.result import Result
+from fitcore.solve.run import Run
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+
+
+def solve_with(
+    run: Run, form: Form, labels: Labels, start: Array | None, certifier: Certifier | None = None
+) -> Result:
+    """The optimum of a form without integers. Raises `OutOfTime` or a `FitcoreError`."""
+    certifier = certifier or Certifier(form)
+    try:
+        checked = certified(run, form, start, certifier)
+    except (NoOptimum, SolveError) as failure:
+        explain(failure, run, form, labels)
+    if may_run_away(form, checked.point.x, certifier.redundant):
+        try:
+            require_bounded(aside(run), form, labels)
+        except OutOfTime:
+            raise OutOfTime(checked.point.x) from None
+    status = "optimal" if run.settings.polish else "unpolished"
+    return Result(form, checked, status, run.name, run.route(), certifier.redundant)
+
+
+def explain(
+    failure: NoOptimum | SolveError,
+    run: Run,
+    form: Form,
+    labels: Labels,
+    choices: Choices | None = None,
+) -> NoReturn:
+    """Raise the form's own fault if it has one, and otherwise the solver's."""
+    try:
+        require_feasible(aside(run), form, labels, choices)
+        require_bounded(aside(run), form, labels)
+    except OutOfTime:
+        raise OutOfTime(None) from None
+    except (NoOptimum, SolveError):
+        pass  # the first failure says more than that of the inquiry into it
+    if isinstance(failure, SolveError):
+        raise failure
+    claim = "infeasible" if failure.is_infeasible else "unbounded"
+    raise SolveError(
+        f"{run.name} called the problem {claim}, but that could not be confirmed. "
+        "Try another backend."
+    ) from None
+
+
+def aside(run: Run, backend: str | None = None) -> Run:
+    """A run for auxiliary problems, which keeps the deadline but not the user's way of solving."""
+    plain = replace(run.settings, reduce=True, polish=True, options={}, verbose=False)
+    return Run(backend or run.name, plain)
