@@ -49,7 +49,7 @@ class SolveError(FitcoreError):
 
 
 class WrongAnswerError(SolveError):
-    """The solver claimed an answer that fitcore's checks refute."""
+    """The solver claimed something that fitcore's own checks do not bear out."""
 
 
 class FitcoreWarning(UserWarning):

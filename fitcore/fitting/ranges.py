@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import inf
 
 import numpy as np
 
 from fitcore.errors import InputError
-from fitcore.fitting.formulation import Formulation, training_rows
+from fitcore.fitting.formulation import Formulation
+from fitcore.fitting.inference.sample import Sample
 from fitcore.fitting.model import Model
 from fitcore.fitting.quantiles import Joint
 from fitcore.form.arrays import Array, Indices
+from fitcore.form.partitions import require_in_memory
 from fitcore.solve import Result, solve
 from fitcore.solve.ranges import optimal_ranges
 
@@ -25,20 +26,17 @@ def coef_range(model: Model) -> Array:
 
 def optima(model: Model) -> Iterator[tuple[Result, Indices]]:
     """Each problem behind a model, solved again for its duals, and where its parameters are."""
-    call = model.request
-    if call is None:
-        raise InputError(
-            "coef_range needs the training data, which a loaded model does not hold. Fit it again."
-        )
-    if getattr(model.options, "max_features", None) is not None:
+    if model.request is not None:
+        require_in_memory("coef_range", model.request.dataset.matrix)
+    if model.options.max_features is not None:
         raise InputError(
             "A best-subset fit has no ranges: a mix of two optimal subsets has too many features. "
             "Fit the chosen features without max_features to get the ranges within that subset."
         )
-    training, _ = training_rows(call.dataset, model.options)
-    levels = [Formulation(training, options) for options in model.levels]
-    settings = replace(call.settings, deadline=inf, reduce=True, verbose=False)
-    columns, size = np.arange(training.design.width), levels[0].form.n_variables
+    sample = Sample.of(model)
+    levels = [Formulation(sample.training, options) for options in sample.levels]
+    settings = replace(sample.settings, reduce=True, verbose=False)
+    columns, size = np.arange(sample.training.design.width), levels[0].form.n_variables
     starts = np.zeros((len(levels), size))
     starts[:, columns] = model.parameters
     if model.options.noncrossing:

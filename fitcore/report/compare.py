@@ -30,7 +30,7 @@ def compare(
         repeats: Timed calls after the first. The default is 5, or as many as fill half a second.
         time_limit: Seconds for any one call, after which its process is killed. The default is 60.
         bare: Whether to run each backend with `reduce=False` too. By default that is done for
-            small problems only, and for at most 5 seconds a call.
+            small problems only, and for at most 3 seconds a call.
         progress: Whether to count the backends on standard error; by default, on a terminal.
     """
     from fitcore.report.contest import Contest

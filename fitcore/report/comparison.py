@@ -8,6 +8,7 @@ from typing import Any
 
 from fitcore.errors import InfeasibleError, InputError, SolveError, UnsupportedError, did_you_mean
 from fitcore.files import FilePath, atomic_write
+from fitcore.fitting.model_file import json_values
 from fitcore.report.entry import Entry
 from fitcore.report.page import fragment, page
 from fitcore.report.records import as_csv, as_object
@@ -72,9 +73,7 @@ class Comparison:
 
 
 def _json(comparison: Comparison) -> str:
-    # A wild answer can overflow, and JSON has no word for that.
-    strict = json.loads(json.dumps(as_object(comparison)), parse_constant=lambda _: None)
-    return json.dumps(strict, indent=2) + "\n"
+    return json.dumps(json_values(as_object(comparison), lambda _: None), indent=2) + "\n"
 
 
 _RENDERERS = {".html": page, ".json": _json, ".csv": as_csv, ".md": markdown}

@@ -11,6 +11,7 @@ from fitcore.errors import InputError, UnsupportedError, warn
 from fitcore.fitting.losses import LOSSES
 from fitcore.fitting.options import request
 from fitcore.fitting.progress import progress_meter
+from fitcore.form.partitions import require_in_memory
 from fitcore.model.problem import Problem
 from fitcore.report.comparison import Comparison
 from fitcore.report.entry import Entry
@@ -23,7 +24,7 @@ from fitcore.solve.registry import AUTO, backend_names, canonical_name, register
 
 _DEFAULT_SECONDS = 60.0
 _SECONDS_TO_START = 60.0
-_SECONDS_FOR_EXTRAS = 5.0
+_SECONDS_FOR_EXTRAS = 3.0
 _MOST_CELLS_FOR_BARE_RUNS = 50_000
 
 
@@ -119,6 +120,7 @@ def _subject(X: object, y: object, keywords: Mapping[str, Any]) -> Subject:
             extra = next(iter(keywords), "A second argument")
             raise InputError(f"{extra} does not apply to a Problem. Name backends with backends=.")
         return ProblemSubject(X)
+    require_in_memory("compare", X)
     call = request(X, y, {**keywords, "backend": AUTO})
     if call.dataset.dropped:
         warn(str(call.dataset.dropped))

@@ -93,12 +93,12 @@ class Entry:
     @property
     def train(self) -> Score | None:
         """The score on the training rows."""
-        return self.model and self.model.train
+        return None if self.model is None else self.model.train
 
     @property
     def test(self) -> Score | None:
         """The score on the rows that `train_rows` held out."""
-        return self.model and self.model.test
+        return None if self.model is None else self.model.test
 
     @property
     def runs(self) -> dict[str, "Entry"]:

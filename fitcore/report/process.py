@@ -21,29 +21,27 @@ from fitcore.report.entry import Entry
 from fitcore.report.worker import Began, Finding, Job, Stage
 
 _COMMAND = (sys.executable, "-P", "-c", "from fitcore.report.worker import main; main()")
+_LONGEST_WAIT = threading.TIMEOUT_MAX / 2
 
 
 def run_apart(job: Job, task: bytes) -> dict[Stage, Any]:
     """What each stage found. One that crashed or ran out of time has an `Entry` that says so."""
     findings: dict[Stage, Any] = {}
-    stage: Stage = "start"
+    last: Began | Finding = Began("start")
     name = job.settings.backend
-    with TemporaryFile() as log:
-        with _started(job, task, log) as (process, messages):
-            try:
-                while message := messages.get(
-                    timeout=min(job.limits[stage], threading.TIMEOUT_MAX)
-                ):
-                    stage = message.stage
-                    if isinstance(message, Finding):
-                        findings[stage] = message.value
-                process.wait(timeout=5.0)
-            except (Empty, subprocess.TimeoutExpired):
-                doing = "did not start within" if stage == "start" else "was stopped after"
-                findings[stage] = Entry(name, "timed_out", f"It {doing} {job.limits[stage]:g} s.")
-                return findings
-        if process.returncode or stage not in findings:
-            findings[stage] = Entry(name, "crashed", _obituary(process.returncode, log))
+    with TemporaryFile() as log, _started(job, task, log) as (process, messages):
+        with suppress(Empty, subprocess.TimeoutExpired):
+            while message := messages.get(timeout=min(job.limits[last.stage], _LONGEST_WAIT)):
+                last = message
+                if isinstance(last, Finding):
+                    findings[last.stage] = last.value
+            process.wait(timeout=5.0)
+        if (exit_status := process.poll()) is None:
+            doing = "did not start within" if last.stage == "start" else "was stopped after"
+            reason = f"It {doing} {job.limits[last.stage]:g} s."
+            findings[last.stage] = Entry(name, "timed_out", reason)
+        elif exit_status or isinstance(last, Began):
+            findings[last.stage] = Entry(name, "crashed", _obituary(exit_status, log))
     return findings
 
 

@@ -103,8 +103,7 @@ class FitSubject:
             f"{counted(features, 'feature')}"
         )
         self.cells = len(levels) * (training.design.matrix.size + rows)
-        is_subset = getattr(options, "max_features", None) is not None
-        self.has_integers = is_subset or self._levels[0].form.has_integers
+        self.has_integers = options.max_features is not None or self._levels[0].form.has_integers
 
     @property
     def task(self) -> Task:
@@ -203,7 +202,9 @@ class ProblemSubject:
         lowered, blocks = self._lowered, self._lowered.form.blocks
         x = _padded(values, lowered.layout.width)[lowered.kept]
         data = [
-            block for block, is_data in zip(blocks, data_blocks(blocks), strict=True) if is_data
+            block
+            for block, is_data in zip(blocks, data_blocks(lowered.form), strict=True)
+            if is_data
         ]
         # The last unit is that of a variable in no row, so it suits those that stand for a loss.
         *kept, of_rows = _natural_units(data, x, spare=1)

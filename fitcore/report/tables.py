@@ -21,10 +21,12 @@ _COLUMNS: Mapping[str, Callable[[Entry], str]] = {
     "backend": lambda run: run.backend,
     "status": lambda run: run.status,
     "objective": lambda run: number(run.objective),
-    "certificate": lambda run: small(run.certificate and max(astuple(run.certificate))),
+    "certificate": lambda run: small(max(astuple(run.certificate))) if run.certificate else "",
     "difference": lambda run: small(run.difference),
-    "train": lambda run: _score(run.train),
-    "test": lambda run: _score(run.test),
+    "train loss": lambda run: number(run.train.loss, 6) if run.train else "",
+    "train right": lambda run: _correct(run.train),
+    "test loss": lambda run: number(run.test.loss, 6) if run.test else "",
+    "test right": lambda run: _correct(run.test),
     "time": lambda run: duration(run.seconds),
     "range": lambda run: _spread(run),
     "compile": lambda run: duration(run.split and run.split.compile),
@@ -56,7 +58,7 @@ def tables(comparison: "Comparison", most_values: int) -> dict[str, Table]:
             "Objectives are recomputed from the data. The certificate is the largest of its three "
             "errors, and passes at 1e-8. A difference of 1 would move the fit by as much as the "
             "data typically vary.",
-            (*_ACCURACY, "train", "test"),
+            (*_ACCURACY, "train loss", "train right", "test loss", "test right"),
             entries,
         ),
         "time": _table(
@@ -112,10 +114,8 @@ def _values(comparison: "Comparison", count: int) -> Table:
     return Table(title, caption, ["name", *answers, "spread"], rows)
 
 
-def _score(score: Score | None) -> str:
-    if score is None:
-        return ""
-    return number(score.loss, 6) if score.correct is None else f"{score.correct}/{score.rows} right"
+def _correct(score: Score | None) -> str:
+    return "" if score is None or score.correct is None else f"{score.correct}/{score.rows}"
 
 
 def _spread(run: Entry) -> str:

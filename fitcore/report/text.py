@@ -21,7 +21,7 @@ def terminal_text(comparison: "Comparison") -> str:
     for table in tables(comparison, _MOST_VALUES_ON_A_TERMINAL).values():
         rows = _aligned(table, [[printable(cell) for cell in row] for row in _all_rows(table)])
         parts.append("\n".join([table.title, *(f"  {'  '.join(row)}".rstrip() for row in rows)]))
-    parts.append("\n".join(map(printable, str(comparison.verdict).splitlines())))
+    parts.append("\n".join(map(printable, comparison.verdict.lines)))
     return "\n\n".join(parts)
 
 

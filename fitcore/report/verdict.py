@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from fitcore.data.table import listing
 from fitcore.form.arrays import Array
 from fitcore.report.entry import Entry
-from fitcore.report.subjects import Audit, Subject
+from fitcore.report.subjects import Audit, FitSubject, Subject
 from fitcore.report.wording import duration, joined
 
 Kind = Literal[
@@ -18,7 +19,6 @@ Kind = Literal[
 SAME_VALUE = 1e-6
 """The share of its natural unit within which a value counts as the same."""
 _SAME_OBJECTIVE = 1e-6
-_ONE_OF_MANY = "The optimum is not unique, though: this is one of many."
 _MISHAPS = {
     "wrong": "is wrong",
     "crashed": "crashed",
@@ -52,9 +52,14 @@ class Verdict:
         """The line of `fitcore.toml` that selects the fastest backend."""
         return self.fastest and f'backend = "{self.fastest}"'
 
-    def __str__(self) -> str:
+    @property
+    def lines(self) -> list[str]:
+        """All that it has to say."""
         advice = [f"{self.advice} {self.config_line}"] if self.fastest else []
-        return "\n".join([self.headline, *self.notes, *advice])
+        return [self.headline, *self.notes, *advice]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
 
 
 def judge(subject: Subject, entries: Sequence[Entry], is_unique: bool | None) -> Verdict:
@@ -71,29 +76,29 @@ def judge(subject: Subject, entries: Sequence[Entry], is_unique: bool | None) ->
     for run in runs:
         if run.values is not None:
             run.differences = np.abs(run.values - reference) / units
-    differ = any((entry.difference or 0.0) > SAME_VALUE for entry in solved)
-    kind, headline = _headline(subject.noun, entries, solved, differ and not is_unique)
-
-    notes = []
-    if differ and not is_unique:
-        is_unique = False
-    if is_unique is False:
-        hint = subject.noun == "coefficients" and not subject.has_integers
-        notes.append(
-            ("The optimum is not unique." if differ else _ONE_OF_MANY)
-            + " coef_range() on a fitted model gives each coefficient's range." * hint
-        )
-    elif is_unique:
-        notes.append("The optimum is unique.")
-    notes += _mishaps(entries)
+    spreads = np.max([entry.differences for entry in solved if entry.differences is not None], 0)
+    # Where the optimum is known to be unique, a difference is rounding that ill conditioning grew.
+    differing = (
+        [] if is_unique else [subject.names[i] for i in np.flatnonzero(spreads > SAME_VALUE)]
+    )
+    is_unique = False if differing else is_unique
+    kind, headline = _headline(subject.noun, entries, solved, bool(differing))
+    notes = (*_uniqueness(subject, is_unique, differing), *_mishaps(entries))
     fastest = min(solved, key=lambda entry: entry.seconds or 0.0)
     advice = (
         f"Fastest: {fastest.backend}, at {duration(fastest.seconds)} a call. "
         "To select it, put this in fitcore.toml:"
     )
-    return Verdict(
-        kind, headline, tuple(notes), is_unique, solved[0].backend, fastest.backend, advice
-    )
+    return Verdict(kind, headline, notes, is_unique, solved[0].backend, fastest.backend, advice)
+
+
+def _uniqueness(subject: Subject, is_unique: bool | None, differing: Sequence[str]) -> list[str]:
+    if is_unique is not False:
+        return ["The optimum is unique."] if is_unique else []
+    sign = f"the answers differ in {listing(differing)}" if differing else "this is one of many"
+    has_ranges = isinstance(subject, FitSubject) and not subject.has_integers
+    hint = " A model's coef_range() gives the range of each coefficient." * has_ranges
+    return [f"The optimum is not unique: {sign}.{hint}"]
 
 
 def _recompute(subject: Subject, runs: Sequence[Entry], units: Array) -> None:

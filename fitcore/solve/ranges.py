@@ -60,7 +60,7 @@ def _longest_steps(result: Result, columns: Indices) -> Iterator[tuple[int, int,
         return
     # Directions that move no row at all are set aside, so that the linear programs have no lines.
     lines = _null_space(stack_rows([face.held, face.sided]))
-    is_endless = lines.any(axis=1)
+    is_endless = np.count_nonzero(lines, axis=1) > 0
     independent = np.setdiff1d(np.arange(len(lines)), [np.flatnonzero(v)[-1] for v in lines.T])
     basis = _null_space(face.held[:, independent])
     directions = np.zeros((len(lines), basis.shape[1]))
