@@ -24,7 +24,7 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     check_writable(path)
     try:
         if _is_stream(path):
-            with open(path, "wb") as stream:
+            with open(path, "ab") as stream:
                 yield stream
             return
         target = Path(os.path.realpath(path))
@@ -61,6 +61,8 @@ def check_writable(path: FilePath) -> None:
 
 def _is_stream(path: FilePath) -> bool:
     """Whether it is a pipe or a device, which must be written to rather than replaced."""
+    if os.fspath(path).startswith(("/dev/std", "/dev/fd/")):  # even if the shell sent it to a file
+        return True
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 

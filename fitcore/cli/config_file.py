@@ -64,7 +64,7 @@ def configured(
         if settings:
             tell(f"from {name}: " + ", ".join(f"{k} = {value!r}" for k, value in settings.items()))
     if data is None:
-        raise InputError("Name the data file, or set data in fitcore.toml.")
+        raise InputError("Name the data file, before the flags, or set data in fitcore.toml.")
     settings.pop("data", None)
     return data, settings | typed, config.path if config else None
 

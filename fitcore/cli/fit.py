@@ -20,6 +20,7 @@ from fitcore.cli.terminal import announced_if_slow, print_json, solver_logs_on_s
 from fitcore.cli.values import COUNT, NUMBER, TEXT, TEXT_OR_SWITCH
 from fitcore.fitting.fit import fit
 from fitcore.fitting.inference import METHODS
+from fitcore.fitting.inference.inference import check_level
 from fitcore.fitting.inference.methods import check_arguments
 from fitcore.fitting.plotting import MODEL_KINDS, model_kind
 from fitcore.fitting.summary import Summary
@@ -85,6 +86,7 @@ def _check_before_fitting(plot_kind: str | None, keywords: dict[str, Any], error
     """Spare a long fit that a misspelt method or an unsuitable plot would waste."""
     has_levels = isinstance(keywords.get("quantile"), list)
     model_kind(plot_kind, has_pairs=keywords.get("pairs", False), has_levels=has_levels)
+    check_level(errors.get("level", 0.95))
     method, others = errors.get("se"), errors.keys() - {"se", "level"}
     companions: Any = {key: errors[key] for key in others}
     check_arguments(None if isinstance(method, bool) else method, companions)

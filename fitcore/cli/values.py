@@ -37,7 +37,7 @@ def _numbers(text: str) -> float | list[float]:
 
 
 def _names(text: str) -> list[str]:
-    return next(csv.reader([text], skipinitialspace=True))
+    return next(csv.reader([text], skipinitialspace=True)) or [""]
 
 
 def _option(text: str) -> tuple[str, object]:

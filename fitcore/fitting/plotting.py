@@ -30,7 +30,8 @@ def plot_model(
     model: "Model", kind: str | None, file: FilePath | None, data: object, summary: "Summary | None"
 ) -> "Figure":
     _check(kind, MODEL_KINDS, file)
-    kind = model_kind(kind, has_pairs=model.encoding.pairs, has_levels=model.coef.ndim == 2)
+    has_pairs = model.encoding.pairs and model.coef.size > 0
+    kind = model_kind(kind, has_pairs=has_pairs, has_levels=model.coef.ndim == 2)
     if kind == "quantiles":
         return _saved(_quantiles(model, summary), file)
     return _saved(_pairs(model) if kind == "pairs" else _fit(model, data), file)

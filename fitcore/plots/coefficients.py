@@ -10,6 +10,8 @@ from fitcore.form.arrays import Array
 from fitcore.plots.canvas import BLUE, GREY, LITERAL, Canvas, dress, shortened
 
 _MOST_CELLS_WITH_NUMBERS, _MOST_TICKS = 12, 40
+_ROW_OF_LETTERS = 460.0
+"""How many digits of a 1-point font fit across the heat map."""
 
 
 def pair_heat_map(coef: Array, names: Sequence[str]) -> Figure:
@@ -36,10 +38,12 @@ def pair_heat_map(coef: Array, names: Sequence[str]) -> Figure:
     axes.set(aspect="equal", ylim=(count - 0.5, -0.5), frame_on=False)
     axes.tick_params(length=0, labeltop=True, labelbottom=False, labelleft=False, labelright=True)
     axes.grid(False)
-    for index in np.flatnonzero(coef) if count <= _MOST_CELLS_WITH_NUMBERS else ():
+    numbered = np.flatnonzero(coef).tolist() if count <= _MOST_CELLS_WITH_NUMBERS else []
+    texts = {index: f"{coef[index]:.2g}".replace("-", "−") for index in numbered}
+    size = min(9.0, _ROW_OF_LETTERS / (count * max(map(len, texts.values()), default=1)))
+    for index, text in texts.items():
         ink = "white" if abs(coef[index]) > 0.55 * largest else "black"
-        text = f"{coef[index]:.2g}".replace("-", "−")
-        axes.text(columns[index], rows[index], text, color=ink, size=8, ha="center", va="center")
+        axes.text(columns[index], rows[index], text, color=ink, size=size, ha="center", va="center")
     return figure
 
 

@@ -42,7 +42,7 @@ def test_the_whole_pairwise_path_matches_glmnet():
 @pytest.mark.parametrize("backend", ["pulp", "scip", "highs", "cvxpy"])
 def test_every_backend_solves_points_of_the_pairwise_path(backend):
     (Z, labels, _), _ = pairwise_logistic.draw_data()
-    points = [51, 60, 80]
+    points = [51, 65, 80]
     path = pairwise_logistic.fit_path(Z, labels, backend, pairwise_logistic.PENALTIES[points])
     np.testing.assert_allclose(path.objective, np.take(REFERENCE["objective"], points), 0, 1e-7)
     assert np.count_nonzero(path.coef[0]) == 12

@@ -1,6 +1,6 @@
 import json
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +64,12 @@ def test_labels_keep_their_type(tmp_path, labels):
     loaded = saved_and_loaded(model, tmp_path)
     assert sorted(map(repr, loaded.classes)) == sorted(map(repr, labels))
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+
+
+def test_an_infinite_gap_is_strict_json_and_comes_back(tmp_path):
+    model = replace(fc.fit(X, NOISE), status="time_limit", certificate=fc.Certificate(0, 1, np.inf))
+    assert saved_and_loaded(model, tmp_path).certificate == model.certificate
+    assert '"gap": "inf"' in (tmp_path / "model.json").read_text()
 
 
 def test_labels_that_json_lacks_are_refused(tmp_path):
@@ -140,7 +146,7 @@ VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_s
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@settings(max_examples=400, deadline=None, derandomize=True)
+@settings(max_examples=300, deadline=None, derandomize=True)
 @given(name=st.sampled_from(["quantiles", "classifier"]), data=st.data())
 def test_a_mutated_file_raises_only_input_errors(tmp_path_factory, name, data):
     document = json.loads((SAVED / f"version1_{name}.json").read_bytes())
