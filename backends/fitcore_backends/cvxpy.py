@@ -38,7 +38,7 @@ _TOLERANCES: dict[str, dict[str, object]] = {
     "CLARABEL": {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11},
     "SCS": {"eps_abs": 1e-9, "eps_rel": 1e-9},
     "OSQP": {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 200_000},
-    "HIGHS": {"mip_rel_gap": 1e-9, "mip_abs_gap": 1e-9},
+    "HIGHS": {"mip_rel_gap": 0.0, "mip_abs_gap": 1e-9},
 }
 _TIME_LIMITS = {
     "CLARABEL": "time_limit",
@@ -215,7 +215,7 @@ def _smooth_loss(block: Block, x: Any) -> Any:
 
 
 def _constraints(program: Program, x: Any) -> list[tuple[Array, float, Any]]:
-    """The rows of each kind, the sign that makes their duals d objective / d bound, and the rule."""
+    """The rows of each kind, the sign that makes their duals d objective / d bound, the rule."""
     matrix, lower, upper = program.matrix.tocsr(), program.row_lower, program.row_upper
     groups = []
     if (rows := lower == upper).any():

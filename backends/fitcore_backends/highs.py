@@ -80,7 +80,7 @@ class Highs(ProgramBackend):
             "small_matrix_value": 1e-12,
         }
         if program.has_integers:
-            options |= {"mip_rel_gap": 1e-9, "mip_abs_gap": 1e-9}
+            options |= {"mip_rel_gap": 0.0, "mip_abs_gap": 1e-9}
         else:
             options["solver"] = self.variant or ("ipm" if program.matrix.nnz > 2e5 else "simplex")
             options["presolve"] = "on" if controls.as_written else "off"

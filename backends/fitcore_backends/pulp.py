@@ -86,7 +86,7 @@ def _solver(name: str, controls: Controls, **defaults: object) -> Any:
 
 
 def _solve_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:
-    solver = _solver(_CBC, controls, path=cbcbox.cbc_bin_path(), gapRel=1e-9, gapAbs=1e-9)
+    solver = _solver(_CBC, controls, path=cbcbox.cbc_bin_path(), gapRel=0.0, gapAbs=1e-9)
     with tempfile.TemporaryDirectory(prefix="fitcore-") as name:
         folder = Path(name)
         _load(program)[0].writeMPS(str(folder / "model.mps"))
@@ -104,7 +104,8 @@ def _solve_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:
 def _cbc_command(solver: Any, program: Program, controls: Controls) -> list[str]:
     options = [*solver.options, *solver.getOptions()]
     if program.has_integers:
-        options.insert(0, "increment 1e-9")  # by default it ignores gains below 1e-5
+        # By default it ignores gains below 1e-5, and drops a branch whose answer only seems whole.
+        options[:0] = "increment 1e-9", "integerTolerance 1e-11"
     seconds = min(solver.timeLimit or math.inf, max(controls.seconds_left, 0.01))
     if seconds < math.inf:
         options.append(f"sec {seconds:.3f}")
@@ -154,7 +155,7 @@ def _solve_with_driver(name: str, program: Program, controls: Controls) -> Progr
         defaults["timeLimit"] = max(math.floor(controls.seconds_left), 1)
     solver = _solver(name, controls, **defaults)
     if program.has_integers:
-        solver.optionsDict.setdefault("gapRel", 1e-9)
+        solver.optionsDict.setdefault("gapRel", 0.0)
         solver.gapRel = solver.optionsDict["gapRel"]
     with tempfile.TemporaryDirectory(prefix="fitcore-") as folder:
         # A failed solve leaves its files behind. In a child process, "." is such a folder already.

@@ -76,7 +76,7 @@ def _configure(model: pyscipopt.Model, program: Program, controls: Controls) -> 
         model.disablePropagation()
     defaults = {
         "limits/time": min(max(controls.seconds_left, 0.0), 1e20),
-        "limits/gap": 1e-9,
+        "limits/absgap": 1e-9,
         "misc/catchctrlc": False,  # its handler prints, and is shared by all threads
         "nlp/disable": True,  # Ipopt is neither interruptible nor safe on several threads
         "heuristics/completesol/maxunknownrate": 1.0,

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from fitcore.certify.certificate import Certifier
-from fitcore.errors import SolveError
+from fitcore.errors import SolveError, WrongAnswerError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.solve.certified import certified
@@ -51,7 +51,7 @@ def explain(
     if isinstance(failure, SolveError):
         raise failure
     claim = "infeasible" if failure.is_infeasible else "unbounded"
-    raise SolveError(
+    raise WrongAnswerError(
         f"{run.name} called the problem {claim}, but that could not be confirmed. "
         "Try another backend."
     ) from None

@@ -19,7 +19,7 @@ Outcome = TypeVar("Outcome")
 
 
 def solve(form: Form, settings: Settings, labels: Labels, start: Array | None = None) -> Result:
-    """The certified optimum, the best point at the deadline, or a `FitcoreError` that says why not."""
+    """The certified optimum or the best point at the deadline; else an error that says why not."""
 
     def work(run: Run) -> Result:
         if form.has_integers:

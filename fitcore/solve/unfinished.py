@@ -1,4 +1,4 @@
-"""What is returned when the time is up: a checked feasible point, and how much better one may be."""
+"""The result when the time is up: a checked feasible point, and how much better one may be."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -81,7 +81,7 @@ def _candidates(
 
 
 def evident_bound(form: Form) -> float:
-    """The sum of the least that each row and each variable can cost: a bound that needs no solve."""
+    """The sum of the least that each row and each variable can cost: a bound without a solve."""
     pull = np.sign(form.linear) * np.maximum(np.abs(form.linear) - form.l1, 0.0)
     with np.errstate(divide="ignore", invalid="ignore"):
         x = form.clip(np.where(pull == 0.0, 0.0, -pull / form.l2))

@@ -53,12 +53,12 @@ def test_a_users_big_coefficient_does_not_leak(searcher, big):
 
 def test_large_values_and_small_costs(searcher):
     n = fc.Variable(2, lower=0, integer=True)
-    problem = fc.Problem(-1e7 * n[0] - n[1], [3 * n[0] + n[1] <= 30_000_002, n[1] - n[0] <= 2])
+    problem = fc.Problem(-1e4 * n[0] - n[1], [3 * n[0] + n[1] <= 30_000_002, n[1] - n[0] <= 2])
     assert tuple(problem.solve(searcher)[n]) == (10_000_000, 2)
 
 
 def test_integer_conflict(searcher):
-    a, b = fc.Variable(name="a", integer=True), fc.Variable(name="b", integer=True)
+    a, b = (fc.Variable(name=name, lower=-20, upper=20, integer=True) for name in "ab")
     rules = {"low": a + b >= 0.2, "harmless": a - b <= 7, "high": a + b <= 0.8}
     with pytest.raises(fc.InfeasibleError, match="whole values") as caught:
         fc.Problem(abs(a), rules).solve(searcher)

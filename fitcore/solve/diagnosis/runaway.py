@@ -150,7 +150,8 @@ class _Search:
             except NoOptimum:
                 return None
             reach = np.abs(direction) * self.column_sizes
-            direction[reach <= 1e-11 * largest(reach)] = 0.0
+            moves = (np.linalg.norm(rows.design.matvec(direction)) for rows in self._held_rows())
+            direction[reach <= 1e-11 * float(max(moves, default=0.0))] = 0.0
             slope = self.far_slope(direction)
             if slope < 0.0 or (slope == 0.0 and self._moves_smooth_rows(direction)):
                 return direction

@@ -6,7 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from fitcore.certify.certificate import Checked
-from fitcore.form.arrays import Array, Indices, Mask, Matrix, squared_norms, stack_rows, to_dense
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    largest,
+    squared_norms,
+    stack_rows,
+    to_dense,
+)
 from fitcore.form.basis import data_blocks
 from fitcore.form.form import Form, Point
 from fitcore.solve.discrete.incumbent import optimum_if_feasible
@@ -38,6 +48,13 @@ class Features:
 
     def used_by(self, x: Array) -> Mask:
         return self.totals(x != 0.0) > 0.0
+
+    def needed_by(self, x: Array) -> Mask:
+        """`used_by`, less the groups to which a perfect fit gives only rounding errors."""
+        if any(block.loss.is_constraint for block in self.form.blocks):
+            return self.used_by(x)
+        effects = self.totals(np.abs(x) * self.spreads)
+        return self.required | (effects > 16.0 * ROUNDING * largest(effects))
 
     @cached_property
     def required(self) -> Mask:

@@ -1,4 +1,4 @@
-"""A form with integer variables: the backend chooses their values, and the rest is solved exactly."""
+"""Integer variables: the backend chooses their values, and the rest is solved exactly."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from fitcore.certify.certificate import TOLERANCE, Certifier, Checked
 from fitcore.errors import SolveError, UnsupportedError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
-from fitcore.reductions.scaling import rescale
+from fitcore.reductions.scaling import Scaled, rescale
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.certified import certified
 from fitcore.solve.diagnosis import Choices
@@ -26,6 +26,8 @@ from fitcore.solve.unfinished import (
     warned,
 )
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+
+_COARSE = 1e-3
 
 
 def solve_integers(run: Run, form: Form, labels: Labels) -> Result:
@@ -66,19 +68,29 @@ def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumben
 def _search(run: Run, form: Form) -> Incumbent:
     if (form.lower > form.upper).any():
         raise NoOptimum(is_infeasible=True)
-    form, start, relaxed = condensed(form), None, None
-    if not all(block.loss.is_constraint for block in form.blocks) or form.l2.any():
-        # A loss takes its unit from the residuals, which must be those near the optimum.
-        relaxed = certified(aside(run), _fixed(form, None), None, Certifier(form)).point.x
-        start = np.where(form.integer, np.round(relaxed), relaxed)
-    scaled = rescale(form, start)
-    best, late, inner = Incumbent(), in_overtime(run), scaled.form
+    form = condensed(form)
+    scaled = rescale(form, None)
+    best = _search_scaled(run, scaled, Incumbent())
+    if best.x is None or not best.is_proved or all(b.loss.is_constraint for b in form.blocks):
+        return best
+    # A solver's tolerances are shares of the unit, which the residuals at the optimum should set.
+    finer = rescale(form, best.x)
+    is_exact = best.value - evident_bound(form) <= 1e-14 * scaled.objective_unit
+    if is_exact or finer.objective_unit > _COARSE * scaled.objective_unit:
+        return best
+    run.note("refinement")
+    return _search_scaled(run, finer, Incumbent(finer.start, finer.form.objective(finer.start)))
+
+
+def _search_scaled(run: Run, scaled: Scaled, best: Incumbent) -> Incumbent:
+    form, inner, late = scaled.original, scaled.form, in_overtime(run)
     keep_quadratic = run.backend.abilities.integer_quadratic
     curved = CurvedProgram.of(inner, scaled.start, keep_quadratic=keep_quadratic)
-    if relaxed is not None and not inner.is_linear:
+    if not inner.is_linear:
         # The tangents at the relaxed optimum keep the linear program bounded.
-        checked = certified(late, _fixed(inner, None), scaled.start, Certifier(inner))
-        curved.touch_at(checked.point.x)
+        relaxed = _fixed(inner, None)
+        checked = certified(late, relaxed, scaled.start, Certifier(relaxed))
+        curved.touch_at(checked.point.x, (-0.3, -0.1, 0.0, 0.1, 0.3))
         best.bound = checked.objective
 
     def refit(whole: Array, near: Array) -> Checked | None:
@@ -89,7 +101,8 @@ def _search(run: Run, form: Form) -> Incumbent:
         return best
     x, unit = scaled.restore_x(best.x), scaled.objective_unit
     x[form.integer] = np.round(best.x[inner.integer])
-    return Incumbent(x, best.value * unit, best.bound * unit, best.is_proved)
+    value = form.objective(x)
+    return Incumbent(x, value, value - (best.value - best.bound) * unit, best.is_proved)
 
 
 def _whole_point(run: Run, rules: Form) -> Array | None:

@@ -69,7 +69,7 @@ def search_program(run: Run, curved: CurvedProgram, refit: Refit, best: Incumben
             if answer.status == "time_limit":
                 break
 
-            error = _ERROR_PER_ROW * (1 + curved.form.n_rows) + 2e-9 * abs(branch.bound)
+            error = _ERROR_PER_ROW * (1 + curved.form.n_rows) + 1e-12 * abs(branch.bound)
             shortfall = (best.value - branch.bound) / error
             if shortfall < -_ALLOWED_ERROR and not n_leaks:
                 raise SolveError(f"{run.name} called a point optimal, but a better one is known.")

@@ -46,7 +46,7 @@ def solve_subset(features: Features, settings: Settings, labels: Labels, rule: s
             raise nothing_found()
         if best.x is None:
             return best_so_far(run, features.settled(features.required), labels)
-        settled = features.settled(features.used_by(best.x))
+        settled = features.settled(features.needed_by(best.x))
         return finished(run, features.form, settled, labels, best)
 
     return on_first_able_backend(features.form, settings, work)
