@@ -35,6 +35,14 @@ def row_in_memory(row: int) -> str:
     return f"row {row + 1} (index {row})"
 
 
+class NoCompleteRow(InputError):
+    """Every row has a missing cell. `counts` says how many each column lacks."""
+
+    def __init__(self, message: str, counts: Mapping[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.counts = counts or {}
+
+
 @dataclass(frozen=True)
 class Dropped:
     """What `missing="drop"` left out: how many rows, and how many cells each column lacked.
@@ -136,7 +144,8 @@ class Table:
         counts = {name: len(rows) for name, rows in gaps}
         lacking = np.unique(np.concatenate([rows for _, rows in gaps]))
         if len(lacking) == self.rows:
-            raise InputError(f"No row is complete. Missing cells (empty or NaN): {_per(counts)}.")
+            message = f"No row is complete. Missing cells (empty or NaN): {_per(counts)}."
+            raise NoCompleteRow(message, counts)
         if missing == "error":
             raise InputError(
                 f"Missing cells (empty, NA or NaN): {_per(counts)}; the first is at "

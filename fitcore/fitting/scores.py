@@ -25,12 +25,13 @@ def mean_losses(rows: Training, options: Options, x: Array) -> Array:
     """The loss at one level, for each (intercept, coef) in a stack of them."""
     if options.loss == "minimax":
         (block,) = rows.loss_rows(options)
-        return np.max(block.scan(lambda piece: np.abs(piece.residual(x)).max(axis=-1)), axis=0)
+        largest = block.scan(lambda piece: np.abs(piece.residual(x)).max(axis=-1))
+        return np.asarray(np.max(largest, axis=0))
 
     def loss(piece: Block) -> Array:
         return np.asarray(piece.loss.value(piece.residual(x)).sum(axis=-1))
 
-    return np.sum([part for block in rows.loss_rows(options) for part in block.scan(loss)], axis=0)
+    return np.asarray(sum(part for block in rows.loss_rows(options) for part in block.scan(loss)))
 
 
 def is_correct(rows: Training, x: Array) -> Array:

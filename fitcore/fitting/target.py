@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fitcore.data.columns import Place
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.losses import LOSSES
 from fitcore.fitting.options import Options
@@ -25,7 +26,7 @@ class Classes(NamedTuple):
                 f"The target has the label {labels[~is_known].tolist()[0]!r}, but the model's "
                 f"classes are {self.negative!r} and {self.positive!r}."
             )
-        return 2.0 * is_positive - 1.0
+        return np.asarray(2.0 * is_positive - 1.0)
 
     def labels(self, scores: Array) -> NDArray[Any]:
         is_alike = type(self.negative) is type(self.positive) and np.isscalar(self.positive)
@@ -58,11 +59,11 @@ def classes_of(target: NDArray[Any], options: Options) -> Classes | None:
     )
 
 
-def check_counts(target: Array) -> None:
+def check_counts(target: Array, locate: Place) -> None:
     if target.min() < 0.0:
         raise InputError(
             "loss='poisson' needs counts, which cannot be negative, but the target is "
-            f"{target.min():g} at index {target.argmin()}."
+            f"{target.min():g} at {locate(int(target.argmin()))}."
         )
 
 

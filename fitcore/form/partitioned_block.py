@@ -1,16 +1,15 @@
 """A block whose rows stay on disk or on a cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from itertools import chain
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Matrix, PerRow, Rows, evenly_scattered, stack_rows
+from fitcore.form.arrays import Array, Indices, Matrix, PerRow, Rows, evenly_scattered, stack_rows
 from fitcore.form.block import Block, Summary
-from fitcore.form.partitions import Merge, NeedsMemory, Partitions, Span, absent
+from fitcore.form.partitions import Merge, NeedsMemory, Partitions, Span, Task, absent
 
 MOST_NUMBERS_COLLECTED = 50_000_000
 """The most entries of a partitioned table that are ever brought into one process."""
@@ -54,26 +53,18 @@ class PartitionedBlock(Block):
         self._refuse_too_many(len(chosen))
         if not len(chosen):
             return self.parts.sample.take(slice(0))
-        indices, tasks = np.asarray(chosen), {}
-        for span in self.parts.spans:
-            within = indices[slice(*indices.searchsorted((span.start, span.stop)))]
-            if within.size:
-                tasks[span] = partial(Block.take, rows=within - span.start)
+        indices = np.asarray(chosen)
+        within = {s: _between(indices, s.start, s.stop) for s in self.parts.spans}
+        tasks = {span: partial(_taken, rows) for span, rows in within.items() if rows.size}
         return _end_to_end(self.parts.run(tasks))
 
     def scan(self, summarise: Callable[..., Summary], *columns: Array) -> list[Summary]:
-        tasks = {span: _task(span, summarise, columns) for span in self.parts.spans}
-        return list(chain.from_iterable(self.parts.run(tasks)))
+        return self.parts.run({s: _task(s, summarise, columns) for s in self.parts.spans})
 
     def fold(
         self, summarise: Callable[..., Summary], merge: Merge[Summary], *columns: Array
     ) -> Summary:
-        def merged(task: Callable[[Block], list[Summary]], part: Block) -> Summary:
-            return merge(task(part))
-
-        spans = self.parts.spans
-        tasks = {span: partial(merged, _task(span, summarise, columns)) for span in spans}
-        return self.parts.run(tasks, merge)[0]
+        return self.parts.run({s: _task(s, summarise, columns) for s in self.parts.spans}, merge)[0]
 
     def per_row(self, compute: Callable[..., Array], *columns: Array) -> Array:
         return cast(Array, _LazyColumn(compute, columns))
@@ -99,7 +90,7 @@ class _LazyColumn:
 
 def _task(
     span: Span, summarise: Callable[..., Summary], columns: Sequence[Any]
-) -> Callable[[Block], list[Summary]]:
+) -> Task[Block, Summary]:
     """`Block.scan` for one partition, which is sent only its own part of any column in memory."""
     own = [c[span.start : span.stop] if isinstance(c, np.ndarray) else c for c in columns]
 
@@ -109,11 +100,27 @@ def _task(
         start = piece.first_row - span.start
         return cast(Array, column[start : start + piece.n_rows])
 
-    def scan(part: Block) -> list[Summary]:
-        part.first_row = span.start
-        return part.scan(lambda piece: summarise(piece, *(values(piece, c) for c in own)))
+    def scan(pieces: Iterable[Block]) -> Iterator[Summary]:
+        for piece in _placed(pieces, span.start):
+            yield summarise(piece, *(values(piece, column) for column in own))
 
     return scan
+
+
+def _taken(rows: Indices, pieces: Iterable[Block]) -> Iterator[Block]:
+    for piece in _placed(pieces, 0):
+        yield piece.take(_between(rows, piece.first_row, piece.first_row + piece.n_rows))
+
+
+def _placed(pieces: Iterable[Block], start: int) -> Iterator[Block]:
+    for piece in pieces:
+        piece.first_row, start = start, start + piece.n_rows
+        yield piece
+
+
+def _between(rows: Indices, start: int, stop: int) -> Indices:
+    """Those of some ordered rows that are in a range, counted from its start."""
+    return rows[slice(*rows.searchsorted((start, stop)))] - start
 
 
 def _end_to_end(parts: Sequence[Block]) -> Block:
@@ -126,5 +133,5 @@ def _end_to_end(parts: Sequence[Block]) -> Block:
     matrix = stack_rows([part.design.matrix for part in parts])
     design = replace(first.design, matrix=matrix, scale=column([p.design.scale for p in parts]))
     names = [member.name for member in fields(first.loss)]
-    per_row = {name: column([getattr(part.loss, name) for part in parts]) for name in names}
+    per_row: Any = {name: column([getattr(part.loss, name) for part in parts]) for name in names}
     return Block(design, column([part.offset for part in parts]), replace(first.loss, **per_row))

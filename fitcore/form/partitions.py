@@ -1,8 +1,9 @@
 """Rows that are read a partition at a time, by Dask, and of which only summaries come back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeAlias, TypeVar
 
 from fitcore.errors import InputError
@@ -11,6 +12,8 @@ Part = TypeVar("Part")
 Other = TypeVar("Other")
 Merge = Callable[[Sequence[Other]], Other]
 """Makes one summary of several, in their order. Its results may be merged again."""
+Task = Callable[[Iterable[Part]], Iterable[Other]]
+"""From the parts of one partition to summaries of them."""
 
 _MERGED_AT_ONCE = 16
 
@@ -114,7 +117,8 @@ class Partitions(Generic[Part]):
     reader: Reader
     spans: Sequence[Span]
     """The partitions that have rows."""
-    load: Callable[[Span, Any], Part]
+    load: Callable[[Span, Any], Iterable[Part]]
+    """A partition's rows, as one or more parts."""
     sample: Part
     """Rows from all over the table, in memory."""
 
@@ -122,33 +126,40 @@ class Partitions(Generic[Part]):
         """The converted parts. This reads nothing."""
         load = self.load
         return Partitions(
-            self.reader, self.spans, lambda *given: convert(load(*given)), convert(self.sample)
+            self.reader, self.spans, lambda *given: map(convert, load(*given)), convert(self.sample)
         )
 
     def scan(self, summarise: Callable[[Part], Other]) -> list[Other]:
         """A summary of each part: one pass."""
-        return self.run(dict.fromkeys(self.spans, summarise))
+        return self.run(dict.fromkeys(self.spans, partial(map, summarise)))
 
     def fold(self, summarise: Callable[[Part], Other], merge: Merge[Other]) -> Other:
         """The parts' summaries, merged on the workers: one pass."""
-        return self.run(dict.fromkeys(self.spans, summarise), merge)[0]
+        return self.run(dict.fromkeys(self.spans, partial(map, summarise)), merge)[0]
 
     def run(
-        self, tasks: Mapping[Span, Callable[[Part], Other]], merge: Merge[Other] | None = None
+        self, tasks: Mapping[Span, Task[Part, Other]], merge: Merge[Other] | None = None
     ) -> list[Other]:
-        """Run a task of its own on each of some parts: one pass."""
-        loaded = {s.number: partial(_on_part, self.load, s, task) for s, task in tasks.items()}
-        return self.reader.run(loaded, merge)
+        """All that some partitions' tasks yield, in order or else merged into one: one pass."""
+        loaded = {s.number: partial(_on_parts, self.load, s, task) for s, task in tasks.items()}
+        if merge is None:
+            return list(chain.from_iterable(self.reader.run(loaded)))
+        merged = {number: partial(_merged, merge, task) for number, task in loaded.items()}
+        return self.reader.run(merged, merge)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A task may be a method of something that holds the table. The table stays behind."""
         return Absent, ()
 
 
-def _on_part(
-    load: Callable[[Span, Any], Part], span: Span, task: Callable[[Part], Other], given: Any
-) -> Other:
-    return task(load(span, given))
+def _on_parts(
+    load: Callable[[Span, Any], Iterable[Part]], span: Span, task: Task[Part, Other], given: Any
+) -> list[Other]:
+    return list(task(load(span, given)))
+
+
+def _merged(merge: Merge[Other], task: Callable[[Any], list[Other]], given: Any) -> Other:
+    return merge(task(given))
 
 
 @dataclass(slots=True)

@@ -26,6 +26,7 @@ def small_sample(monkeypatch):
     """Make the first pass keep as small a share of a test's rows as it does of a large table's."""
     monkeypatch.setattr("fitcore.data.partitioned.preparation._MOST_SAMPLE_ROWS", 2500)
     monkeypatch.setattr("fitcore.data.partitioned.preparation._ROWS_TO_FIND_THE_ENCODING", 100)
+    monkeypatch.setattr("fitcore.data.partitioned.preparation._ROWS_PER_PART", 4000)
     monkeypatch.setattr("fitcore.form.partitioned_block.MOST_NUMBERS_COLLECTED", 60_000)
 
 

@@ -58,9 +58,9 @@ def test_errors_on_a_worker_name_the_row(sales):
 
 def test_bootstrap_fans_out_through_joblib(sales):
     model = fc.fit(sales[:300], FORMULA)
-    expected = model.standard_errors("bootstrap", draws=20, seed=1)
+    expected = model.standard_errors("bootstrap", replicates=20, seed=1)
     with joblib.parallel_config("dask"), get_task_stream() as stream:
-        errors = model.standard_errors("bootstrap", draws=20, seed=1)
+        errors = model.standard_errors("bootstrap", replicates=20, seed=1)
     assert stream.data
     np.testing.assert_allclose(errors, expected, rtol=1e-9)
 

@@ -135,7 +135,7 @@ def test_no_optimum_is_explained(sales):
         ("y ~ bs(a)", {}, r"bs\(a\) takes its knots"),
         ("y ~ a", {"weights": "b"}, "cannot be negative: .* of partition"),
         ("y ~ a", {"weights": np.ones(30_000)}, "weights must be a column's name"),
-        ("y ~ a", {"loss": "poisson"}, "In partition .*cannot be negative"),
+        ("y ~ a", {"loss": "poisson"}, "needs counts.* at row .* of partition"),
         ("y ~ aa", {}, "no column 'aa'"),
     ],
 )
@@ -154,6 +154,7 @@ def test_what_needs_the_rows_is_refused_without_reading_them(sales):
         "compare": lambda: fc.compare(lazy, "y"),
         "Inference": model.standard_errors,
         "coef_range": model.coef_range,
+        "plot": model.plot,
         "score": lambda: model.score(lazy),
         "estimator": lambda: Regressor().fit(lazy[["a"]], lazy.y),
         "y is a Dask collection": lambda: fc.fit(sales[["a"]], lazy.y),

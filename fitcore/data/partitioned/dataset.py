@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from fitcore.data.columns import Place
 from fitcore.data.dataset import Dataset
 from fitcore.form.partitions import Partitions
 
@@ -14,3 +15,4 @@ class PartitionedDataset(Dataset):
     total_weight: float = field(kw_only=True)
     excerpt: Dataset = field(kw_only=True)
     """Some rows, which hold every label of the target or else its lowest and highest values."""
+    locate_excerpt: Place = field(kw_only=True)

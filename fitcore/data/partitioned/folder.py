@@ -56,14 +56,15 @@ def read_folder(source: str | Path, **reading: Any) -> Folder:
     Names that start with `.` or `_` are passed over. The keywords are those of `read_table`.
     """
     require_dask()
-    files = [_File(str(path), path.resolve(), reading) for path in _paths(source)]
+    files = [_File(str(path), path.resolve(), reading) for path in files_of(source)]
     first = next((file for file in files if file.names), None)
     if first is None:
         raise InputError(f"There are no rows in {source}.")
     return Folder([piece for file in files for piece in file.pieces(first)], first.names)
 
 
-def _paths(source: str | Path) -> list[Path]:
+def files_of(source: str | Path) -> list[Path]:
+    """The files that `read_folder` reads, in order."""
     root = Path(source)
     if root.is_file():
         return [root]

@@ -1,6 +1,6 @@
-"""`prepare` for a partitioned table: one pass, after which each partition is an ordinary dataset."""
+"""`prepare` for a partitioned table: one pass, and then each partition is an ordinary dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,6 +23,8 @@ from fitcore.form.partitions import NeedsMemory, Partitions, Span, absent
 
 _SAMPLE_CELLS, _MOST_SAMPLE_ROWS = 4_000_000, 200_000
 _ROWS_TO_FIND_THE_ENCODING = 20_000
+# Encoded a part at a time, a partition's features stay in cache and take little memory.
+_ROWS_PER_PART = 1 << 15
 
 
 def prepare_partitions(
@@ -84,7 +86,7 @@ def prepare_partitions(
     parts = Partitions(
         reader,
         [span for span in spans if span.stop > span.start],
-        partial(_load, plan, encoding),
+        partial(_load, replace(plan, is_complete=not survey.n_dropped), encoding),
         encoding.encode(sample, encoding.roles),
     )
     dropped = Dropped(survey.n_dropped, survey.gaps, absent(survey.n_complete))
@@ -97,6 +99,7 @@ def prepare_partitions(
         parts=parts,
         total_weight=survey.weight,
         excerpt=excerpt,
+        locate_excerpt=witnesses.locate,
     )
 
 
@@ -145,11 +148,13 @@ def _refuse_learnt_features(encoding: Encoding) -> None:
             )
 
 
-def _load(plan: Plan, encoding: Encoding, span: Span, given: Any) -> Dataset:
+def _load(plan: Plan, encoding: Encoding, span: Span, given: Any) -> Iterator[Dataset]:
     table = plan.rows_to_fit(given, span.name)
     if table.rows != span.stop - span.start:
         raise InputError(
             f"There were {span.stop - span.start:,} rows to fit, and now there are {table.rows:,}. "
             "The table must be the same each time that it is read."
         )
-    return encoding.encode(table, encoding.roles)
+    table = table.take(slice(None))  # which joins each column's chunks, once
+    for start in range(0, table.rows, _ROWS_PER_PART):
+        yield encoding.encode(table.take(slice(start, start + _ROWS_PER_PART)), encoding.roles)

@@ -45,9 +45,9 @@ def reader_of(X: Any, columns: Sequence[str] | None, vectors: Mapping[str, Any])
         X = by_rows(X)
     else:
         X, known = _as_frame(X), outline(X)
-        if known.named and columns:  # so that a reader of Parquet can skip the others
-            keys = dict(zip(known.columns, X.columns, strict=True))
-            X = X[[keys[name] for name in columns]]
+        if known.named and columns and len(columns) < known.width:  # Parquet can skip the others
+            keys = zip(X.columns, known.columns, strict=True)
+            X = X[[key for key, name in keys if name in columns]]
     beside = [_delayed(aligned(vector, X, role)) for role, vector in vectors.items()]
     inputs = [
         [part, dict(zip(vectors, others, strict=True))]

@@ -50,10 +50,13 @@ class Plan:
     categories: Mapping[str, Expression]
     """What the formula puts in C()."""
     missing: str
+    is_complete: bool = False
+    """Whether it is known that no cell is missing, so that none need be looked for."""
 
     def rows_to_fit(self, given: Any, name: str) -> Table:
         """A partition's rows that are complete and have a weight."""
-        return self._weighted(self._complete(open_partition(given, name, self.columns))[0])[0]
+        table = open_partition(given, name, self.columns)
+        return self._weighted(table if self.is_complete else self._complete(table)[0])[0]
 
     def survey(self, number: int, name: str, quota: int, given: Any) -> Survey:
         """The survey of one partition, with a sample of at most `quota` rows."""
