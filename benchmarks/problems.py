@@ -129,3 +129,24 @@ def proben1(name: str) -> Path:
     if not path.exists():
         raise Missing(f"{name} is absent: set FITCORE_PROBEN1 to its folder")
     return path
+
+
+def proben1_training(name: str) -> Data:
+    """A file's training rows, with its first output as the target: ±1 if it is boolean."""
+    lines = proben1(name).read_text().splitlines()
+    counts = {key: int(value) for key, value in (line.split("=") for line in lines[:7])}
+    rows = np.loadtxt(lines[7 : 7 + counts["training_examples"]])
+    inputs = counts["bool_in"] + counts["real_in"]
+    y = rows[:, inputs]
+    return Data(rows[:, :inputs], 2.0 * y - 1.0 if counts["bool_out"] else y)
+
+
+def columns_of(data: Data) -> dict[str, Array]:
+    """The columns x1, x2, … and y."""
+    return {f"x{j}": column for j, column in enumerate(data.X.T, 1)} | {"y": data.y}
+
+
+def write_csv(data: Data, path: Path) -> None:
+    import pyarrow.csv
+
+    pyarrow.csv.write_csv(pyarrow.table(columns_of(data)), path)

@@ -1,10 +1,11 @@
 """Quantile regression against R.
 
 The peers are quantreg's exact methods `br`, `fn` and `pfn`, called as `rq.fit.*` on a ready-made
-matrix. Listed outside the ratio are `pfnb`, quantreg's Fortran version of `pfn`, and conquer, which
-minimises a smoothed loss. Generated tables have normal columns and t(2) noise. Both sides get the
-real tables (CPS1988, 28,155 × 9; diamonds, 53,940 × 20; flights, 327,346 × 21) with their
-categories already coded as dummy columns.
+matrix; `br`, a simplex method for small tables, is left out above 100,000 rows. Listed outside the
+ratio are `pfnb`, quantreg's Fortran version of `pfn`, and conquer, which minimises a smoothed loss.
+Generated tables have normal columns and t(2) noise. Both sides get the real tables (CPS1988,
+28,155 × 9; diamonds, 53,940 × 20; flights, 327,346 × 21) with their categories already coded as
+dummy columns.
 """
 
 from collections.abc import Callable
@@ -16,17 +17,15 @@ from benchmarks.peers import ours, r
 from benchmarks.problems import Data, heavy_tailed, real, shape
 
 QUANTILES = (0.5, 0.9, 0.02)
+MOST_ROWS_FOR_BR = 100_000
 
 
 def case(load: Callable[[], Data], quantile: float, backend: str = "auto") -> Case:
     data, objective = load(), Objective("quantile", quantile)
-    peers = [
-        r.rq_fit(data, quantile, "pfn"),
-        r.rq_fit(data, quantile, "fn"),
-        r.rq_fit(data, quantile, "br"),
-        r.rq_fit(data, quantile, "pfnb", counts=False),
-        r.conquer(data, quantile),
-    ]
+    methods = ["pfn", "fn"] + ["br"] * (data.y.size <= MOST_ROWS_FOR_BR)
+    peers = [r.rq_fit(data, quantile, method) for method in methods]
+    if backend == "auto":
+        peers += [r.rq_fit(data, quantile, "pfnb", counts=False), r.conquer(data, quantile)]
     return Case(ours.fit(data, objective, backend), peers, partial(objective.at, data))
 
 

@@ -19,7 +19,7 @@ METHOD = """\
 - fitcore is timed as the whole public call, with its input checks and certificate. A peer is
   timed on its own call alone, R's inside R. Imports and data loading are off the clock.
 - Each contestant runs in its own process, with the same number of threads. A time is the median
-  of the calls after a warm-up call. A peer whose first call takes over a second is called once.
+  of the calls after a warm-up call. A peer whose first call takes over 2 s is called once.
 - Every objective is recomputed in NumPy from the returned coefficients. `(+2e-06)` is the relative
   excess over the best known objective, shown from 1e-8 up. fitcore's row says **inexact** if its
   own is above that.
@@ -30,8 +30,8 @@ METHOD = """\
 ## Running the suite
 
 It needs Linux, `pip install -e ".[bench]"` and, for the R peers, Debian's `r-cran-quantreg
-r-cran-glmnet r-cran-conquer r-cran-leaps libopenblas0-pthread`. PROBEN1 files are read from the
-folder that `FITCORE_PROBEN1` names. A missing peer or file is listed as missing.
+r-cran-glmnet r-cran-conquer r-cran-leaps r-cran-domc libopenblas0-pthread`. PROBEN1 files are
+read from the folder that `FITCORE_PROBEN1` names. A missing peer or file is listed as missing.
 
 | Command | What it does |
 |---|---|

@@ -18,7 +18,7 @@ Choice = TypeVar("Choice")
 OWN_ACCURACY = 1e-8
 PEER_ACCURACY = 1e-6
 OWN_LIMIT = 120.0
-SLOW = 1.0
+SLOW = 2.0
 """A peer's first call that takes this many seconds is its only one."""
 ANY_ACCURACY = sys.float_info.max
 """Lets every finite objective count."""
@@ -55,7 +55,7 @@ class Case:
 @dataclass(frozen=True)
 class Outcome:
     name: str
-    status: Literal["finished", "time limit", "failed", "missing"]
+    status: Literal["finished", "time limit", "failed", "refused", "missing"]
     counts: bool = True
     note: str = ""
     """The setting that was used, or the reason for a failure."""
@@ -110,6 +110,10 @@ class Race:
         return self.rival.seconds / self.ours.seconds
 
     @property
+    def slowdown(self) -> float | None:
+        return self.speedup and 1.0 / self.speedup
+
+    @property
     def is_lower_bound(self) -> bool:
         return self.rival is not None and self.rival.status == "time limit"
 
@@ -158,7 +162,7 @@ class Suite:
             limit = case.limit
             if race.rival and race.rival.status == "finished":
                 margin = 1.5 if peer.counts else 5.0
-                limit = min(limit, max(self.pick(0.5, SLOW), margin * race.rival.seconds))
+                limit = min(limit, max(self.pick(0.5, 1.0), margin * race.rival.seconds))
             race = replace(race, peers=[*race.peers, self._climb(peer, case, limit, race)])
         return race
 
@@ -199,7 +203,7 @@ class Suite:
                 return outcome
             time.sleep(pause if case.objective else 0.0)
             times = calls(1, OWN_LIMIT).seconds
-            fewest = 2 if self.full and times[0] < SLOW else 0
+            fewest = 2 if self.full and times[0] < SLOW / 2 else 0
             if count := min(max(int(self.pick(0.05, 0.3) / times[0]), fewest), 500):
                 times += calls(count, OWN_LIMIT).seconds
         return replace(outcome, seconds=median(times), times=times)

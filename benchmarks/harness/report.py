@@ -8,6 +8,8 @@ from typing import Literal
 
 from benchmarks.harness.race import Outcome, Race
 
+UNANSWERED = ("failed", "refused", "missing")
+
 
 @dataclass(frozen=True)
 class Table:
@@ -97,7 +99,7 @@ def speedup_target(
 
 def outcome_cell(race: Race, outcome: Outcome) -> str:
     """The time, and the objective's excess where it is above 1e-8."""
-    if outcome.status in ("failed", "missing"):
+    if outcome.status in UNANSWERED:
         return outcome.status
     if outcome.status == "time limit":
         return f"> {duration(outcome.seconds)}"
@@ -110,7 +112,7 @@ def failure_notes(races: Sequence[Race]) -> list[str]:
     struck: dict[str, list[str]] = {}
     for race in races:
         for each in (race.ours, *race.peers):
-            if each.status in ("failed", "missing"):
+            if each.status in UNANSWERED:
                 struck.setdefault(f"{each.name}: `{each.note}`", []).append(race.name)
     return [
         f"{reason} ({'; '.join(names) if len(names) < 3 else f'{len(names)} cases'})"

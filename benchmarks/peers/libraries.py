@@ -60,13 +60,11 @@ def libsvm(data: Data, objective: Objective) -> Contestant:
     return ladder("libsvm", "sklearn.svm", solve, range(1, 6))
 
 
-def quantile_regressor(data: Data, objective: Objective) -> Contestant:
-    """Absolute loss, which is twice the median's."""
-
+def quantile_regressor(data: Data) -> Contestant:
     def solve() -> Array:
         from sklearn.linear_model import QuantileRegressor
 
-        return estimated(QuantileRegressor(alpha=objective.l1 / 2, solver="highs-ipm"), data)
+        return estimated(QuantileRegressor(alpha=0.0, solver="highs-ipm"), data)
 
     return contestant("scikit-learn", Python(solve, needs=("sklearn.linear_model",)))
 

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import cbcbox
 import cvxpy as cp
 import highspy
 import numpy as np
@@ -32,7 +33,7 @@ def cvxpy_model(data: Data, objective: Objective) -> tuple[Any, list[Any], Any]:
 
     total = {
         "absolute": lambda: cp.norm1(y - prediction),
-        "minimax": lambda: cp.norm_inf(y - prediction),
+        "minimax": lambda: cp.max(cp.abs(y - prediction)),
         "squared": squares,
         "huber": lambda: cp.sum(cp.huber(y - prediction, objective.delta)) / 2,
         "hinge": lambda: cp.sum(cp.pos(1.0 - cp.multiply(y, prediction))),
@@ -85,7 +86,7 @@ def scs_loop(data: Data, penalties: Array) -> Contestant:
 
 
 def big_m(data: Data, objective: Objective, solver: str) -> Contestant:
-    """Best subset. M is twice the largest least-squares coefficient: tight, and not proved valid."""
+    """Best subset. M is twice the largest least-squares coefficient: tight, but unproved."""
 
     def solve() -> Any:
         total, _, parameters = cvxpy_model(data, objective)
@@ -120,7 +121,7 @@ def _pulp(data: Data) -> list[float]:
         prediction = pulp.LpAffineExpression(zip(parameters, row, strict=True))
         problem += prediction + error >= target
         problem += prediction - error <= target
-    problem.solve(pulp.COIN_CMD(msg=False))
+    problem.solve(pulp.COIN_CMD(path=cbcbox.cbc_bin_path(), msg=False))
     return [parameter.value() for parameter in parameters]
 
 

@@ -15,8 +15,8 @@ from benchmarks.problems import Data
 from fitcore.form.arrays import Array
 
 
-def fit(data: Data, objective: Objective, backend: str = "auto", **more: Any) -> Contestant:
-    keywords = objective.keywords | more
+def fit(data: Data, objective: Objective, backend: str = "auto") -> Contestant:
+    keywords = objective.keywords
     runner = Python(
         lambda: fc.fit(*data, backend=backend, **keywords), lambda model: model.parameters
     )
