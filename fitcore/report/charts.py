@@ -93,9 +93,9 @@ def difference_chart(comparison: "Comparison") -> str:
         f"<rect class='band' x='{edge}' y='{_TOP}' width='{_RIGHT - edge}' "
         f"height='{_ROW * len(shown)}'/>"
     ]
-    legend = {}
+    legend, step = {}, min(4.0, 18 / len(entries))
     for index, entry in enumerate(entries):
-        colour, shift = f"c{index % _COLOURS}", 16 * (index / (len(entries) - 1) - 0.5)
+        colour, shift = f"c{index % _COLOURS}", step * (index - (len(entries) - 1) / 2)
         legend[entry.backend] = f"dot {colour}"
         for run, style in ((entry.unpolished, f"ring {colour}"), (entry, colour)):
             if run is None or run.differences is None or run is comparison[reference]:

@@ -26,6 +26,10 @@ _DEFAULT_SECONDS = 60.0
 _SECONDS_TO_START = 60.0
 _SECONDS_FOR_EXTRAS = 3.0
 _MOST_CELLS_FOR_BARE_RUNS = 50_000
+_NO_BARE_RUNS = (
+    "Runs without the shared reductions are slow at this size, so there were none. "
+    "Ask for them with bare=True or --bare."
+)
 
 
 class Contest:
@@ -57,14 +61,15 @@ class Contest:
         self.subject = _subject(X, y, keywords)
         loss = keywords.get("loss")
         self.task = _sendable(({loss: LOSSES[loss]} if loss else {}, self.subject.task))
-        self.limits = self._limits(_DEFAULT_SECONDS if seconds is None else float(seconds), bare)
+        self.bare = bare
+        self.limits = self._limits(_DEFAULT_SECONDS if seconds is None else float(seconds))
 
-    def _limits(self, seconds: float, bare: bool | None) -> dict[Stage, float]:
+    def _limits(self, seconds: float) -> dict[Stage, float]:
         limits: dict[Stage, float] = {"fitcore": seconds, "unpolished": seconds}
         limits["start"] = max(seconds, _SECONDS_TO_START)
         is_small = self.subject.cells <= _MOST_CELLS_FOR_BARE_RUNS
-        if self.settings.reduce and (bare or (bare is None and is_small)):
-            limits["bare"] = seconds if bare else min(seconds, _SECONDS_FOR_EXTRAS)
+        if self.settings.reduce and (is_small if self.bare is None else self.bare):
+            limits["bare"] = seconds if self.bare else min(seconds, _SECONDS_FOR_EXTRAS)
         if not self.subject.has_integers:
             limits["uniqueness"] = min(seconds, _SECONDS_FOR_EXTRAS)
         return limits
@@ -84,6 +89,8 @@ class Contest:
                 report(len(entries))
         subject = self.subject
         verdict = judge(subject, entries, is_unique)
+        if self.bare is None and self.settings.reduce and "bare" not in self.limits:
+            verdict = replace(verdict, notes=(*verdict.notes, _NO_BARE_RUNS))
         return Comparison(subject.title, subject.noun, subject.names, tuple(entries), verdict)
 
     def _turn(self, name: str) -> Mapping[Stage, Any]:

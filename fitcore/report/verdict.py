@@ -38,7 +38,7 @@ class Verdict:
     kind: Kind
     headline: str
     notes: tuple[str, ...]
-    """A sentence on each thing that went amiss, and on whether the optimum is unique."""
+    """Whether the optimum is unique, and a sentence on each thing that went amiss."""
     is_unique: bool | None = None
     """None if that is not known."""
     reference: str | None = None
@@ -84,6 +84,10 @@ def judge(subject: Subject, entries: Sequence[Entry], is_unique: bool | None) ->
     is_unique = False if differing else is_unique
     kind, headline = _headline(subject.noun, entries, solved, bool(differing))
     notes = (*_uniqueness(subject, is_unique, differing), *_mishaps(entries))
+    if wrong := [entry.backend for entry in entries if entry.status == "wrong"]:
+        verb = "is" if len(wrong) == 1 else "are"
+        kind, notes = "disagree", (headline, *notes)
+        headline = f"The backends disagree: {joined(wrong)} {verb} wrong."
     fastest = min(solved, key=lambda entry: entry.seconds or 0.0)
     advice = (
         f"Fastest: {fastest.backend}, at {duration(fastest.seconds)} a call. "
@@ -152,9 +156,6 @@ def _headline(
             f"different {noun} that are equally optimal" if differ else f"the same {noun}{within}"
         )
         finding = f"{who} agree: they found {what}."
-    if wrong := [entry.backend for entry in entries if entry.status == "wrong"]:
-        verb = "is" if len(wrong) == 1 else "are"
-        return "disagree", f"The backends disagree: {joined(wrong)} {verb} wrong. {finding}"
     return kind, finding
 
 
@@ -176,7 +177,7 @@ def _without_optimum(entries: Sequence[Entry]) -> Verdict:
 def _mishaps(entries: Sequence[Entry]) -> tuple[str, ...]:
     return tuple(
         f"{entry.backend}{'' if run is entry else f' ({name})'} {_MISHAPS[run.status]}. "
-        f"{run.message}".strip()
+        f"{run.message.removesuffix('Try another backend.')}".strip()
         for entry in entries
         for name, run in entry.runs.items()
         if run.status in _MISHAPS and (run is entry or entry.status == "optimal")

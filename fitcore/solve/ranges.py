@@ -15,7 +15,17 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.errors import InputError, UnboundedError
-from fitcore.form.arrays import Array, Indices, Mask, Matrix, spread, stack_rows, to_dense
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    order_statistic,
+    spread,
+    stack_rows,
+    to_dense,
+)
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form
@@ -71,7 +81,7 @@ def _longest_steps(result: Result, columns: Indices) -> Iterator[tuple[int, int,
         variable = face.moving.searchsorted(columns[position])
         for end, sign in enumerate((-1.0, 1.0)):
             reach = inf if is_endless[variable] else _reach(limits, sign * directions[variable])
-            if reach > _CANCELLED * abs(result.x[columns[position]]):
+            if reach > ROUNDING * abs(result.x[columns[position]]):
                 yield position, end, sign * reach
 
 
@@ -156,12 +166,12 @@ def _room_of_rows(block: Block, dual: Array, x: Array, forces: Array) -> tuple[M
     influence = block.design.magnitudes().matvec(1.0 / np.where(forces > 0.0, forces, inf))
     tolerance = np.minimum(_NEGLIGIBLE / np.maximum(influence, 1e-300), 1e-7 * (upper - lower))
     if not loss.is_kinked:
-        tolerance += rounding / loss.softness
+        tolerance += np.minimum(rounding / loss.softness, 0.1 * (upper - lower))
     is_left, is_right = dual <= lower + tolerance, dual >= upper - tolerance
     signs = 1.0 * is_left - is_right
     bend = loss.softness * np.select([is_left, is_right], [lower, upper])
-    room = signs * (bend - residual)
-    return ~(is_left | is_right), signs, np.where(room > rounding, room, 0.0)
+    room, noise = signs * (bend - residual), rounding + _CANCELLED * order_statistic(abs(residual))
+    return ~(is_left | is_right), signs, np.where(room > noise, room, 0.0)
 
 
 def _null_space(matrix: Matrix) -> Array:

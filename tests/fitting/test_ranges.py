@@ -69,7 +69,9 @@ def tied_problem(seed):
 def test_ranges_of_tied_problems_match_linprog(seed):
     X, y, keywords = tied_problem(seed)
     model = fc.fit(X, y, backend=["native", "highs"][seed % 2], **keywords)
-    assert_allclose(model.coef_range(), ranges_by_linprog(X, y, **keywords), atol=1e-6)
+    ranges, expected = model.coef_range(), ranges_by_linprog(X, y, **keywords)
+    assert_allclose(ranges, expected, atol=1e-6)
+    assert_array_equal(np.diff(ranges) == 0, np.diff(expected) < 1e-6)
 
 
 def test_median_of_an_even_count(backend):
@@ -77,12 +79,12 @@ def test_median_of_an_even_count(backend):
 
 
 @pytest.mark.parametrize(
-    ("x_unit", "y_unit", "shift"), [(1e-10, 1, 0), (1e10, 1e-9, 0), (1, 1e12, 0), (1, 1, 1e9)]
+    ("x_unit", "y_unit", "shift"), [(1e-10, 1, 0), (1e10, 1e-9, 0), (1, 1e12, 0), (1, 1, 1e12)]
 )
 def test_ranges_follow_the_units(x_unit, y_unit, shift):
     intercept, slope = fc.fit(GROUPS * x_unit, TIED * y_unit + shift).coef_range()
-    assert_allclose((intercept - shift) / y_unit, [2, 3], rtol=1e-6)
-    assert_allclose(slope * x_unit / y_unit, [3, 6], rtol=1e-6)
+    assert_allclose((intercept - shift) / y_unit, [2, 3], rtol=1e-4)
+    assert_allclose(slope * x_unit / y_unit, [3, 6], rtol=1e-4)
 
 
 @pytest.mark.parametrize("loss", ["absolute", "minimax", "squared", "huber", "poisson", "logistic"])
@@ -107,6 +109,13 @@ def test_lasso_shares_a_weight_between_twins_and_ridge_splits_it():
     lasso = {"loss": "squared", "l1": 0.5, "intercept": False}
     assert_allclose(fc.fit(X, y, **lasso).coef_range(), [(0, 2), (0, 2), (0, 0)])
     assert_allclose(fc.fit(X, y, **lasso, l2=1).coef_range(), [(0.5, 0.5), (0.5, 0.5), (0, 0)])
+
+
+@pytest.mark.parametrize("loss", ["absolute", "minimax", "squared", "huber"])
+def test_a_perfect_line_over_timestamps_is_unique(loss):
+    steps = np.arange(30.0)
+    model = fc.fit(1.6e12 + 1000 * steps[:, None], 3 + steps / 2, loss=loss)
+    assert_allclose(model.coef_range()[1], [5e-4, 5e-4])
 
 
 def test_huber_is_flat_while_every_row_is_in_a_tail():
