@@ -33,4 +33,4 @@ def in_parallel(
         n_jobs = -1
     return_as = "generator" if backend.supports_return_generator else "list"
     workers = Parallel(n_jobs, prefer="threads" if threads else None, return_as=return_as)
-    return iter(workers(map(delayed(work), tasks)))
+    yield from workers(map(delayed(work), tasks))

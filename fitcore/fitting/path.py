@@ -27,6 +27,7 @@ from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory
 from fitcore.solve import Result, solve_path
 from fitcore.solve.path import lowest_emptying_penalty
+from fitcore.strategies.newton import compress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -192,7 +193,7 @@ def path(
         whole = follow(call, values, points, report)
     if folds is None:
         return whole
-    again = partial(follow, l1=whole.l1, points=points, report=lambda _: None, quiet=True)
+    again = partial(follow, l1=whole.l1, points=points, report=lambda _: None, is_fold=True)
     threads = threads_pay(whole._formulation.training.design, whole._results[0].backend)
     scores = cross_validate(
         call, again, whole.l1, folds, measure, n_jobs=n_jobs, threads=threads, progress=progress
@@ -206,7 +207,7 @@ def follow(
     points: int,
     report: Callable[[int], None],
     *,
-    quiet: bool = False,
+    is_fold: bool = False,
 ) -> Path:
     """The path of a checked call, whose `options.l1` holds the weights of the penalty."""
     if call.options.max_features is not None:
@@ -221,10 +222,15 @@ def follow(
     if l1 is None:
         l1 = highest * np.geomspace(1.0, 1e-4 if design.n_rows > design.width else 1e-2, points)
 
+    is_tall = design.n_rows > 4 * design.width and design.width <= 1000
+    if is_fold and is_tall and call.settings.reduce and all(b.loss.is_square for b in form.blocks):
+        # Only a fold's coefficients are used, so they can be certified on one row a variable.
+        form = form.with_blocks([compress(form.blocks, start)])
+
     rising, places = np.unique(l1, return_inverse=True)
     falling = solve_path(form, rising[::-1], call.settings, formulation, start, report)
     results = [falling[-1 - place] for place in places]
-    if not quiet:
+    if not is_fold:
         warn_about_data(call, formulation, falling[0])
     x = np.array([result.x[: design.width] for result in results]) + 0.0
     intercept = x[:, 0] if design.intercept else np.zeros(len(x))

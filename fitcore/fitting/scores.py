@@ -6,7 +6,7 @@ import numpy as np
 
 from fitcore.fitting.formulation import Training
 from fitcore.fitting.options import Options
-from fitcore.form.arrays import Array
+from fitcore.form.arrays import Array, Mask
 from fitcore.form.block import Block
 
 
@@ -34,7 +34,7 @@ def mean_losses(rows: Training, options: Options, x: Array) -> Array:
     return np.asarray(sum(part for block in rows.loss_rows(options) for part in block.scan(loss)))
 
 
-def is_correct(rows: Training, x: Array) -> Array:
+def is_correct(rows: Training, x: Array) -> Mask:
     """Whether each row of a classification is labelled rightly, for each x in a stack."""
     return np.asarray((rows.design.matvec(x) + rows.offset >= 0.0) == (rows.target > 0.0))
 

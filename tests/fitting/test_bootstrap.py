@@ -1,6 +1,7 @@
 import joblib
 import numpy as np
 import pytest
+from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fitcore as fc
@@ -44,6 +45,16 @@ def test_a_level_that_was_not_drawn_is_not_a_zero(rare, n_rows):
     with pytest.warns(fc.FitcoreWarning, match=r"of 50 replicates failed .* level\["):
         inference = fc.fit({"level": level}, y).inference("bootstrap", replicates=50)
     assert 0 < inference.failed < 20 and inference.errors.max() < 3
+
+
+def test_runs_on_a_dask_cluster():
+    model = fc.fit(*noisy(80)[:2])
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with Client(processes=False, n_workers=1, **local) as client:
+        with joblib.parallel_config(backend="dask"):
+            remote = model.standard_errors("bootstrap", replicates=25)
+        assert client.cluster.workers[0].state.executed_count > 0
+    assert_array_equal(remote, model.standard_errors("bootstrap", replicates=25))
 
 
 def test_separated_replicates_are_counted():

@@ -44,6 +44,17 @@ def test_scales_delta_and_knots_come_from_the_training_rows_alone():
         assert_allclose(errors, [fit.score(table.iloc[test]).loss for fit in fits], rtol=1e-6)
 
 
+def test_folds_of_squared_loss_survive_awkward_columns():
+    awkward = np.column_stack(
+        (X * [1e8, 1e-8, 1, 1, 1] + [0, 0, 1e7, 0, 0], X[:, 3], X[:, 0] > 1.5)
+    )
+    keywords = {"loss": "squared", "standardize": True, "l1": [*L1, 1e-5]}
+    path = fc.path(awkward, Y + 1e6, cv=KFold(5), **keywords)
+    for errors, (train, test) in zip(path.cv.errors, KFold(5).split(X), strict=True):
+        alone = fc.path(awkward[train], Y[train] + 1e6, **keywords)
+        assert_allclose(errors, alone.error(awkward[test], Y[test] + 1e6), rtol=1e-6)
+
+
 def test_a_rare_class_gets_fewer_stratified_folds():
     with pytest.warns(fc.FitcoreWarning, match="only 2 rows, so there are 2 folds in place of 10"):
         path = fc.path(X, np.arange(60) < 2, loss="logistic", cv=10, points=5, measure="error")

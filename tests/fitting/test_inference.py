@@ -144,7 +144,7 @@ def test_errors_follow_a_change_of_units(loss, method):
 @pytest.mark.parametrize("loss", ["absolute", "squared"])
 def test_copies_of_a_row_are_no_more_evidence_than_the_row(loss, method):
     X, y = noisy()
-    once = fc.fit(X, y, loss=loss).standard_errors("sandwich" if method == "cluster" else method)
+    once = fc.fit(X, y, loss=loss).standard_errors(None if method == "cluster" else method)
     copied = fc.fit(X.repeat(4, axis=0), y.repeat(4), loss=loss)
     errors = copied.standard_errors(method, clusters=np.arange(200).repeat(4))
     assert_allclose(errors, once, rtol=0.2)
@@ -202,6 +202,15 @@ def test_an_irregular_fit_has_only_a_bootstrap_spread(keywords, reason):
     assert (inference.errors[..., 0] > 0).all()
     with pytest.raises(fc.InputError, match="not valid"):
         inference.intervals()
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_a_dummy_for_one_cluster_is_flagged(convert):
+    X, y = noisy()
+    groups = np.arange(200) // 5
+    model = fc.fit(convert(np.column_stack((X, groups == 3))), y, loss="squared", groups=groups)
+    with pytest.warns(fc.FitcoreWarning, match="errors of x3 are too small"):
+        model.standard_errors()
 
 
 def test_a_slack_rule_changes_nothing():

@@ -15,7 +15,12 @@ from fitcore.fitting.inference.inference import Inference
 from fitcore.fitting.inference.quantile import QUANTILE_LOSSES, quantile_errors
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.inference.smooth import LIKELIHOODS, smooth_errors
-from fitcore.fitting.inference.validity import check_rank, check_scatter, irregularity
+from fitcore.fitting.inference.validity import (
+    check_rank,
+    check_scatter,
+    irregularity,
+    lonely_columns,
+)
 from fitcore.fitting.parallel import threads_pay
 from fitcore.form.arrays import Indices
 
@@ -80,6 +85,8 @@ def infer(model: "Model", method: str | None, **keywords: Unpack[InferenceKeywor
         spread = Spread(smooth_errors(sample, method, clusters)[None], 0, ())
 
     notes = spread.notes
+    if method not in ("model", "iid"):
+        notes += lonely_columns(sample, clusters)
     if caveat is not None:
         notes += (
             f"{caveat} The errors show how the fit varies, not how far it is from the truth.",

@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from fitcore.data.table import listing
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.scores import mean_losses
-from fitcore.form.arrays import order_statistic
+from fitcore.form.arrays import Indices, order_statistic
 from fitcore.form.root import root_of
 
 if TYPE_CHECKING:
@@ -32,6 +33,24 @@ def irregularity(model: "Model", sample: Sample) -> str | None:
     if options.loss == "minimax":
         return "A minimax fit rests on a few extreme rows alone."
     return None
+
+
+def lonely_columns(sample: Sample, clusters: Indices | None) -> tuple[str, ...]:
+    """A note on any columns that absorb the residual of their only row or cluster."""
+    presence = sample.matrix != 0.0
+    if clusters is not None:
+        membership = sparse.csr_array(
+            (np.ones(clusters.size), (clusters, np.arange(clusters.size)))
+        )
+        presence = membership @ presence != 0.0
+    names = [sample.names[k] for k in np.flatnonzero(presence.sum(axis=0) == 1)]
+    if not names:
+        return ()
+    unit = "row" if clusters is None else "cluster"
+    return (
+        f"The errors of {listing(names)} are too small: each is 0 outside one {unit}, so its "
+        f"scatter between {unit}s cannot be seen.",
+    )
 
 
 def check_scatter(sample: Sample) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fitcore.data.table import listing
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.losses import LOSSES
 from fitcore.fitting.scores import Score
@@ -34,6 +35,9 @@ def problem(model: "Model") -> Iterator[Fact]:
     ]
     if penalties:
         yield "Penalty", ", ".join(penalties) + ", on standardised columns" * options.standardize
+    if options.max_features is not None:
+        chosen = listing(model.selected) or "none"
+        yield "Selected", f"{chosen} (max_features = {options.max_features})"
     if model.classes is not None:
         negative, positive = model.classes
         yield "Classes", f"{positive} if the score is at least 0, otherwise {negative}"
@@ -62,7 +66,7 @@ def outcome(model: "Model") -> Iterator[Fact]:
     if model.request is not None and model.request.dataset.dropped:
         yield "Missing", str(model.request.dataset.dropped)
     yield "Objective", f"{model.objective:.10g}"
-    yield "Status", model.status
+    yield "Status", model.status + f", gap {model.gap:.2%}" * (model.status != "optimal")
     yield "Backend", model.backend
     yield "Certificate", str(model.certificate)
     yield "Route", str(model.route)

@@ -59,7 +59,7 @@ def make_folds(
 
 
 def _in_time_order(rows: Indices, count: int) -> Folds:
-    """Each of the last `count` of `count` + 1 stretches is predicted from all the rows before it."""
+    """Of `count` + 1 stretches, each but the first is predicted from all the rows before it."""
     if count >= rows.size:
         raise InputError(f"{rows.size:,} rows are too few for {count:,} time-ordered folds.")
     edges = rows.size - rows.size // (count + 1) * np.arange(count, -1, -1)
@@ -81,7 +81,7 @@ def _shuffled(
         positives = np.bincount(groups, is_positive)
         holdings = zip(classes, (sizes - positives, positives), strict=True)
         label, rare = min(holdings, key=lambda pair: np.count_nonzero(pair[1]))
-        most, limit = np.count_nonzero(rare), f"The class {label!r} has"
+        most, limit = int(np.count_nonzero(rare)), f"The class {label!r} has"
         keys.append(rare)
         kinds.append("stratified")
     if most < 2:
