@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event, Lock
@@ -23,6 +24,7 @@ from fitcore.form.program import Program
 from fitcore.reductions.programs import point_from_primal, primal_program
 from fitcore.solve.backend import Abilities, Answer, Controls, ProgramAnswer, ProgramBackend, Status
 from fitcore.solve.stopping import in_process, in_thread
+from fitcore.strategies.subsolver import OutOfTime
 
 _ATOMS: dict[str, Callable[[Any], Any]] = {"logistic": cp.logistic, "exponential": cp.exp}
 _STATUSES: dict[str, Status] = {
@@ -48,7 +50,7 @@ _TIME_LIMITS = {
     "SCIP": "limits/time",
 }
 _MOST_ENTRIES_TO_RUN_DIRECTLY = 20_000
-_MOST_ENTRIES_TO_RUN_HERE = 600_000
+_MOST_ENTRIES_TO_RUN_HERE = 250_000
 _MOMENT = 0.8
 _SECONDS_TO_START = 1.5
 """About what a new process takes to import CVXPY."""
@@ -84,7 +86,8 @@ class Cvxpy(ProgramBackend):
         return super().takes(form) and (form.is_linear or not form.has_integers)
 
     def is_good_at(self, form: Form) -> bool:
-        # Exponential cones are slow and stall short of the accuracy that Newton steps reach.
+        # On logistic fits of 500 × 10, exponential cones were as quick as Newton steps and passed
+        # the certificate too. But Newton steps keep the solver's problem small at any length.
         has_smooth_rows = any(isinstance(block.loss, Smooth) for block in form.blocks)
         n_soft = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
         return not has_smooth_rows and n_soft <= max(1000, 2 * form.n_variables + 10)
@@ -114,12 +117,15 @@ class Cvxpy(ProgramBackend):
             stop = Event()
             return in_thread(partial(call.solve, controls, stop), stop.set, controls)
         # CVXPY has no way to stop the other solvers, so they get only a moment in this process.
+        answer = ProgramAnswer("time_limit")
         if size <= _MOST_ENTRIES_TO_RUN_DIRECTLY:
             moment = min(controls.seconds_left, _MOMENT)
             answer = call.solve(replace(controls, seconds=moment, began=monotonic()))
             if answer.status != "time_limit" or controls.seconds_left < _SECONDS_TO_START:
                 return answer
-        return in_process(partial(call.solve, controls), controls)
+        with suppress(OutOfTime):
+            return in_process(partial(call.solve, controls), controls)
+        return answer
 
 
 @dataclass(slots=True)

@@ -30,8 +30,8 @@ _CBC_STATUSES: dict[str, Status] = {
 }
 _STATUSES: dict[int, Status] = {1: "optimal", -1: "infeasible", -2: "unbounded", -3: "unbounded"}
 _GAP_LIMIT = -7
-_MOST_ENTRIES_TO_BUILD_HERE = 200_000
-"""PuLP takes about half a second over so many, and never looks at the clock."""
+_ENTRIES_BUILT_PER_SECOND = 30_000
+"""A cautious rate. PuLP never looks at the clock while it builds and writes a model."""
 _MOST_ENTRIES_TO_RUN_UNWATCHED = 10_000
 _expression = getattr(pulp.LpAffineExpression, "from_list", pulp.LpAffineExpression)
 
@@ -52,7 +52,7 @@ class Pulp(ProgramBackend):
     def solve_program(self, program: Program, controls: Controls) -> ProgramAnswer:
         if self.is_cbc:
             work = partial(_solve_with_cbc, program, controls)
-            is_quick = program.matrix.nnz <= _MOST_ENTRIES_TO_BUILD_HERE
+            is_quick = program.matrix.nnz <= _ENTRIES_BUILT_PER_SECOND * (controls.seconds + 0.3)
         else:
             work = partial(_solve_with_driver, str(self.variant), program, controls)
             is_quick = program.matrix.nnz <= _MOST_ENTRIES_TO_RUN_UNWATCHED

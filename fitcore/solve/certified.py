@@ -7,7 +7,7 @@ from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import OutOfTime
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
 # Each attempt rescales about the last answer, which gains the solver's accuracy once more.
 _ATTEMPTS = 4
@@ -15,6 +15,8 @@ _ATTEMPTS = 4
 
 def best_attempt(run: Run, form: Form, start: Array | None, certifier: Certifier) -> Checked:
     """The first answer that passes the certificate, or else the last."""
+    if (form.lower > form.upper).any():
+        raise NoOptimum(is_infeasible=True)
     for attempt in range(_ATTEMPTS):
         try:
             point = run.solve(form, start)

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
@@ -19,6 +20,7 @@ KINDS = {
     "squared": {"loss": "squared"},
     "ridge": {"loss": "squared", "l2": 0.3, "standardize": True},
     "signed": {"loss": "squared", "constraints": "coef >= 0"},
+    "ruled": {"constraints": ["sum(abs(coef)) <= 3", "abs(residual) <= 4"]},
     "huber": {"loss": "huber", "delta": 0.7},
     "logistic": {"loss": "logistic"},
     "poisson": {"loss": "poisson"},
@@ -34,8 +36,11 @@ def correlated(seed, n_rows=30, n_columns=5, loss=None):
 
 
 def exhaustive(X, y, size, **keywords):
-    subsets = combinations(range(X.shape[1]), size)
-    return min(fc.fit(X[:, list(columns)], y, **keywords).objective for columns in subsets)
+    objectives = []
+    for columns in combinations(range(X.shape[1]), size):
+        with suppress(fc.InfeasibleError):
+            objectives.append(fc.fit(X[:, list(columns)], y, **keywords).objective)
+    return min(objectives)
 
 
 def least_squares(X, y):

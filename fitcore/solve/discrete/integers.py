@@ -12,7 +12,7 @@ from fitcore.reductions.scaling import Scaled, rescale
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.certified import certified
 from fitcore.solve.diagnosis import Choices
-from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible
+from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible, unjoined
 from fitcore.solve.discrete.mixed_integer import search_program, searches_integers
 from fitcore.solve.explained import aside, explain, solve_with
 from fitcore.solve.labels import Labels
@@ -83,7 +83,7 @@ def _search(run: Run, form: Form) -> Incumbent:
 
 
 def _search_scaled(run: Run, scaled: Scaled, best: Incumbent) -> Incumbent:
-    form, inner, late = scaled.original, scaled.form, in_overtime(run)
+    form, inner, late = scaled.original, unjoined(scaled.form), in_overtime(run)
     keep_quadratic = run.backend.abilities.integer_quadratic
     curved = CurvedProgram.of(inner, scaled.start, keep_quadratic=keep_quadratic)
     if not inner.is_linear:

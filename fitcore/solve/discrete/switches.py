@@ -18,7 +18,7 @@ from fitcore.form.program import Program
 from fitcore.reductions.scaling import rescale
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.discrete.features import Features
-from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
+from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible, unjoined
 from fitcore.solve.discrete.mixed_integer import search_program
 from fitcore.solve.discrete.tree import fit_or_infimum
 from fitcore.solve.labels import Labels
@@ -37,7 +37,7 @@ def search_switches(
     form, is_optional = features.form, features.group_of >= 0
     l1 = np.where(is_optional & (form.l1 == 0.0), _TOKEN_PENALTY, form.l1)
     scaled = rescale(replace(form, l1=l1), best.x)
-    inner = replace(scaled.form, l1=scaled.form.l1 * (form.l1 > 0.0)[scaled.kept])
+    inner = replace(unjoined(scaled.form), l1=scaled.form.l1 * (form.l1 > 0.0)[scaled.kept])
     features = Features(inner, features.group_of[scaled.kept], features.limit)
     start, unit = scaled.start, scaled.objective_unit
     found = Incumbent(start, inner.objective(start))
