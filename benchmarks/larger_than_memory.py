@@ -63,6 +63,8 @@ HEADER = ("Table", "Passes", "Rows solved", "Fit", "Scan", "Fit / scan", "Memory
 
 
 def run(suite: Suite) -> Report:
+    if not suite.wants("Parquet"):
+        return Report([])
     found = measure_sizes(suite.pick(QUICK_SIZES, FULL_SIZES))
     least, most = found[0], found[-1]
     size = f"{most.rows:,} × {N_COLUMNS} in Parquet"

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import sys
+import traceback
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -21,7 +22,8 @@ import psutil
 from threadpoolctl import threadpool_info
 
 import fitcore as fc
-from benchmarks.harness.race import Outcome, Suite
+from benchmarks.harness.race import Outcome, Suite, without_paths
+from benchmarks.harness.report import Report, Target
 from benchmarks.harness.runners import R_SESSION, Missing
 
 Record = dict[str, Any]
@@ -52,7 +54,12 @@ def record(name: str, section: ModuleType, suite: Suite) -> Record:
     print(name, file=sys.stderr, flush=True)
     started = perf_counter()
     load_kernels()
-    report = section.run(suite)
+    try:
+        report = section.run(suite)
+    except Exception as error:  # one section's fault must not cost the others their results
+        traceback.print_exc()
+        fault = without_paths(f"{type(error).__name__}: {error}")
+        report = Report([], [Target(f"The section `{name}` runs", None, 1, unit="", fault=fault)])
     title, _, method = (inspect.getdoc(section) or name).partition("\n\n")
     is_publishable = not (suite.only or suite.reuse_peers)
     result = {

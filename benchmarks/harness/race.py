@@ -149,7 +149,7 @@ class Suite:
         return races
 
     def _race(self, name: str, build: Callable[[], Case]) -> Race:
-        print(f"  {name}", file=sys.stderr, flush=True)
+        print(f"  {time.strftime('%H:%M:%S')} {name}", file=sys.stderr, flush=True)
         try:
             case = build()
         except Missing as error:

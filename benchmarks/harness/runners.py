@@ -65,7 +65,8 @@ class Python:
         except ImportError as error:
             raise Missing(f"{error.name} is not installed") from None
         here, there = multiprocessing.Pipe()
-        process = multiprocessing.get_context("fork").Process(target=self._serve, args=(there,))
+        fork = multiprocessing.get_context("fork")
+        process = fork.Process(target=self._serve, args=(there, here))
         process.start()
         there.close()
         assert process.pid is not None
@@ -94,7 +95,8 @@ class Python:
             process.kill()
             process.join()
 
-    def _serve(self, pipe: Connection) -> None:
+    def _serve(self, pipe: Connection, parents_end: Connection) -> None:
+        parents_end.close()  # so that this process ends if its parent is killed
         os.setsid()
         warnings.simplefilter("ignore")
         try:
@@ -109,6 +111,8 @@ class Python:
                     result = self.call()
                     seconds.append(perf_counter() - started)
                 pipe.send((seconds, self.read(result), _peak_bytes() - baseline))
+        except (EOFError, BrokenPipeError):
+            return
         except Exception as error:
             pipe.send(Failed(f"{type(error).__name__}: {error}"))
 

@@ -1,5 +1,6 @@
 """Models written by hand in CVXPY, PuLP, PySCIPOpt and highspy. Building them is on the clock."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,17 +29,18 @@ def cvxpy_model(data: Data, objective: Objective) -> tuple[Any, list[Any], Any]:
     def squares() -> Any:
         """A triangular factor stands in for the rows."""
         design = data.with_constant() if objective.intercept else X
-        factor = np.linalg.qr(np.column_stack((design, y)), mode="r")
+        factor: Any = np.linalg.qr(np.column_stack((design, y)), mode="r")
         return cp.sum_squares(factor[:, :-1] @ parameters - factor[:, -1]) / 2
 
-    total = {
+    losses: dict[str, Callable[[], Any]] = {
         "absolute": lambda: cp.norm1(y - prediction),
         "minimax": lambda: cp.max(cp.abs(y - prediction)),
         "squared": squares,
         "huber": lambda: cp.sum(cp.huber(y - prediction, objective.delta)) / 2,
         "hinge": lambda: cp.sum(cp.pos(1.0 - cp.multiply(y, prediction))),
         "logistic": lambda: cp.sum(cp.logistic(-cp.multiply(y, prediction))),
-    }[objective.loss]()
+    }
+    total = losses[objective.loss]()
     if objective.l1:
         total += y.size * objective.l1 * cp.norm1(coef)
     if objective.l2:

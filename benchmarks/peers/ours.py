@@ -42,7 +42,7 @@ def python(*arguments: object, **options: Any) -> str:
     process = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     if process.returncode:
         raise Failed(process.stderr.strip().rpartition("\n")[2])
-    return process.stdout
+    return str(process.stdout)
 
 
 def command(*arguments: object, **options: Any) -> str:
