@@ -105,7 +105,7 @@ def _cbc_command(solver: Any, program: Program, controls: Controls) -> list[str]
     options = [*solver.options, *solver.getOptions()]
     if program.has_integers:
         # By default it ignores gains below 1e-5, and drops a branch whose answer only seems whole.
-        options[:0] = "increment 1e-9", "integerTolerance 1e-11"
+        options[:0] = "increment 1e-9", "integerTolerance 1e-9"
     seconds = min(solver.timeLimit or math.inf, max(controls.seconds_left, 0.01))
     if seconds < math.inf:
         options.append(f"sec {seconds:.3f}")

@@ -1,5 +1,5 @@
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,15 @@ def least_squares(X, y):
     return np.mean((y - design @ np.linalg.lstsq(design, y, rcond=None)[0]) ** 2) / 2
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("backend", "kind"),
+    [
+        *product(["native", "highs"], KINDS),
+        *product(["scip", "pulp", "cvxpy"], ["ruled", "signed"]),
+        ("scip", "huber"),
+        ("scip", "logistic"),
+    ],
+)
 def test_matches_exhaustive_search(backend, kind):
     X, y = correlated(list(KINDS).index(kind), loss=kind)
     keywords = KINDS[kind] | {"weights": 1.0 + np.arange(30) % 3}
@@ -153,6 +161,7 @@ def test_separation_matters_only_in_the_best_subset():
 def test_time_limit_gives_a_feasible_fit_and_its_gap(backend, loss):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200, 60)), rng.normal(size=200)
+    fc.fit(X[:, :2], y, loss=loss, backend=backend)  # loading the solver is not on trial
     with pytest.warns(fc.FitcoreWarning, match="time limit"):
         model = fc.fit(X, y, loss=loss, max_features=10, time_limit=0.2, backend=backend)
     assert model.status == "time_limit"

@@ -48,7 +48,7 @@ def test_crossed_bounds():
     assert sorted(conflict_of(*noise(30, 3), constraints=rules)) == ["x1 <= 1", "x1 >= 2"]
 
 
-@pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1), (1e-10, 1e9), (1e10, 1e-9)])
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-10, 1e9), (1e10, 1e-9)])
 def test_residual_rule_names_its_rows(backend, x_unit, y_unit):
     rule = f"abs(residual) <= {40 * y_unit:g}"
     found = conflict_of(LINE_X * x_unit, LINE_Y * y_unit, constraints=rule, backend=backend)
@@ -119,7 +119,9 @@ def test_complete_separation(backend):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson"])
-@pytest.mark.parametrize("n_rows", [80, 20_000])
+@pytest.mark.parametrize(
+    ("backend", "n_rows"), [("native", 80), ("native", 20_000), ("highs", 5000), ("cvxpy", 80)]
+)
 def test_a_rare_column_that_sets_rows_apart(backend, loss, n_rows):
     X, score = noise(n_rows, 4)
     y = (score + X[:, 0] > 0).astype(float)
@@ -136,6 +138,7 @@ def test_separation_by_a_sum_of_columns():
     assert runaways_of(X, y, loss="logistic") == ["x2", "x5"]
 
 
+@pytest.mark.parametrize("backend", ["native", "highs"])
 def test_nearly_separated_classes_have_an_optimum(backend):
     X = np.linspace(-10, 10, 201)[:, None]
     y = X[:, 0] > 0

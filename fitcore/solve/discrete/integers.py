@@ -1,6 +1,7 @@
 """Integer variables: the backend chooses their values, and the rest is solved exactly."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -42,7 +43,8 @@ def solve_integers(run: Run, form: Form, labels: Labels) -> Result:
             if best.x is None:
                 raise NoOptimum(is_infeasible=True) if best.is_proved else OutOfTime(None)
         except (NoOptimum, SolveError) as failure:
-            whole = Choices(lambda rules: _whole_point(aside(run), rules), "with whole values")
+            # Once a bound is dropped from a conflict, CBC may branch for ever; HiGHS presolves it.
+            whole = Choices(partial(_whole_point, aside(run, "highs")), "with whole values")
             explain(failure, run, form, labels, whole)
     except OutOfTime:
         raise nothing_found() from None
