@@ -1,3 +1,4 @@
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,7 +89,8 @@ def test_a_splitter_is_given_the_groups():
 
 
 def test_workers_do_not_change_the_numbers_but_the_seed_does():
-    assert_array_equal(errors(cv=4, n_jobs=2), errors(cv=4))
+    with joblib.parallel_config("threading"):
+        assert_array_equal(errors(cv=4, n_jobs=2), errors(cv=4))
     assert (errors(cv=4, seed=1) != errors(cv=4)).all()
 
 
