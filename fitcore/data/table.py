@@ -116,7 +116,8 @@ class Table:
 
     def take(self, rows: Rows) -> "Table":
         """The table of these rows alone, which still knows where each came from."""
-        positions = np.arange(self.rows)[rows]
+        every = range(self.rows)
+        positions = every[rows] if isinstance(rows, slice) else np.arange(self.rows)[rows]
         return Table(
             len(positions),
             {name: column.take(rows) for name, column in self.columns.items()},
@@ -270,7 +271,7 @@ def _matrix_gaps(matrix: Matrix, place: Place) -> list[tuple[str, Indices]]:
     return [(f"x{column + 1}", group) for column, group in zip(lacking, groups, strict=True)]
 
 
-def _locate_among(locate: Place, positions: Indices, row: int) -> str:
+def _locate_among(locate: Place, positions: Indices | range, row: int) -> str:
     return locate(int(positions[row]))
 
 
