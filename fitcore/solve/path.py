@@ -9,6 +9,7 @@ from fitcore.certify.certificate import Certifier, Checked
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, largest
 from fitcore.form.form import Form, Point
+from fitcore.solve.diagnosis import may_run_away
 from fitcore.solve.explained import solve_with
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
@@ -39,7 +40,9 @@ def solve_path(
             route, redundant = run.route(), certifier.redundant
             for checked in batch:
                 here = replace(form, l1=form.l1 * multipliers[len(results)])
-                if checked.certificate.passed:
+                # The unpenalised variables are the same all along, so the first point tells.
+                is_doubtful = not results and may_run_away(here, checked.point.x, redundant)
+                if checked.certificate.passed and not is_doubtful:
                     results.append(Result(here, checked, "optimal", run.name, route, redundant))
                 else:
                     results.append(solve_with(run, here, labels, checked.point.x, certifier))

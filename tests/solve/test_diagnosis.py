@@ -103,7 +103,7 @@ def test_conflict_through_auxiliary_variables(backend):
 def test_unbounded_problem_names_only_what_must_move(backend):
     a, b, c = (fc.Variable(name=name, lower=0) for name in "abc")
     with pytest.raises(fc.UnboundedError, match="a rises, b rises") as caught:
-        fc.Problem(fc.square(c - 1) - a, [a <= 2 * b + c]).solve(backend)
+        fc.Problem(3 * abs(c - 1) - a, [a <= 2 * b + c]).solve(backend)
     assert caught.value.variables == ["a", "b"]
 
 
@@ -161,3 +161,10 @@ def test_a_false_claim_is_the_solvers_failure(monkeypatch, claim):
     monkeypatch.setitem(_registered, "liar", Liar)
     with pytest.raises(fc.SolveError, match="liar"):
         fc.fit(LINE_X, LINE_Y, constraints="x1 + intercept <= 9", backend="liar")
+
+
+def test_a_path_notices_separation_by_an_unpenalised_column():
+    X, score = noise(80, 3)
+    X[:, 2], score[:3] = np.arange(80) < 3, -1.0
+    with pytest.raises(fc.UnboundedError, match="x3"):
+        fc.path(X, score > 0, loss="logistic", l1_weights=[1, 1, 0], l1=[0.1, 0.01])
