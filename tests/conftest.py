@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 

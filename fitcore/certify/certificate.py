@@ -10,6 +10,7 @@ sum (the gap) and g (the stationarity) both vanish. Either alone proves nothing.
 
 from dataclasses import dataclass
 from functools import partial
+from math import isnan
 
 import numpy as np
 
@@ -119,7 +120,7 @@ class Certifier:
         if gap:
             energy = unit * float(force[0]) + float(np.abs(x) @ (l1 + form.l2 * np.abs(x)))
             gap /= energy or float(np.abs(x) @ np.abs(form.linear)) or gap
-        if not yardstick.all_free and not (form.clip(x) == x).all():
+        if isnan(noise) or not (yardstick.all_free or (form.clip(x) == x).all()):
             violation = np.inf
         if x.ndim == 1:
             certificate = Certificate(violation, float(stationarity), gap)

@@ -34,7 +34,7 @@ _STIFFNESS = 1e6
 """How much harder a held row pulls than the rest of the objective curves."""
 
 
-def polish(form: Form, point: Point, *, rounds: int = 4) -> Point | None:
+def polish(form: Form, point: Point) -> Point | None:
     """The exact optimum near `point`, or None if its active set is not the optimum's."""
     has_kinks = bool(form.blocks) and form.blocks[0].loss.is_kinked
     kinked = form.blocks[0] if has_kinks else _no_rows(form.n_variables)
@@ -43,11 +43,12 @@ def polish(form: Form, point: Point, *, rounds: int = 4) -> Point | None:
     dual = point.duals[0] if has_kinks else np.zeros(0)
     if dual is None:
         dual = problem.recover_dual(x)
-    problem.measure_slopes(x, dual)
-    for _ in range(rounds):
-        x, dual, is_optimal = problem.solve_on_active_set(x, dual)
-        if is_optimal:
-            return Point(x, (dual,) * has_kinks + (None,) * len(problem.curved))
+    # Slopes are near 1, except those of a nearly perfect fit under a weak penalty.
+    slopes = dual, *(block.loss.slope(block.residual(x)) for block in problem.curved)
+    weak = 3.0 * max(largest(np.abs(values)) for values in slopes)
+    for unit in (weak, 1.0) if 1e-9 < weak < 1.0 else (1.0,):
+        if exact := problem.settle(x, dual, unit):
+            return Point(exact[0], (exact[1],) * has_kinks + (None,) * len(problem.curved))
     return None
 
 
@@ -68,14 +69,20 @@ class _Problem:
         self.lower = spread(kinked.loss.lower, kinked.n_rows)
         self.upper = spread(kinked.loss.upper, kinked.n_rows)
         self.has_kinked_variables = bool(form.kinked_variables.any())
-        self.slope_unit = self.gradient_unit = 1.0
+        self.slope_unit = self.gradient_unit = self.x_unit = 1.0
 
-    def measure_slopes(self, x: Array, dual: Array) -> None:
-        """Slopes are near 1, except those of a nearly perfect fit under a weak penalty."""
-        if not self.curved:
-            self.slope_unit = min(3.0 * largest(np.abs(dual)), 1.0)
-            self.slope_unit = self.slope_unit if self.slope_unit > 1e-9 else 1.0
-        self.gradient_unit = self.slope_unit * max(self.form.n_rows, 1) ** 0.5
+    def settle(self, x: Array, dual: Array, slope_unit: float) -> tuple[Array, Array] | None:
+        """Solve on the active set, and let a few weakly active rows change their minds."""
+        self.slope_unit = slope_unit
+        self.gradient_unit = slope_unit * max(self.form.n_rows, 1) ** 0.5
+        self.x_unit = 1.0 + 1e-3 * largest(np.abs(x))
+        for _ in range(4):
+            x, dual, is_optimal = self.solve_on_active_set(x, dual)
+            if not largest(np.abs(x)) < 1e4 * self.x_unit:
+                return None
+            if is_optimal:
+                return x, dual
+        return None
 
     def smooth_gradient(self, x: Array) -> Array:
         gradient = self.form.linear + self.form.l2 * x
@@ -153,9 +160,8 @@ class _Problem:
         for _ in range(30):
             residual = rows @ x - offset
             gradient = (self.smooth_gradient(x) + pull + dual @ rows)[moving]
-            size = 1.0 + 1e-3 * largest(np.abs(x))
             error = max(largest(np.abs(residual)), largest(np.abs(gradient)) / self.gradient_unit)
-            error /= size
+            error /= self.x_unit
             has_stalled = error > 0.9 * previous and (is_quadratic or error < 1e-9)
             if error <= 1e-14 or has_stalled or not gradient.size or not error < 1e12:
                 break

@@ -11,11 +11,20 @@ from fitcore.form.arrays import (
     is_dense,
     largest,
     order_statistic,
+    spread,
     stack_rows,
 )
-from fitcore.form.basis import basis_of, data_blocks, free_variables, row_norms, sizes_by_rules
+from fitcore.form.basis import (
+    basis_of,
+    data_blocks,
+    free_variables,
+    mixable_variables,
+    row_norms,
+    sizes_by_rules,
+)
 from fitcore.form.block import Block
 from fitcore.form.form import Form
+from fitcore.form.losses import Smooth
 
 
 class Yardstick:
@@ -24,6 +33,7 @@ class Yardstick:
     def __init__(self, form: Form) -> None:
         self.is_data = data_blocks(form)
         self.free = free_variables(form)
+        self._mixable = mixable_variables(self.free, form, self.is_data)
         data = [block for block, is_data in zip(form.blocks, self.is_data, strict=True) if is_data]
         n_free = int(np.count_nonzero(self.free))
         self.all_free, count = n_free == form.n_variables, 256 + 4 * n_free
@@ -57,6 +67,10 @@ class Yardstick:
         for sample in self._samples:
             rounding = sample.rounding(x)
             noise = max(noise, order_statistic(rounding) or largest(rounding))
+            size = isinstance(sample.loss, Smooth) or largest(np.abs(spread(sample.offset, 1)))
+            if noise > 1e-3 * size > 0.0:
+                # x is so large that rounding would excuse any answer.
+                return np.nan, np.nan
             typical = max(typical, order_statistic(np.abs(sample.residual(x))))
         return noise, typical
 
@@ -67,7 +81,7 @@ class Yardstick:
     def _measure_columns(self, samples: list[Block]) -> None:
         matrices = [sample.design.to_matrix() for sample in samples]
         rows = stack_rows(matrices or [np.zeros((0, self.free.size))])
-        self.basis = basis_of(rows, self.free, has_rules=not all(self.is_data))
+        self.basis = basis_of(rows, self._mixable)
         self._n_unseen = int(np.count_nonzero(self.basis.unseen))
 
     def _find_rare_rows(self, data: list[Block], count: int) -> None:

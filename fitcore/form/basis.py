@@ -40,8 +40,8 @@ class Basis:
 
 
 def free_variables(form: Form) -> Mask:
-    """The variables with no bound or penalty, which may be mixed."""
-    return ~form.kinked_variables & (form.l2 == 0.0)
+    """The variables with no bound or penalty."""
+    return np.logical_and(~form.kinked_variables, form.l2 == 0.0)
 
 
 def data_blocks(form: Form) -> list[bool]:
@@ -57,10 +57,20 @@ def data_blocks(form: Form) -> list[bool]:
     return [bool(rows.size > 1 and 0.0 < rows.max() <= 100.0 * rows.min()) for rows in support]
 
 
-def basis_of(rows: Matrix, free: Mask, *, has_rules: bool = False) -> Basis:
-    if has_rules and np.count_nonzero(squared_norms(rows, 0) * free) > rows.shape[0] + 2:
-        # Whitening the first few of many columns would leave the rules ill conditioned.
-        return basis_of(rows, free & (np.arange(free.size) == free.argmax()))
+def mixable_variables(free: Mask, form: Form, is_data: list[bool]) -> Mask:
+    """The free variables that no rule names. Whitening the data would distort a rule on them."""
+    mixable = free
+    for block, counts_as_data in zip(form.blocks, is_data, strict=True):
+        # Rows with an intercept are rows of the table, as in a limit on every residual.
+        if not (counts_as_data or block.design.intercept):
+            rules = block.sample(10 * form.n_variables + 1000).design
+            mixable = mixable & (rules.magnitudes().rmatvec(np.ones(rules.n_rows)) == 0.0)
+    if mixable is not free:
+        mixable[:1] = free[:1]  # the intercept, which centres the other columns
+    return mixable
+
+
+def basis_of(rows: Matrix, free: Mask) -> Basis:
     if not is_dense(rows):
         return _sparse_basis(rows, free)
     n_rows, n_columns = rows.shape
@@ -80,12 +90,20 @@ def basis_of(rows: Matrix, free: Mask, *, has_rules: bool = False) -> Basis:
     sizes = np.sqrt(squared_norms(rows, 0)) / root_n
     spreads = np.sqrt(squared_norms(remainder, 0)) / root_n
     centring = -whitening @ shares
-    unseen = free | (spreads <= ROUNDING * (sizes + sizes[anchors] @ np.abs(centring)))
+    noise = ROUNDING * (sizes + sizes[anchors] @ np.abs(centring))
+    unseen = free | (spreads <= noise)
+    centring = _without_noise(centring, whitening, noise * unseen)
     spreads[unseen] = np.where(sizes > 0.0, sizes, 1.0)[unseen]
     spreads[anchors], unseen[anchors] = np.inf, False
     centring /= spreads
     centring[:, anchors] = whitening
     return Basis(_assemble(1.0 / spreads, anchors, centring), unseen, free & ~unseen, sizes)
+
+
+def _without_noise(combinations: Array, whitening: Array, noise: Array) -> Array:
+    """A dependent column involves only some others, and a rule must not see it touch the rest."""
+    floor = 16.0 * np.outer(np.abs(whitening).sum(axis=1), noise)
+    return np.where(np.abs(combinations) > floor, combinations, 0.0)
 
 
 def row_norms(rows: Matrix, sizes: Array) -> Array:
@@ -160,7 +178,8 @@ def _sparse_basis(rows: Matrix, free: Mask) -> Basis:
         root = root_of(rows @ transform[:, mixed])
         dependent = np.setdiff1d(np.arange(mixed.size), root.pivots)
         if dependent.size:
-            explained = root.inverse() @ root.rows[:, dependent]
+            inverse, columns = root.inverse(), root.rows[:, dependent]
+            explained = _without_noise(inverse @ columns, inverse, ROUNDING * root.norms[dependent])
             transform -= transform @ _embed(
                 explained, mixed[root.pivots], mixed[dependent], n_columns
             )

@@ -32,6 +32,7 @@ from fitcore.form.basis import (
     basis_of,
     data_blocks,
     free_variables,
+    mixable_variables,
     row_norms,
     sizes_by_rules,
 )
@@ -42,7 +43,7 @@ from fitcore.form.losses import Piecewise, Smooth
 from fitcore.form.root import root_of
 
 # A kink or bound further off than this is moved in to here. That keeps the optimum unless the
-# optimum is itself so far off, in which case the certificate fails and the solve starts again.
+# optimum is itself so far off, in which case it is sought again in larger units.
 FAR = 1e6
 _MOST_COLUMNS_TO_CHECK_FOR_RANK = 1000
 
@@ -71,6 +72,12 @@ class Scaled:
     dual_factors: list[PerRow]
     """What turns the new slopes of each original block into the old."""
     objective_unit: float
+    unit: float
+    """The residual that became 1."""
+
+    def is_in_range(self, z: Array) -> bool:
+        """Whether z is too near the start to have met a kink or bound that was moved in."""
+        return float(np.abs(z - self.start).sum()) < 0.1 * FAR
 
     def restore_x(self, z: Array) -> Array:
         """x for z, or for each row of z, with its zeros and bounds exact."""
@@ -104,7 +111,7 @@ class Scaled:
         return Point(self.restore_x(point.x), tuple(duals))
 
 
-def rescale(form: Form, start: Array | None) -> Scaled:
+def rescale(form: Form, start: Array | None, least_unit: float = 0.0) -> Scaled:
     """Scale about `start`, or about a rough least-squares fit if there is none."""
     roles = zip(form.blocks, data_blocks(form), strict=True)
     groups = [_Rows(block, is_data, block.design.to_matrix()) for block, is_data in roles]
@@ -112,7 +119,7 @@ def rescale(form: Form, start: Array | None) -> Scaled:
     table = stack_rows([rows.matrix for rows in data] or [np.zeros((0, form.n_variables))])
     free = free_variables(form)
     is_plain = bool(free.all())
-    basis = basis_of(table, free, has_rules=len(data) < len(groups))
+    basis = basis_of(table, mixable_variables(free, form, [rows.is_data for rows in groups]))
     has_smooth_rows = any(isinstance(block.loss, Smooth) for block in form.blocks)
 
     for rows in groups:
@@ -122,12 +129,11 @@ def rescale(form: Form, start: Array | None) -> Scaled:
         if not rows.is_data:
             rows.factor = _inverse(row_norms(rows.matrix, sizes))
 
-    if start is not None:
-        centre = form.clip(start)
-    elif has_smooth_rows:
-        centre = form.clip(np.zeros(form.n_variables))
-    else:
-        centre = _rough_fit(form, data, basis.transform, basis.anchors)
+    centre = np.zeros(form.n_variables) if start is None else start
+    if not is_plain and ((feasible := form.clip(centre)) != centre).any():
+        centre = _moved(centre, feasible, feasible != centre, basis.transform)
+    if start is None and not has_smooth_rows:
+        centre = _rough_fit(centre, data, basis.transform, basis.anchors)
     diagonal = basis.transform.diagonal()
     if not is_plain:
         # A variable that no row sees goes to where its own penalty is least, and is dropped.
@@ -145,6 +151,7 @@ def rescale(form: Form, start: Array | None) -> Scaled:
     unit = 1.0
     if not has_smooth_rows:
         unit = _residual_unit(groups, residuals, largest(penalised), is_refining=start is not None)
+        unit = max(unit, least_unit)
     objective_unit = _objective_unit(form, data, unit, basis.transform, sizes * unit)
     if is_plain:
         sizes = sizes * unit
@@ -173,7 +180,7 @@ def rescale(form: Form, start: Array | None) -> Scaled:
         form, origin, centre, transform, diagonal * sizes, kept, objective_unit, is_plain
     )
     scaled.blocks = _joined(blocks, z, form.has_integers)
-    return Scaled(scaled, z, form, origin, transform, kept, dual_factors, objective_unit)
+    return Scaled(scaled, z, form, origin, transform, kept, dual_factors, objective_unit, unit)
 
 
 def _moved(x: Array, target: Array, which: Mask, transform: Matrix) -> Array:
@@ -225,10 +232,9 @@ def _size_unseen_columns(
     return sizes, np.where(np.isinf(resting), 0.0, resting)
 
 
-def _rough_fit(form: Form, data: list[_Rows], transform: Matrix, movable: Mask) -> Array:
+def _rough_fit(x: Array, data: list[_Rows], transform: Matrix, movable: Mask) -> Array:
     """Least squares over the free variables, with outlying residuals pulled in."""
-    x = form.clip(np.zeros(form.n_variables))
-    step = np.zeros(form.n_variables)
+    step = np.zeros(x.size)
     for rows in data:
         residual = rows.block.residual(x)
         middle = order_statistic(residual)
@@ -257,7 +263,8 @@ def _residual_unit(
                 typical = order_statistic(sizes[sizes > ROUNDING * offsets], 0.25)
             unit = max(unit, typical, (1e-12 if is_refining else 1e-7) * offsets)
         if not unit:
-            fallback = max(fallback, largest(sizes * rows.factor))
+            distances = sizes * rows.factor
+            fallback = max(fallback, order_statistic(distances[distances > 0.0], 0.25))
     return unit or fallback or 1.0
 
 

@@ -7,14 +7,15 @@ from time import perf_counter
 import numpy as np
 
 from fitcore.certify.polish import polish
+from fitcore.certify.solver_error import solver_error
 from fitcore.errors import WrongAnswerError
-from fitcore.form.arrays import Array, largest
+from fitcore.form.arrays import Array
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.form.program import Program
 from fitcore.reductions.centring import centre
 from fitcore.reductions.scaling import rescale
-from fitcore.solve.backend import Answer, Controls, ProgramAnswer, ProgramBackend
+from fitcore.solve.backend import Answer, Controls, ProgramAnswer, ProgramBackend, Status
 from fitcore.solve.registry import load_backend
 from fitcore.solve.result import Route
 from fitcore.solve.settings import Settings
@@ -156,8 +157,8 @@ class Run:
         self.note("scaling")
         self.note(self.name)
 
-    def _call_solver(self, form: Form, start: Array | None) -> Point:
-        scaled = rescale(form, start)
+    def _call_solver(self, form: Form, start: Array | None, least_unit: float = 0.0) -> Point:
+        scaled = rescale(form, start, least_unit)
         controls, began = self._controls(scaled.start), perf_counter()
         if scaled.form.n_variables:
             answer = self.backend.solve(scaled.form, controls)
@@ -171,42 +172,29 @@ class Run:
         point = answer.point
         if point is None or point.x.shape != scaled.start.shape or not np.isfinite(point.x).all():
             raise WrongAnswerError(f"{self.name} reported a solution, but gave no usable values.")
+        if not (least_unit or scaled.is_in_range(point.x)):
+            return self._call_solver(form, start, 1e4 * scaled.unit)
         if self.settings.polish and answer.status != "exact":
             began = perf_counter()
-            point = self._polished(scaled.form, point, _ALLOWED_ERROR[answer.status])
+            point = self._polished(scaled.form, point, answer.status)
             self.certify_seconds += perf_counter() - began
         return scaled.restore(point)
 
-    def _polished(self, form: Form, point: Point, allowed_error: float) -> Point:
+    def _polished(self, form: Form, point: Point, status: Status) -> Point:
         """Polish a solver's answer, but never let that hide a wrong one."""
         exact = polish(form, point)
-        if exact is None:
-            return point
-        if largest(np.abs(exact.x - point.x)) > 0.01 * allowed_error:
-            error = _error(form, point.x, exact.x)
-            if error > allowed_error:
-                raise WrongAnswerError(
-                    f"{self.name} reported an optimum that is wrong: its objective or constraints "
-                    f"are off by {error:.1e} of their size. Try another backend."
-                )
-        self.note("polish")
-        return exact
+        if (error := solver_error(form, point, exact)) > _ALLOWED_ERROR[status]:
+            if status == "inaccurate":
+                return point
+            raise WrongAnswerError(
+                f"{self.name} reported an optimum that is wrong: its objective or constraints "
+                f"are off by {error:.1e} of their size. Try another backend."
+            )
+        if exact is not None:
+            self.note("polish")
+        return exact or point
 
 
 def _has_long_curved_rows(form: Form) -> bool:
     n_curved = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
     return n_curved > 2 * form.n_variables + 10 and form.n_variables <= 2000
-
-
-def _error(form: Form, x: Array, optimum: Array) -> float:
-    """How much worse than the optimum a point of a scaled form is, in objective or feasibility."""
-    size = 1.0 + 0.01 * largest(np.abs(optimum))
-    errors = [
-        (form.objective(x) - form.objective(optimum)) / max(form.n_rows, 1),
-        0.1 * largest(np.abs(form.clip(x) - x)),
-    ]
-    for block in form.blocks:
-        if block.loss.is_constraint:
-            residual = block.residual(x)
-            errors.append(0.1 * largest(np.abs(residual) * np.isinf(block.loss.slope(residual))))
-    return max(errors) / size

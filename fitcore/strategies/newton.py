@@ -42,7 +42,7 @@ def newton(form: Form, start: Array | None, solver: Subsolver) -> Point:
     is_smooth = not any(isinstance(block.loss, Piecewise) for block in curved)
     solver.note("least-squares compression" if is_square else "Newton steps")
 
-    x = form.clip(np.zeros(form.n_variables) if start is None else start)
+    x = np.zeros(form.n_variables) if start is None else start
     caution, error, root = 1.0, np.inf, None
     here = _evaluate(curved, x, caution)
     for _ in range(_MOST_STEPS_IF_SMOOTH if is_smooth else _MOST_STEPS):
@@ -137,7 +137,7 @@ def _line_search(
     while True:
         there = _evaluate(blocks, x + length * step, caution)
         rise = float((there.gradient - here.gradient) @ step)
-        if rise <= 1.5 * descent + (1e-9 * here.noise) ** 2 or length < 1e-12:
+        if rise <= 1.5 * descent + (1e-9 * here.noise) ** 2 or not length > 1e-12:
             return length, there
         if all(block.loss.is_square for block in blocks):
             return length, there

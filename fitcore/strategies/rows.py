@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fitcore.form.arrays import Array, Indices, PerRow, pick
 from fitcore.form.block import Block, join
+
+Column = TypeVar("Column", bound=NDArray[Any])
 
 
 @dataclass(slots=True)
@@ -27,7 +30,7 @@ class Selection(Block):
         return cls(whole.design, whole.offset, whole.loss, rows=rows)
 
 
-def with_values(column: Array, piece: Block, rows: Indices, values: PerRow) -> Array:
+def with_values(column: Column, piece: Block, rows: Indices, values: PerRow) -> Column:
     """A piece's column, overwritten at those of the whole block's `rows` that fall in the piece."""
     within = slice(*rows.searchsorted((piece.first_row, piece.first_row + piece.n_rows)))
     column[rows[within] - piece.first_row] = pick(values, within)
@@ -61,7 +64,8 @@ class Found(NamedTuple):
     values: Array
 
     def take(self, chosen: Indices) -> "Found":
-        return Found(self.block.take(chosen), *(column[chosen] for column in self[1:]))
+        block = self.block.take(chosen)
+        return Found(block, self.rows[chosen], self.scores[chosen], self.values[chosen])
 
 
 def fetch_highest(

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Indices, evenly_scattered, order_statistic, spread
+from fitcore.form.arrays import Array, Indices, evenly_scattered, largest, order_statistic, spread
 from fitcore.form.block import Block, join
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
-from fitcore.strategies.pilot import Band, pilot_fit, rows_to_keep, smoothed_slopes
+from fitcore.strategies.band import Band, rows_to_keep, smoothed_slopes
+from fitcore.strategies.pilot import pilot_fit
 from fitcore.strategies.rows import Selection, fetch_highest, with_values
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
 
@@ -46,10 +47,10 @@ def screen_rows(form: Form, start: Array | None, solver: Subsolver) -> Point:
             if claim.is_infeasible or not any([screen.widen() for screen in screens]):  # noqa: C419
                 raise
             continue
-        share = _share_of_folded_slopes(blocks[len(screens)], point.duals[len(screens)])
-        if not any([screen.unfold_crossed(point.x, share) for screen in screens]):  # noqa: C419
+        if not any([screen.unfold_crossed(x, point.x) for screen in screens]):  # noqa: C419
             break
 
+    share = _share_of_folded_slopes(blocks[len(screens)], point.duals[len(screens)])
     screened = (s.all_duals(dual, share) for s, dual in zip(screens, point.duals, strict=False))
     others = iter(point.duals[len(screens) + 1 :])
     return Point(point.x, tuple(next(screened if long else others) for long in is_long))
@@ -92,23 +93,21 @@ class _Screen:
         """Unfold the nearest rows, and say whether there were any."""
         return self._unfold(lambda piece, position: -np.abs(position))
 
-    def unfold_crossed(self, x: Array, share: float) -> bool:
-        """Unfold the nearest rows whose loss at x is not what was folded; say if there were any."""
-        noise = order_statistic(self.kept.rounding(x))
+    def unfold_crossed(self, pilot: Array, x: Array) -> bool:
+        """If folded rows have crossed at x, unfold those that moved most for their distance."""
+        noise, kept = order_statistic(self.kept.take(slice(64)).rounding(x)), self.kept.rows
 
-        def nearness_if_crossed(piece: Block, position: Array) -> Array:
+        def speed(piece: Block, position: Array) -> Array:
             residual = piece.residual(x)
-            if share == 1.0:
-                has_crossed = (residual * np.sign(position) < 0.0) | (np.abs(position) < 1.0)
-            else:
-                has_crossed = share * smoothed_slopes(piece, position) != piece.loss.slope(residual)
-            rows = has_crossed.nonzero()[0]
-            rows = rows[np.abs(residual[rows]) > noise]
-            nearness = np.full(residual.size, -np.inf)
-            nearness[rows] = -np.abs(position[rows])
-            return nearness
+            has_crossed = (residual * position < 0.0) | (np.abs(position) < 1.0)
+            if largest(np.abs(residual[with_values(has_crossed, piece, kept, False)])) <= noise:
+                return np.full(residual.size, -np.inf)
+            before = piece.residual(pilot)
+            speeds = np.abs(residual - before) / (np.abs(before) + 1e-100)
+            is_worth_keeping = (has_crossed | (speeds > 0.3)) & (np.abs(residual) > noise)
+            return np.where(is_worth_keeping, speeds, -np.inf)
 
-        return self._unfold(nearness_if_crossed)
+        return self._unfold(speed)
 
     def _unfold(self, score: Callable[[Block, Array], Array]) -> bool:
         kept = self.kept.rows
@@ -122,7 +121,9 @@ class _Screen:
             rows = np.concatenate((kept, found.rows))
             slopes = np.concatenate((self.kept_slopes, smoothed_slopes(found.block, found.values)))
             order = rows.argsort()
-            self.kept = Selection.gathered([join([self.kept, found.block]).take(order)], rows[order])
+            self.kept = Selection.gathered(
+                [join([self.kept, found.block]).take(order)], rows[order]
+            )
             self.kept_slopes = slopes[order]
         return bool(found.rows.size)
 

@@ -8,11 +8,11 @@ from fitcore_backends.native.jit import inner
 
 
 @inner
-def extend(factor: Array, first: int, size: int, least_pivot: float) -> None:
+def extend(factor: Array, first: int, size: int, damping: float) -> None:
     """Turn rows `first` to `size` of a lower triangle from the matrix's into the factor's.
 
-    No squared pivot falls below `least_pivot` times its diagonal entry, which damps the step along
-    a direction that the matrix does not see.
+    The diagonal grows by the share `damping`, which bounds a step along a direction that the
+    matrix does not see. If rounding still leaves no pivot, a huge one keeps that variable still.
     """
     for top in range(first, size, 4):
         bottom = min(top + 4, size)
@@ -22,7 +22,8 @@ def extend(factor: Array, first: int, size: int, least_pivot: float) -> None:
             row = factor[a]
             for b in range(top if bottom == top + 4 else 0, a):
                 row[b] = (row[b] - dot(row[:b], factor[b])) / factor[b, b]
-            row[a] = np.sqrt(max(row[a] - dot(row[:a], row), least_pivot * row[a], 1e-150))
+            pivot = (1.0 + damping) * row[a] - dot(row[:a], row)
+            row[a] = np.sqrt(pivot) if pivot > 0.1 * damping * row[a] else 1e60
 
 
 @inner

@@ -175,7 +175,7 @@ def _measure(problem: _Problem, x: Array, work: Array, gradient: Array) -> tuple
     mu = products / max(n_products, 1.0)
     primal_error = np.sqrt(misfit_size / (slope.size + x_size + 1.0))
     # Under a weak penalty a fit that is nearly perfect has slopes far below 1.
-    slope_unit = min(np.sqrt(slope_size / (slope.size + 1.0)) * 3.0 + 1e-6, 1.0)
+    slope_unit = min(np.sqrt(slope_size / (slope.size + 1.0)) * 3.0 + 1e-4, 1.0)
     dual_error = np.sqrt(gradient_size / (slope.size + slope_size + 1.0))
     error = max(mu / slope_unit, 0.1 * primal_error, 0.1 * dual_error / slope_unit)
     if error <= _TOLERANCE:
@@ -200,7 +200,7 @@ def _factorise(problem: _Problem, work: Array, factor: Array) -> None:
         factor[problem.selected[k], problem.selected[k]] += weight[first + k]
     for j in range(size):
         factor[j, j] += problem.l2[j] + 1e-14
-    cholesky.extend(factor, np.intp(0), size, 1e-15)
+    cholesky.extend(factor, np.intp(0), size, 2e-15)
 
 
 @inner

@@ -326,7 +326,7 @@ def _line_search(
     while True:
         along, force = _derivatives(problem, residual, move, length, slope, curvature)
         rise = along - at_start + length * own_curvature
-        if rise <= 1.5 * fall or fall <= 0.0 or length < 1e-20:
+        if rise <= 1.5 * fall or fall <= 0.0 or not length > 1e-20:
             break
         length *= min(max(fall / rise, 0.1), 0.6)
     for i in range(residual.size):

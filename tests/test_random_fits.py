@@ -1,0 +1,53 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.random_fits import LOSSES, REGRESSIONS, Case, check, check_seed
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_native_agrees_with_highs_and_clarabel(first):
+    for seed in range(first, first + 50):
+        check_seed(seed, "native", sizes=(4, 12, 40, 200, 1200))
+
+
+@pytest.mark.parametrize("backend", ["highs", "scip", "pulp", "cvxpy"])
+def test_random_fits_on_the_other_backends(backend):
+    for seed in range(200, 220):
+        check_seed(seed, backend, sizes=(12, 40))
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_every_loss_with_every_penalty_and_rule(loss, backend):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(40, 3))
+    y = X @ [1.0, -1.0, 0.2] + rng.normal(size=40)
+    if loss not in REGRESSIONS:
+        y = np.round(np.exp(y / 2)) if loss == "poisson" else np.sign(y)
+    penalties = [(0.0, 0.0), (np.array([0.05, 0.0, 0.2]), 0.0), (0.0, 0.3), (0.05, 0.1)]
+    grid = itertools.product(penalties, ["none", "simplex", "ordered"])
+    # Native takes the whole grid, and the slower backends a quarter each.
+    first = max(["native", "highs", "scip", "pulp", "cvxpy"].index(backend) - 1, 0)
+    for (l1, l2), rule in itertools.islice(grid, first, None, 1 if backend == "native" else 4):
+        weights = rng.integers(1, 4, 40)
+        check(Case(X, y, loss, 0.3, l1, l2, weights, rule=rule), backend=backend)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber", "logistic"])
+def test_the_whole_problem_as_written(loss, backend):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(50, 3))
+    y = X.sum(axis=1) + 2 * rng.normal(size=50)
+    case = Case(X, np.sign(y) if loss == "logistic" else y, loss, 1.0, l1=0.02, rule="ordered")
+    check(case, backend=backend, reduce=False)
+
+
+@pytest.mark.parametrize(
+    ("rule", "blur"), [("budget", 0.0), ("budget", 1e-8), ("ordered", 0.0), ("ordered", 1e-5)]
+)
+def test_rules_on_columns_that_all_but_repeat_others(rule, blur, backend):
+    rng = np.random.default_rng(3)
+    X = rng.integers(0, 3, (8, 4)).astype(float)
+    X[:, 2], X[:, 3] = 2.0, X[:, 0] + blur * rng.normal(size=8)
+    check(Case(X, rng.integers(0, 9, 8).astype(float), "absolute", rule=rule), backend=backend)
