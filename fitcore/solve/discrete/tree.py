@@ -12,7 +12,7 @@ import numpy as np
 
 from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError
-from fitcore.form.arrays import ROUNDING, Array, Mask
+from fitcore.form.arrays import ROUNDING, Array, Mask, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.losses import Smooth
@@ -126,7 +126,7 @@ def _cutoff(form: Form, best: Incumbent) -> float:
         changes = [
             loss.value(residual + sign * rounding) - loss.value(residual) for sign in (1, -1)
         ]
-        return float(np.maximum(*changes).sum())
+        return order_statistic(np.maximum(*changes)) * piece.n_rows  # an outlier must not set it
 
     rounding = sum(max(block.scan(noise)) for block in form.blocks if block.n_rows)
-    return best.value - rounding - ROUNDING * abs(best.value)
+    return best.value - rounding - ROUNDING / 32 * abs(best.value)
