@@ -50,6 +50,8 @@ class Band:
 
     block: Block
     survey: Survey
+    floor: Array | None = None
+    """Rows with a little of the sample's curvature, for directions that the band misses."""
     tightness: tuple[Array, ...] = ()
     """Empty, or for each row the factor by which its band is narrower than `half_width`."""
     sample_tightness: PerRow = 1.0
@@ -61,11 +63,14 @@ class Band:
     @classmethod
     def over_all_rows(cls, survey: Survey, curvature: Root) -> "Band":
         block, sketch = survey.block, survey.doubt_sketch(curvature)
+        floor = curvature.rows * 0.2
         if sketch is None:
-            return cls(block, survey)
+            return cls(block, survey, floor)
         tightness = partial(_tightness, sketch, block.design.width / block.n_rows)
         columns = (block.per_row(tightness),)
-        return cls(block, survey, columns, tightness(survey.sample), tightness(survey.uniform))
+        return cls(
+            block, survey, floor, columns, tightness(survey.sample), tightness(survey.uniform)
+        )
 
     def positions(self, x: Array) -> Array:
         """Each row's residual at x, in half-widths of its own band."""
@@ -99,11 +104,26 @@ class Band:
         half_width = max(1e-4 * order_statistic(others, 0.1), 1e3 * noise) or 1.0
         return replace(self, half_width=half_width, count=n_tied * self.block.n_rows / sizes.size)
 
+    def model_of_sample(self, x: Array) -> tuple[Array, list[Matrix]]:
+        """The sample's gradient and curvature under a wide band.
+
+        Rows outside it get some curvature too, fading with distance, so that no step runs off.
+        """
+        survey, sample = self.survey, self.survey.sample
+        share = min(max(2.0 * survey.rarer_side, 5 * sample.design.width / sample.n_rows), 0.4)
+        self.aim(x, share * survey.block.n_rows)
+        position = self.sample_positions(sample.residual(x))
+        distance = np.abs(position)
+        nearness = np.where(distance < 1.0, 1.0, 0.3 * share / (distance + 1e-300))
+        curvature = (sample.loss.upper - sample.loss.lower) * (0.5 / self.half_width) * nearness
+        rows = root_of(scale_rows(survey.rows, np.sqrt(curvature))).rows
+        return smoothed_slopes(sample, position) @ survey.rows, [rows]
+
     def quadratic_model(self, x: Array) -> tuple[Array, list[Matrix]]:
         """One pass for the gradient, and rows whose Gram matrix is near the curvature."""
-        block, survey, half_width = self.block, self.survey, self.half_width
+        block, half_width = self.block, self.half_width
         enough = max(30 * block.design.width + 300, block.n_rows // 200)
-        stride = max(int(self.count / enough), 1) if block is survey.block else 1
+        stride = max(int(self.count / enough), 1)
 
         def summarise(piece: Block, tightness: Array | None = None) -> _Model:
             position = _positions(x, half_width, piece, tightness)
@@ -119,12 +139,8 @@ class Band:
             matrix = scale_rows(curved.design.to_matrix(), curvature**0.5)
             return piece.design.rmatvec(smoothed_slopes(piece, position)), inside.size, matrix
 
-        gradient, count, matrix = block.fold(summarise, _merge_models, *self.tightness)
-        self.count = count * survey.block.n_rows / block.n_rows
-        # A little of the sample's curvature keeps a direction that the band misses in check.
-        share = (count + block.design.width) / block.n_rows
-        floor = 0.02 * share * survey.slope_range / half_width
-        return gradient, [matrix, survey.root.rows * floor**0.5]
+        gradient, self.count, matrix = block.fold(summarise, _merge_models, *self.tightness)
+        return gradient, [matrix, self.floor]
 
 
 def _tightness(sketch: Array, typical_leverage: float, piece: Block) -> Array:

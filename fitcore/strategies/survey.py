@@ -34,7 +34,6 @@ class Survey:
         self._adopt(self.uniform, n_rows / self.uniform.n_rows)
         loss, count = self.uniform.loss, self.uniform.n_rows
         lower, upper = total(loss.lower, count), total(loss.upper, count)
-        self.slope_range = (upper - lower) / count
         self.share_below = upper / (upper - lower)
         """The share of residuals that are negative at the optimum, given an intercept."""
         self.rarer_side = min(self.share_below, 1.0 - self.share_below) or 0.5
@@ -43,6 +42,12 @@ class Survey:
         leverages = squared_norms(self.rows @ directions, 1) * (n_rows / count)
         if self.root.pivots.size < width or leverages.max() > _MOST_LEVERAGE + 2 * width / count:
             self._favour_rare_rows(self._sketch(directions))
+
+    @property
+    def share_in_doubt(self) -> float:
+        """The share of rows that may lie between the sample's optimum and the whole block's."""
+        share = 4.0 * (self.root.pivots.size * self.rarer_side / self.sample.n_rows) ** 0.5
+        return float(min(share, 0.4, 2.0 * self.rarer_side))
 
     @property
     def has_common_value(self) -> bool:
