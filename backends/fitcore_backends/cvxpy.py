@@ -10,13 +10,14 @@ from threading import Event, Lock
 from time import monotonic
 from typing import Any
 
+import clarabel
 import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
 from scipy import sparse
 
 from fitcore.errors import InputError, SolveError
-from fitcore.form.arrays import Array, spread
+from fitcore.form.arrays import Mask, spread
 from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
@@ -158,7 +159,7 @@ class _Call:
             raise InputError(f"{self.solver} does not accept the options: {error}") from error
 
         status = self._status(solution.status, controls)
-        values = (solution.primal_vars or {}).get(x.id)
+        values = (solution.primal_vars or {}).get(x.id, np.zeros(0))
         if status in ("infeasible", "unbounded") or np.shape(values) != x.shape:
             return ProgramAnswer(status)
         if self.program.has_integers:
@@ -171,7 +172,7 @@ class _Call:
             row_duals[rows] = sign * solution.dual_vars[constraint.id]
         return ProgramAnswer(status, values, row_duals)
 
-    def _model(self) -> tuple[Any, list[tuple[Array, float, Any]], Any]:
+    def _model(self) -> tuple[Any, list[tuple[Mask, float, Any]], Any]:
         program = self.program
         integers = program.integer.nonzero() if program.has_integers else False
         x = cp.Variable(program.cost.size, bounds=[program.lower, program.upper], integer=integers)
@@ -200,8 +201,6 @@ class _Call:
 
 def _run_clarabel(data: Any, verbose: bool, options: dict[str, object], stop: Event) -> Any:
     """What CVXPY's own call does, with a callback that it has no option for."""
-    import clarabel
-
     size = data["c"].size
     hessian = sparse.triu(data.get("P", sparse.csc_array((size, size)))).tocsc()
     cones = clarabel_conif.dims_to_solver_cones(data["dims"])
@@ -220,7 +219,7 @@ def _smooth_loss(block: Block, x: Any) -> Any:
     return weight @ _ATOMS[loss.name](residual) - (weight * loss.tilt) @ residual
 
 
-def _constraints(program: Program, x: Any) -> list[tuple[Array, float, Any]]:
+def _constraints(program: Program, x: Any) -> list[tuple[Mask, float, Any]]:
     """The rows of each kind, the sign that makes their duals d objective / d bound, the rule."""
     matrix, lower, upper = program.matrix.tocsr(), program.row_lower, program.row_upper
     groups = []

@@ -29,8 +29,8 @@ def solve_with(
             require_bounded(aside(run), form, labels)
         except OutOfTime:
             raise OutOfTime(checked.point.x) from None
-    status = "optimal" if run.settings.polish else "unpolished"
-    return Result(form, checked, status, run.name, run.route(), certifier.redundant)
+    facts = run.name, run.route(), certifier.redundant
+    return Result(form, checked, "optimal" if run.settings.polish else "unpolished", *facts)
 
 
 def explain(

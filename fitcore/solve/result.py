@@ -97,4 +97,5 @@ class Result:
         x, l1, gradient = self.x, self.form.l1, self.checked.gradient
         pressed_down = np.maximum(gradient + np.where(x > 0.0, l1, -l1), 0.0)
         pressed_up = np.minimum(gradient + np.where(x < 0.0, -l1, l1), 0.0)
-        return pressed_down * (x <= self.form.lower) + pressed_up * (x >= self.form.upper)
+        is_lowest, is_highest = x <= self.form.lower, x >= self.form.upper
+        return np.asarray(pressed_down * is_lowest + pressed_up * is_highest)

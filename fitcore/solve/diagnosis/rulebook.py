@@ -59,7 +59,7 @@ class Rulebook:
         self.form = form
         self._numbers: dict[str, int] = {"": DEFINITION}
         self._blocks = [
-            self._cut(block, labels and partial(labels.row, index))
+            self._cut(block, partial(labels.row, index) if labels else None)
             for index, block in enumerate(form.blocks)
             if block.loss.is_constraint and block.n_rows
         ]
@@ -84,7 +84,7 @@ class Rulebook:
         """The active rules that set the bounds of `form_of` marked in `pressed`, shape (2, n)."""
         place = self._sides, self._columns
         is_tightest = np.array((form.lower, form.upper))[place] == self._limits
-        return self.bound_rules[pressed[place] & is_tightest & active[self.bound_rules]]
+        return np.asarray(self.bound_rules[pressed[place] & is_tightest & active[self.bound_rules]])
 
     def n_elements(self, active: Mask) -> int:
         """How many rows and bounds the active rules have, held or not, besides definitions."""

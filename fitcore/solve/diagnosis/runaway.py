@@ -79,7 +79,7 @@ def may_run_away(form: Form, x: Array, redundant: Indices) -> bool:
         pairs = zip(blocks, floors, strict=True)
         roots = [r for b, floor in pairs for r in b.scan(partial(root_of_curving_rows, floor))]
         rank = len(roots[0]) if len(roots) == 1 else root_of(np.vstack(roots)).pivots.size
-        return rank == columns.size
+        return bool(rank == columns.size)
 
     if are_held_by(samples):
         return False

@@ -81,7 +81,7 @@ def least_violation(run: Run, form: Form) -> Array | Contradiction:
     guilty = np.unique(rows[weights > 0.0])
     is_minimal = False
     if guilty.size <= _MOST_ROWS_TO_CHECK_FOR_RANK:
-        unbounded = (~bounds.any(axis=0)[columns]).nonzero()[0]
+        unbounded = (~(bounds[0] | bounds[1])[columns]).nonzero()[0]
         matrix = scaled.design.matrix[weights.nonzero()[0]][:, unbounded]
         is_minimal = root_of(matrix.T).pivots.size == guilty.size - 1
     return Contradiction(np.isin(np.arange(block.n_rows), guilty), bounds, is_minimal)

@@ -44,7 +44,7 @@ class Features:
 
     def totals(self, values: Array | Mask) -> Array:
         """The sum over each group of a value for each variable."""
-        return np.bincount(self.group_of + 1, values, self.count + 1)[1:]
+        return np.asarray(np.bincount(self.group_of + 1, values, self.count + 1)[1:], float)
 
     def used_by(self, x: Array) -> Mask:
         return self.totals(x != 0.0) > 0.0

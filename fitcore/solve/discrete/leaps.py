@@ -160,7 +160,7 @@ def _table(form: Form) -> Array:
         weights = np.sqrt(block.loss.derivatives(np.zeros(block.n_rows))[1] / 2.0)
         rows = to_dense(block.design.to_matrix()), spread(block.offset, block.n_rows)
         parts.append(np.column_stack(rows) * weights[:, None])
-    return np.concatenate(parts)
+    return np.asarray(np.concatenate(parts))
 
 
 def _projected(table: Array, column: Array, noise: float) -> Array:
@@ -168,7 +168,7 @@ def _projected(table: Array, column: Array, noise: float) -> Array:
     squared = float(column @ column)
     if squared <= noise * noise:
         return table
-    return table - column[:, None] * (column @ table / squared)
+    return np.asarray(table - column[:, None] * (column @ table / squared))
 
 
 def _triangle(table: Array) -> Array:

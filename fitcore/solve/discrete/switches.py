@@ -60,7 +60,7 @@ def search_switches(
             "dependent, or separate the classes. Try auto, native or scip, or add l2."
         )
     switched = _with_switches(curved.program, features, reach, exclusive=abilities.exclusive)
-    curved.program = replace(switched, start=1.0 - features.used_by(start))
+    curved.program = replace(switched, start=np.where(features.used_by(start), 0.0, 1.0))
 
     def refit(is_off: Array, near: Array) -> Checked | None:
         return fit_or_infimum(helper, features, is_off == 0.0, near)
@@ -79,7 +79,7 @@ def _level_set(run: Run, helper: Run, features: Features, full: Checked, known: 
     reach = np.array((form.lower, form.upper))
     # Scaled columns give the objective a curvature of about the number of rows.
     step = 2.0 * (max(level - full.objective, 0.0) / max(form.n_rows, 1)) ** 0.5 + 1e-3
-    for column in (features.group_of >= 0).nonzero()[0]:
+    for column in (features.group_of >= 0).nonzero()[0].tolist():
         for side, sign in enumerate((-1.0, 1.0)):
             run.check_clock(None)
             with suppress(NoOptimum, SolveError):
