@@ -160,7 +160,7 @@ def _table(form: Form) -> Array:
         weights = np.sqrt(block.loss.derivatives(np.zeros(block.n_rows))[1] / 2.0)
         rows = to_dense(block.design.to_matrix()), spread(block.offset, block.n_rows)
         parts.append(np.column_stack(rows) * weights[:, None])
-    return np.asarray(np.concatenate(parts))
+    return np.concatenate(parts)
 
 
 def _projected(table: Array, column: Array, noise: float) -> Array:
@@ -172,7 +172,7 @@ def _projected(table: Array, column: Array, noise: float) -> Array:
 
 
 def _triangle(table: Array) -> Array:
-    return np.triu(lapack.dgeqrf(table)[0][: table.shape[1]])
+    return np.asarray(np.triu(lapack.dgeqrf(table)[0][: table.shape[1]]))
 
 
 def _importance(table: Array) -> Array:
