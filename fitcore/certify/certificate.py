@@ -178,7 +178,7 @@ def _sum_piece(
         broken = piece.take(rows) if rows.size else None
     else:
         floor = 1e-6 * total(loss.upper - loss.lower, residual.size)
-    dual = side if dual is None else np.minimum(np.maximum(dual, loss.lower), loss.upper)
+    dual = side if dual is None else dual.clip(loss.lower, loss.upper)
     force = np.abs(dual).sum(keepdims=True) + floor
     gaps = np.abs((side - dual) * residual)
     gap = float(gaps.sum())
@@ -186,4 +186,4 @@ def _sum_piece(
         rows = gaps.nonzero()[0]
         sizes = np.abs(residual[rows])
         gap = float(gaps[rows] @ np.maximum(1.0 - piece.take(rows).rounding(x) / sizes, 0.0))
-    return _Sums(side @ residual, piece.design.rmatvec(dual), force, gap, broken)
+    return _Sums(side.dot(residual), piece.design.rmatvec(dual), force, gap, broken)

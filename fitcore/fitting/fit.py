@@ -15,9 +15,11 @@ from fitcore.fitting.model import Model
 from fitcore.fitting.options import Keywords, Options, Request, request
 from fitcore.fitting.quantiles import solve_apart, solve_together
 from fitcore.fitting.subset import solve_best_subset
+from fitcore.form.threads import own_threads
 from fitcore.solve import Result, Route, solve
 
 
+@own_threads()
 def fit(X: object, y: object = None, *, l1: ArrayLike = 0.0, **keywords: Unpack[Keywords]) -> Model:
     """Minimise weighted mean loss + l1·Σ|coef| + (l2/2)·Σcoef², and certify the answer.
 

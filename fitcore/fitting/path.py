@@ -25,6 +25,7 @@ from fitcore.fitting.target import classes_of
 from fitcore.fitting.validation import CrossValidation, check_measure, cross_validate, make_folds
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory
+from fitcore.form.threads import own_threads
 from fitcore.solve import Result, solve_path
 from fitcore.solve.path import lowest_emptying_penalty
 from fitcore.strategies.newton import compress
@@ -145,6 +146,7 @@ class Path:
         )
 
 
+@own_threads()
 def path(
     X: object,
     y: object = None,

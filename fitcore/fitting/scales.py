@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Matrix, PerRow, is_dense, order_statistic, spread, stack_rows
+from fitcore.form.arrays import Array, Matrix, PerRow, is_dense, order_statistic, spread
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.losses import HALF_SQUARE
@@ -88,7 +88,7 @@ def default_delta(errors: Parts[Errors], n_rows: int) -> float:
         errors = errors.map(lambda rows: rows._replace(residual=rows.residual - middle))
     deviation = spread_of_target = _deviation(errors)
     if 0 < design.width <= min(n_rows / 2, _MOST_COLUMNS_FOR_A_PILOT):
-        root = errors.fold(Errors.root, lambda roots: root_of(stack_rows([r.rows for r in roots])))
+        root = errors.fold(Errors.root, lambda roots: root_of(*(root.rows for root in roots)))
         for reach in (4.0, 2.0, 2.0, 2.0):
             gradient = errors.fold(partial(Errors.gradient, limit=reach * deviation), _added)
             errors = errors.map(partial(Errors.less, x=root.solve(root.solve_transposed(gradient))))

@@ -1,7 +1,7 @@
 """Rows that share a design and a kind of loss."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -19,11 +19,13 @@ from fitcore.form.arrays import (
 )
 from fitcore.form.design import Design
 from fitcore.form.losses import Loss, Piecewise
+from fitcore.form.threads import in_parallel
 
 Summary = TypeVar("Summary")
 
-# Short enough for a piece's vectors to stay in cache, long enough to hide the interpreter.
-_ROWS_PER_PIECE = 1 << 15
+# Small enough for a piece to stay in cache between products, large enough to hide the interpreter.
+_NUMBERS_PER_PIECE = 1_000_000
+_LEAST_ROWS = 500
 
 
 @dataclass(slots=True)
@@ -71,8 +73,20 @@ class Block:
         return self
 
     def scan(self, summarise: Callable[..., Summary], *columns: Array) -> list[Summary]:
-        """`summarise(piece, *its part of each column)` for each piece in turn: one pass."""
-        return [summarise(*arguments) for arguments in self._pieces(columns)]
+        """`summarise(piece, *its part of each column)` for each piece of the rows: one pass."""
+        n_rows, matrix = self.n_rows, self.design.matrix
+        n_pieces = min((matrix.size + 4 * n_rows) // _NUMBERS_PER_PIECE, n_rows // _LEAST_ROWS)
+        if n_pieces < 1 or getattr(matrix, "format", None) == "csc":
+            return [summarise(self, *columns)]
+        n_pieces += 2 - n_pieces % 2  # an even number shares out over two cores
+
+        def summarise_piece(index: int) -> Summary:
+            rows = slice(index * n_rows // n_pieces, (index + 1) * n_rows // n_pieces)
+            piece = self.take(rows)
+            piece.first_row = self.first_row + rows.start
+            return summarise(piece, *(column[rows] for column in columns))
+
+        return in_parallel(summarise_piece, range(n_pieces))
 
     def fold(
         self,
@@ -89,17 +103,21 @@ class Block:
         parts = self.scan(compute, *columns)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _pieces(self, columns: Sequence[Array]) -> Iterator[tuple[object, ...]]:
-        n_rows = self.n_rows
-        if n_rows <= _ROWS_PER_PIECE or getattr(self.design.matrix, "format", None) == "csc":
-            yield self, *columns
-            return
-        n_pieces = -(-n_rows // _ROWS_PER_PIECE)
-        for index in range(n_pieces):
-            rows = slice(index * n_rows // n_pieces, (index + 1) * n_rows // n_pieces)
-            piece = self.take(rows)
-            piece.first_row = self.first_row + rows.start
-            yield piece, *(column[rows] for column in columns)
+
+def end_to_end(parts: Sequence[Block]) -> Block:
+    """Rows of one block, as one block again. What is one number in a part is so in all."""
+
+    def column(values: Sequence[PerRow]) -> PerRow:
+        return np.concatenate(values) if isinstance(values[0], np.ndarray) else values[0]
+
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    matrix = stack_rows([part.design.matrix for part in parts])
+    design = replace(first.design, matrix=matrix, scale=column([p.design.scale for p in parts]))
+    names = [member.name for member in fields(first.loss)]
+    per_row: Any = {name: column([getattr(part.loss, name) for part in parts]) for name in names}
+    return Block(design, column([part.offset for part in parts]), replace(first.loss, **per_row))
 
 
 def join(blocks: Sequence[Block]) -> Block:

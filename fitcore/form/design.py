@@ -62,7 +62,9 @@ class Design:
         """Aᵀ·u, as a new array."""
         if self.is_scaled:
             u = u * self.scale
-        product: Array = u @ self.matrix
+        # Unlike `@`, `dot` lets other threads run however short its result is.
+        is_contiguous = is_dense(self.matrix) and self.matrix.flags.forc
+        product: Array = u.dot(self.matrix) if is_contiguous else u @ self.matrix
         if self.intercept:
             product = np.concatenate((u.sum(axis=-1, keepdims=True), product), axis=-1)
         return product if self.mapping is None else product @ self.mapping
@@ -90,7 +92,7 @@ class Design:
     def magnitudes(self) -> Self:
         """A design whose product with |x| bounds the terms that are summed in A·x."""
         mapping = None if self.mapping is None else abs(self.mapping)
-        return type(self)(abs(self.matrix), self.intercept, abs(self.scale), mapping)
+        return type(self)(abs(self.matrix), self.intercept, np.abs(self.scale), mapping)
 
     def to_matrix(self) -> Matrix:
         """The matrix itself. It may be the user's array, so do not write to it."""

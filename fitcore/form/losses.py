@@ -49,9 +49,11 @@ class Piecewise:
     def slope(self, residual: Array) -> Array:
         """φ′(r); at a kink, the slope on its left."""
         if self.is_kinked:
-            return np.where(residual > 0.0, self.upper, self.lower)
-        slope = residual / self.softness
-        return np.minimum(np.maximum(slope, self.lower, out=slope), self.upper, out=slope)
+            # `where` is several times slower, since signs defeat branch prediction.
+            slope = np.copysign(inf, residual - 1e-300)
+        else:
+            slope = residual / self.softness
+        return slope.clip(self.lower, self.upper, out=slope)
 
     def derivatives(self, residual: Array) -> tuple[Array, Array]:
         """φ′(r) and φ″(r) of a loss with softness."""

@@ -1,14 +1,14 @@
 """A block whose rows stay on disk or on a cluster."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Indices, Matrix, PerRow, Rows, evenly_scattered, stack_rows
-from fitcore.form.block import Block, Summary
+from fitcore.form.arrays import Array, Indices, Matrix, Rows, evenly_scattered
+from fitcore.form.block import Block, Summary, end_to_end
 from fitcore.form.partitions import Merge, NeedsMemory, Partitions, Span, Task, absent
 
 MOST_NUMBERS_COLLECTED = 50_000_000
@@ -56,7 +56,7 @@ class PartitionedBlock(Block):
         indices = np.asarray(chosen)
         within = {s: _between(indices, s.start, s.stop) for s in self.parts.spans}
         tasks = {span: partial(_taken, rows) for span, rows in within.items() if rows.size}
-        return _end_to_end(self.parts.run(tasks))
+        return end_to_end(self.parts.run(tasks))
 
     def scan(self, summarise: Callable[..., Summary], *columns: Array) -> list[Summary]:
         return self.parts.run({s: _task(s, summarise, columns) for s in self.parts.spans})
@@ -121,17 +121,3 @@ def _placed(pieces: Iterable[Block], start: int) -> Iterator[Block]:
 def _between(rows: Indices, start: int, stop: int) -> Indices:
     """Those of some ordered rows that are in a range, counted from its start."""
     return rows[slice(*rows.searchsorted((start, stop)))] - start
-
-
-def _end_to_end(parts: Sequence[Block]) -> Block:
-    """Rows of one block, as one block again. What is one number in a part is so in all."""
-
-    def column(values: Sequence[PerRow]) -> PerRow:
-        return np.concatenate(values) if isinstance(values[0], np.ndarray) else values[0]
-
-    first = parts[0]
-    matrix = stack_rows([part.design.matrix for part in parts])
-    design = replace(first.design, matrix=matrix, scale=column([p.design.scale for p in parts]))
-    names = [member.name for member in fields(first.loss)]
-    per_row: Any = {name: column([getattr(part.loss, name) for part in parts]) for name in names}
-    return Block(design, column([part.offset for part in parts]), replace(first.loss, **per_row))

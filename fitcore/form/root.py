@@ -5,11 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from fitcore.form.arrays import ROUNDING, Array, Indices, Matrix, is_dense, to_dense
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Matrix,
+    PerRow,
+    is_dense,
+    scale_rows,
+    stack_rows,
+    to_dense,
+)
+from fitcore.form.threads import in_parallel
 
 # Forming AᵀA squares the condition number. Below this share of a column's norm, a Cholesky pivot
 # has lost half its digits, and Householder's QR on A itself takes over.
 _SMALLEST_CHOLESKY_PIVOT = 1e-4
+_LEAST_WORK_TO_SHARE = 2e7
 _MOST_CELLS_FOR_SPARSE_QR = 4_000_000
 
 
@@ -45,8 +57,11 @@ class Root:
         return np.asarray(lapack.dtrtrs(self.triangle, vector[self.pivots], trans=1)[0])
 
 
-def root_of(matrix: Matrix) -> Root:
-    gram = to_dense(matrix.T @ matrix)
+def root_of(*parts: Matrix, weights: PerRow = 1.0) -> Root:
+    """The root of some matrices stacked, or of one whose squared rows have these weights."""
+    gram = _gram(parts[0], weights)
+    for part in parts[1:]:
+        gram += _gram(part, 1.0)
     norms = np.sqrt(gram.diagonal())
     used = norms.nonzero()[0]
     is_full = used.size == norms.size
@@ -58,6 +73,7 @@ def root_of(matrix: Matrix) -> Root:
     upper, failed = lapack.dpotrf(gram)
     pivots = used
     if failed or (upper.diagonal() / norms[used]).min() < _SMALLEST_CHOLESKY_PIVOT:
+        matrix = scale_rows(stack_rows(parts), weights**0.5)
         upper, independent = _careful_root(matrix if is_full else matrix[:, used], gram)
         pivots = used[independent]
     if is_full:
@@ -65,6 +81,25 @@ def root_of(matrix: Matrix) -> Root:
     rows = np.zeros((pivots.size, norms.size))
     rows[:, used] = upper
     return Root(rows, pivots, norms)
+
+
+def _gram(matrix: Matrix, weights: PerRow) -> Array:
+    def of_rows(rows: slice) -> Array:
+        part = matrix if rows.stop is None else matrix[rows]
+        if isinstance(weights, np.ndarray):
+            part = scale_rows(part, np.sqrt(weights[rows]))
+        return to_dense(part.T.dot(part))
+
+    n_rows, n_columns = matrix.shape
+    if (
+        n_rows * n_columns**2 < _LEAST_WORK_TO_SHARE
+        or n_rows < 4 * n_columns
+        or not is_dense(matrix)
+    ):
+        gram = of_rows(slice(None))
+    else:
+        gram = np.add(*in_parallel(of_rows, (slice(n_rows // 2), slice(n_rows // 2, n_rows))))
+    return gram if isinstance(weights, np.ndarray) or weights == 1.0 else gram * weights
 
 
 def _careful_root(matrix: Matrix, gram: Array) -> tuple[Array, list[int]]:

@@ -6,6 +6,7 @@ from typing import TypeVar
 from fitcore.errors import SolveError, UnsupportedError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
+from fitcore.form.threads import own_threads
 from fitcore.solve.auto import candidates
 from fitcore.solve.explained import solve_with
 from fitcore.solve.labels import Labels
@@ -43,7 +44,8 @@ def on_first_able_backend(
             run = Run(name, settings)
             for failed in failures:
                 run.note(f"{failed} gave no certified answer")
-            return work(run)
+            with own_threads():
+                return work(run)
         except (SolveError, UnsupportedError) as error:
             failures[name] = error
             if settings.seconds_left <= 0.0:

@@ -13,7 +13,6 @@ from fitcore.form.arrays import (
     order_statistic,
     scale_rows,
     squared_norms,
-    stack_rows,
 )
 from fitcore.form.block import Block
 from fitcore.form.root import Root, root_of
@@ -38,7 +37,7 @@ def smoothed_slopes(block: Block, position: Array) -> Array:
     lower, upper = block.loss.lower, block.loss.upper
     slopes = position * (0.5 * (upper - lower))
     slopes += 0.5 * (upper + lower)
-    return np.minimum(np.maximum(slopes, lower, out=slopes), upper, out=slopes)
+    return slopes.clip(lower, upper, out=slopes)
 
 
 @dataclass(slots=True)
@@ -59,6 +58,8 @@ class Band:
     half_width: float = 0.0
     count: float = 0.0
     """How many of the surveyed block's rows it holds or, between passes, is expected to."""
+    is_generous: bool = False
+    """Whether it holds many more rows than a solver should get, to be screened again."""
 
     @classmethod
     def over_all_rows(cls, survey: Survey, curvature: Root) -> "Band":
@@ -116,7 +117,7 @@ class Band:
         distance = np.abs(position)
         nearness = np.where(distance < 1.0, 1.0, 0.3 * share / (distance + 1e-300))
         curvature = (sample.loss.upper - sample.loss.lower) * (0.5 / self.half_width) * nearness
-        rows = root_of(scale_rows(survey.rows, np.sqrt(curvature))).rows
+        rows = root_of(survey.rows, weights=curvature).rows
         return smoothed_slopes(sample, position) @ survey.rows, [rows]
 
     def quadratic_model(self, x: Array) -> tuple[Array, list[Matrix]]:
@@ -159,4 +160,4 @@ def _positions(x: Array, half_width: float, piece: Block, tightness: Array | Non
 
 def _merge_models(parts: Sequence[_Model]) -> _Model:
     gradients, counts, matrices = zip(*parts, strict=True)
-    return np.sum(gradients, axis=0), sum(counts), root_of(stack_rows(matrices)).rows
+    return np.sum(gradients, axis=0), sum(counts), root_of(*matrices).rows

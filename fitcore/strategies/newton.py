@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Matrix, scale_rows, stack_rows
+from fitcore.form.arrays import Array, Matrix
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
@@ -105,19 +105,19 @@ def _evaluate(blocks: Sequence[Block], x: Array, caution: float | None) -> _Slop
                 secant = slope / np.where(residual == 0.0, 1.0, residual)
                 least = np.where(slope == 0.0, 1e-3 / loss.softness, secant)
                 curvature = np.maximum(curvature, max(caution, 1e-9) * least)
-            rows = root_of(scale_rows(piece.design.to_matrix(), np.sqrt(curvature))).rows
+            rows = root_of(piece.design.to_matrix(), weights=curvature).rows
         return piece.design.rmatvec(slope), float(slope @ slope), float(curvature.sum()), rows
 
     def merge(parts: Sequence[_Sums]) -> _Sums:
         gradients, squares, curvatures, roots = zip(*parts, strict=True)
-        rows = None if caution is None else root_of(stack_rows(roots)).rows
+        rows = None if caution is None else root_of(*roots).rows
         return sum(gradients), sum(squares), sum(curvatures), rows
 
     parts = [block.fold(summarise, merge) for block in blocks]
     gradients, squares, curvatures, roots = zip(*parts, strict=True)
     mean_curvature = sum(curvatures) / sum(block.n_rows for block in blocks)
     noise = (sum(squares) / mean_curvature) ** 0.5 if mean_curvature else 0.0
-    return _Slopes(sum(gradients), noise, None if caution is None else root_of(stack_rows(roots)))
+    return _Slopes(sum(gradients), noise, None if caution is None else root_of(*roots))
 
 
 def _line_search(

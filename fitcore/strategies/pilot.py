@@ -10,17 +10,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Matrix, order_statistic, stack_rows
+from fitcore.form.arrays import Array, Matrix, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.root import Root, root_of
 from fitcore.strategies.band import Band, rows_to_keep, smoothed_slopes
 from fitcore.strategies.newton import least_squares_model
+from fitcore.strategies.rows import Selection
 from fitcore.strategies.subsolver import NoOptimum, Subsolver
 from fitcore.strategies.survey import Survey
 
 _MOST_STEPS = 12
 _MOST_STEPS_ON_SAMPLE = 5
+_LEAST_CELLS_FOR_TWICE = 1_000_000
+_MOST_CELLS_COPIED = 8_000_000
 
 _Model = tuple[Array, list[Matrix]]
 """A gradient, and rows whose Gram matrix is the curvature."""
@@ -41,7 +44,7 @@ def pilot_fit(
 def _first_guess(surveys: Sequence[Survey]) -> Array:
     """Least squares with outliers pulled in, shifted to the quantile that each block asks for."""
     roots = [survey.root for survey in surveys]
-    root = roots[0] if len(roots) == 1 else root_of(stack_rows([root.rows for root in roots]))
+    root = roots[0] if len(roots) == 1 else root_of(*(root.rows for root in roots))
     x = np.zeros(root.norms.size)
     for is_last in (False, True):
         moments = np.zeros(x.size)
@@ -79,7 +82,7 @@ class _Descent:
                 is_settled = max(moves) < 0.5
             if is_settled:
                 break
-        return x, [root_of(stack_rows(rows)) for _, rows in models]
+        return x, [root_of(*rows) for _, rows in models]
 
     def close_in(self, x: Array) -> Array:
         """Take steps on all the rows until the optimum should lie within `rows_to_keep` of x."""
@@ -100,6 +103,10 @@ class _Descent:
             for band, move in zip(bands, moves, strict=True):
                 shrunk = band.count * min(max(1.2 * move, 0.15), 1.2)
                 band.aim(x, max(shrunk, rows_to_keep(band.block)))
+            if max(moves) < 0.5 and all(_is_worth_screening_twice(band) for band in bands):
+                for band in bands:
+                    band.is_generous = True
+                return x
         for band in bands:
             band.aim(x, rows_to_keep(band.block))
         return x
@@ -182,12 +189,10 @@ class _Descent:
         """The step to the optimum of `rest` plus a quadratic, and the curvature along that step."""
         rest = self.rest
         if not rest.blocks and not rest.kinked_variables.any():
-            root = root_of(
-                stack_rows([*rows, np.diag(np.sqrt(rest.l2))] if rest.l2.any() else rows)
-            )
+            root = root_of(*rows, *([np.diag(np.sqrt(rest.l2))] if rest.l2.any() else []))
             half_step = root.solve_transposed(gradient + rest.linear + rest.l2 * x)
             return -root.solve(half_step), float(half_step @ half_step)
-        root = root_of(stack_rows(rows))
+        root = root_of(*rows)
         model = rest.with_blocks((*rest.blocks, least_squares_model(root, gradient, x)))
         try:
             step = self.solver.solve(model, x).x - x
@@ -196,6 +201,14 @@ class _Descent:
                 raise
             step = np.zeros(x.size)
         return step, float(np.sum((root.rows @ step) ** 2) + rest.l2 @ step**2)
+
+
+def _is_worth_screening_twice(band: Band) -> bool:
+    """Whether the remaining steps are better taken on a copy of the band than on all the rows."""
+    block = band.block
+    if isinstance(block, Selection) or block.n_rows * block.design.width < _LEAST_CELLS_FOR_TWICE:
+        return False
+    return band.count < 0.25 * block.n_rows and band.count * block.design.width < _MOST_CELLS_COPIED
 
 
 def _is_close(band: Band, move: float) -> bool:

@@ -8,17 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fitcore.form.arrays import Array, Indices, PerRow, pick
-from fitcore.form.block import Block, join
+from fitcore.form.block import Block, end_to_end
 
 Column = TypeVar("Column", bound=NDArray[Any])
 
 
 @dataclass(slots=True)
 class Selection(Block):
-    """Rows that a strategy chose from a longer block, which no strategy need thin again."""
+    """Rows that a strategy chose from a longer block."""
 
     rows: Indices = field(kw_only=True)
     """Their places in that block, in increasing order."""
+    is_final: bool = field(default=True, kw_only=True)
+    """False if they are a generous first choice, to be thinned again."""
 
     @classmethod
     def of(cls, block: Block, rows: Indices) -> Self:
@@ -26,7 +28,7 @@ class Selection(Block):
 
     @classmethod
     def gathered(cls, parts: Sequence[Block], rows: Indices) -> Self:
-        whole = parts[0] if len(parts) == 1 else join(parts)
+        whole = end_to_end(parts)
         return cls(whole.design, whole.offset, whole.loss, rows=rows)
 
 
@@ -69,19 +71,23 @@ class Found(NamedTuple):
 
 
 def fetch_highest(
-    block: Block, score: Callable[[Block, Array], Array], limit: int, column: Array
+    block: Block, score: Callable[[Block, Array], Array | None], limit: int, column: Array
 ) -> Found:
-    """As `highest`, but the same pass brings the rows themselves and their part of `column`."""
+    """As `highest`, but the same pass brings the rows themselves and their part of `column`.
+
+    `score` gives None for a piece that has no candidates.
+    """
 
     def best_of_piece(piece: Block, values: Array) -> Found:
         scores = score(piece, values)
+        scores = np.zeros(0) if scores is None else scores
         rows = _top(scores, limit)
         return Found(piece.take(rows), rows + piece.first_row, scores[rows], values[rows])
 
     def best_of(parts: Sequence[Found]) -> Found:
         parts = [part for part in parts if part.rows.size] or parts[:1]
         blocks, *columns = zip(*parts, strict=True)
-        found = Found(join(blocks), *map(np.concatenate, columns))
+        found = Found(end_to_end(blocks), *map(np.concatenate, columns))
         return found.take(_top(found.scores, limit))
 
     return block.fold(best_of_piece, best_of, column)

@@ -7,12 +7,12 @@ the rows that crossed are unfolded and it is solved again; at worst that ends wi
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fitcore.form.arrays import Array, Indices, evenly_scattered, largest, order_statistic, spread
-from fitcore.form.block import Block, join
+from fitcore.form.block import Block, end_to_end
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
@@ -23,7 +23,9 @@ from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
 
 
 def is_long_loss(block: Block) -> bool:
-    if block.n_rows <= 1000 or isinstance(block, Selection) or not block.loss.is_kinked:
+    if block.n_rows <= 1000 or not block.loss.is_kinked:
+        return False
+    if isinstance(block, Selection) and block.is_final:
         return False
     return block.n_rows > 3 * rows_to_keep(block) and not block.loss.is_constraint
 
@@ -33,7 +35,7 @@ def screen_rows(form: Form, start: Array | None, solver: Subsolver) -> Point:
     is_long = [is_long_loss(block) for block in form.blocks]
     rest = [block for block, long in zip(form.blocks, is_long, strict=True) if not long]
     long_blocks = [block for block, long in zip(form.blocks, is_long, strict=True) if long]
-    x, bands = pilot_fit(form.with_blocks(rest), long_blocks, start, solver)
+    x, bands = pilot_fit(_with_folds_as_slopes(form, rest), long_blocks, start, solver)
     screens = [_Screen.around(band, x) for band in bands]
 
     while True:
@@ -74,46 +76,50 @@ class _Screen:
         position = band.positions(x)
         # Tied rows can fill the band at any width. Folded at their smoothed slopes they balance
         # as they did in the pilot, so a sample of them is enough.
-        share_kept = min(2.0 * rows_to_keep(band.block) / max(band.count, 1.0), 1.0)
+        wanted = band.count if band.is_generous else 2.0 * rows_to_keep(band.block)
+        share_kept = min(wanted / max(band.count, 1.0), 1.0)
 
         def split(piece: Block, position: Array) -> tuple[Array, Indices, Array, Block]:
             slopes = smoothed_slopes(piece, position)
             near = (np.abs(position) < 1.0).nonzero()[0]
-            near = near[evenly_scattered(int(share_kept * near.size) + 1, near.size)]
+            if share_kept < 1.0:
+                near = near[evenly_scattered(int(share_kept * near.size) + 1, near.size)]
             return _totals(piece, slopes), near + piece.first_row, slopes[near], piece.take(near)
 
         totals, rows, slopes, parts = zip(*band.block.scan(split, position), strict=True)
         kept = Selection.gathered(parts, np.concatenate(rows))
-        screen = cls(band.block, position, kept, np.concatenate(slopes), sum(totals))
+        kept.is_final = not band.is_generous
+        screen = cls(band.block, position, kept, np.concatenate(slopes), np.sum(totals, axis=0))
         if kept.n_rows < rows_to_keep(band.block) // 3:
             screen.widen()
         return screen
 
     def widen(self) -> bool:
         """Unfold the nearest rows, and say whether there were any."""
-        return self._unfold(lambda piece, position: -np.abs(position))
+        kept = self.kept.rows
+        return self._unfold(lambda piece, at: with_values(-np.abs(at), piece, kept, -np.inf))
 
     def unfold_crossed(self, pilot: Array, x: Array) -> bool:
         """If folded rows have crossed at x, unfold those that moved most for their distance."""
         noise, kept = order_statistic(self.kept.take(slice(64)).rounding(x)), self.kept.rows
 
-        def speed(piece: Block, position: Array) -> Array:
+        def speed(piece: Block, position: Array) -> Array | None:
             residual = piece.residual(x)
             has_crossed = (residual * position < 0.0) | (np.abs(position) < 1.0)
             if largest(np.abs(residual[with_values(has_crossed, piece, kept, False)])) <= noise:
-                return np.full(residual.size, -np.inf)
+                return None
             before = piece.residual(pilot)
             speeds = np.abs(residual - before) / (np.abs(before) + 1e-100)
             is_worth_keeping = (has_crossed | (speeds > 0.3)) & (np.abs(residual) > noise)
-            return np.where(is_worth_keeping, speeds, -np.inf)
+            return with_values(np.where(is_worth_keeping, speeds, -np.inf), piece, kept, -np.inf)
 
         return self._unfold(speed)
 
-    def _unfold(self, score: Callable[[Block, Array], Array]) -> bool:
+    def _unfold(self, score: Callable[[Block, Array], Array | None]) -> bool:
         kept = self.kept.rows
         found = fetch_highest(
             self.block,
-            lambda piece, position: with_values(score(piece, position), piece, kept, -np.inf),
+            score,
             max(kept.size, rows_to_keep(self.block)),
             self.position,
         )
@@ -121,9 +127,9 @@ class _Screen:
             rows = np.concatenate((kept, found.rows))
             slopes = np.concatenate((self.kept_slopes, smoothed_slopes(found.block, found.values)))
             order = rows.argsort()
-            self.kept = Selection.gathered(
-                [join([self.kept, found.block]).take(order)], rows[order]
-            )
+            merged, is_final = end_to_end([self.kept, found.block]).take(order), self.kept.is_final
+            self.kept = Selection.gathered([merged], rows[order])
+            self.kept.is_final = is_final
             self.kept_slopes = slopes[order]
         return bool(found.rows.size)
 
@@ -141,7 +147,20 @@ class _Screen:
 
 def _totals(block: Block, slopes: Array) -> Array:
     offset = spread(block.offset, block.n_rows)
-    return np.append(block.design.rmatvec(slopes), (slopes @ offset, slopes @ slopes))
+    return np.concatenate((block.design.rmatvec(slopes), (slopes.dot(offset), slopes.dot(slopes))))
+
+
+class _Folded(Block):
+    """The one row that stands for all the folded ones."""
+
+
+def _with_folds_as_slopes(form: Form, rest: Sequence[Block]) -> Form:
+    """Near the optimum a folded row is far from its kink, so to a pilot it is a linear term."""
+    linear = form.linear
+    for block in rest:
+        if isinstance(block, _Folded):
+            linear = linear + block.design.matrix[0] * block.loss.upper
+    return replace(form, blocks=tuple(b for b in rest if not isinstance(b, _Folded)), linear=linear)
 
 
 def _folded(screens: Sequence[_Screen]) -> Block:
@@ -151,7 +170,8 @@ def _folded(screens: Sequence[_Screen]) -> Block:
     weight = sum(float(screen.totals[-1]) for screen in screens) ** 0.5 or 1.0
     if all(screen.kept.n_rows == screen.block.n_rows for screen in screens):
         totals[:] = 0.0
-    return Block(Design(totals[None, :-2] / weight), totals[-2] / weight, Piecewise(0.0, weight))
+    design = Design(totals[None, :-2] / weight)
+    return _Folded(design, totals[-2] / weight, Piecewise(0.0, weight))
 
 
 def _share_of_folded_slopes(folded: Block, dual: Array | None) -> float:

@@ -7,16 +7,16 @@ import numpy as np
 from fitcore.form.arrays import (
     Array,
     order_statistic,
-    scale_rows,
     spread,
     squared_norms,
     total,
 )
-from fitcore.form.block import Block, join
+from fitcore.form.block import Block, end_to_end
 from fitcore.form.root import Root, root_of
+from fitcore.strategies.rows import Selection
 
 _SKETCH_WIDTH = 6
-_MOST_LEVERAGE = 0.2
+_MOST_LEVERAGE = 0.1
 """A sampled row with more than this is one of too few to speak for its kind."""
 
 
@@ -38,14 +38,18 @@ class Survey:
         """The share of residuals that are negative at the optimum, given an intercept."""
         self.rarer_side = min(self.share_below, 1.0 - self.share_below) or 0.5
 
-        directions = self._whitening()
-        leverages = squared_norms(self.rows @ directions, 1) * (n_rows / count)
-        if self.root.pivots.size < width or leverages.max() > _MOST_LEVERAGE + 2 * width / count:
-            self._favour_rare_rows(self._sketch(directions))
+        if isinstance(block, Selection):  # its rows were chosen for lying on both sides of the fit
+            self.rarer_side = 0.5
+        sketch = self._sketch(self._whitening())
+        leverages = squared_norms(sketch @ self.rows.T, 0) * (n_rows / count)
+        if self.root.pivots.size < width or leverages.max() > _MOST_LEVERAGE + 6 * width / count:
+            self._favour_rare_rows(sketch)
 
     @property
     def share_in_doubt(self) -> float:
         """The share of rows that may lie between the sample's optimum and the whole block's."""
+        if isinstance(self.block, Selection):
+            return 0.3
         share = 4.0 * (self.root.pivots.size * self.rarer_side / self.sample.n_rows) ** 0.5
         return float(min(share, 0.4, 2.0 * self.rarer_side))
 
@@ -68,7 +72,7 @@ class Survey:
         directions[curvature.pivots[:, None], root.pivots] = sandwich
         is_even = self.sample.design is self.uniform.design
         rows = self.rows if is_even else self.uniform.design.to_matrix()
-        doubts = squared_norms(rows[:: rows.shape[0] // 500 + 1] @ directions, 1)
+        doubts = squared_norms(rows[:: rows.shape[0] // 300 + 1] @ directions, 1)
         if is_even and doubts.max() < 4.0 * doubts.mean():
             return None
         return self._sketch(directions / (order_statistic(doubts[doubts > 0.0]) or 1.0) ** 0.5)
@@ -76,7 +80,7 @@ class Survey:
     def _adopt(self, rows: Block, weights: float | Array) -> None:
         self.sample = Block(rows.design, rows.offset, rows.loss.weighted(weights))
         self.weights, self.rows = weights, rows.design.to_matrix()
-        self.root = root_of(scale_rows(self.rows, weights**0.5))
+        self.root = root_of(self.rows, weights=weights)
         """Its Gram matrix is near that of the whole block."""
 
     def _whitening(self) -> Array:
@@ -108,7 +112,7 @@ class Survey:
             return piece.take(rows), chances[rows]
 
         parts, chances = zip(*self.block.scan(some_rows), strict=True)
-        self._adopt(parts[0] if len(parts) == 1 else join(parts), 1.0 / np.concatenate(chances))
+        self._adopt(end_to_end(parts), 1.0 / np.concatenate(chances))
 
 
 @cache
