@@ -74,6 +74,7 @@ class Certifier:
 
     def __init__(self, form: Form) -> None:
         self._form = form
+        self._is_restricted = bool(form.has_integers or np.isfinite((form.lower, form.upper)).any())
         self.yardstick = yardstick = Yardstick(form)
         # A direction that only rules see feels a little of the data's force through them.
         through_rules = 1e-4 * np.divide(
@@ -98,9 +99,10 @@ class Certifier:
         noise, typical = yardstick.residual_sizes(x)
         unit = typical + noise / TOLERANCE
         summarise = partial(_sum_piece, x, noise, unit)
-        objective, gradient = form.penalty(x, l1), form.linear + form.l2 * x
+        ridge = form.l2 * x if np.count_nonzero(form.l2) else 0.0
+        objective, gradient = form.penalty(x, l1), form.linear + ridge
         # The sizes of the terms that cancel in each entry of the gradient.
-        pull = (np.abs(form.linear) + form.l2 * np.abs(x)) @ yardstick.magnitudes
+        pull = (np.abs(form.linear) + np.abs(ridge)) @ yardstick.magnitudes
         force = np.zeros(1)
         gap = violation = 0.0
         for block, dual, is_data in zip(form.blocks, points.duals, yardstick.is_data, strict=True):
@@ -120,7 +122,7 @@ class Certifier:
         if gap:
             energy = unit * float(force[0]) + float(np.abs(x) @ (l1 + form.l2 * np.abs(x)))
             gap /= energy or float(np.abs(x) @ np.abs(form.linear)) or gap
-        if isnan(noise) or not (yardstick.all_free or (form.clip(x) == x).all()):
+        if isnan(noise) or (self._is_restricted and (form.clip(x) != x).any()):
             violation = np.inf
         if x.ndim == 1:
             certificate = Certificate(violation, float(stationarity), gap)
@@ -153,9 +155,12 @@ class Certifier:
         error = gradient @ transform
         if not self.yardstick.all_free:
             l1 = l1 * transform.diagonal()
-            least = np.where(x <= form.lower, -np.inf, np.where(x > 0.0, l1, -l1))
-            most = np.where(x >= form.upper, np.inf, np.where(x < 0.0, -l1, l1))
-            error = np.maximum(np.maximum(error + least, -most - error), 0.0) * ~form.integer
+            slack = l1 * (x == 0.0)
+            error += np.sign(x) * l1
+            error -= error.clip(-slack, slack)
+            if self._is_restricted:
+                is_blocked = np.where(error > 0.0, x <= form.lower, x >= form.upper)
+                error[is_blocked | form.integer] = 0.0
             pull = pull + l1
         return np.asarray((np.abs(error) / (pull + 1e-300)).max(axis=-1, initial=0.0))
 

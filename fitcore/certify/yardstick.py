@@ -38,6 +38,8 @@ class Yardstick:
         n_free = int(np.count_nonzero(self.free))
         self.all_free, count = n_free == form.n_variables, 256 + 4 * n_free
         self._samples = [_sample(block, count) for block in data]
+        self._terms = [_terms(sample) for sample in self._samples]
+        self._has_kinks = any(block.loss.is_kinked for block in form.blocks)
         self._measure_columns(self._samples)
         if self._n_unseen and any(a is not b for a, b in zip(self._samples, data, strict=True)):
             self._find_rare_rows(data, count)
@@ -64,14 +66,13 @@ class Yardstick:
             size = largest(np.abs(x[is_sized]) / self.sizes[is_sized])
             return ROUNDING * size, 1e-3 * size
         noise = typical = 0.0
-        for sample in self._samples:
-            rounding = sample.rounding(x)
+        for sample, (terms, size) in zip(self._samples, self._terms, strict=True):
+            rounding = ROUNDING * (terms.design.matvec(np.abs(x)) + terms.offset)
             noise = max(noise, order_statistic(rounding) or largest(rounding))
-            size = isinstance(sample.loss, Smooth) or largest(np.abs(spread(sample.offset, 1)))
-            if noise > 1e-3 * size > 0.0:
-                # x is so large that rounding would excuse any answer.
+            if noise > 1e-3 * size > 0.0:  # x is so large that rounding would excuse any answer
                 return np.nan, np.nan
-            typical = max(typical, order_statistic(np.abs(sample.residual(x))))
+            if self._has_kinks:
+                typical = max(typical, order_statistic(np.abs(sample.residual(x))))
         return noise, typical
 
     def reach(self, rows: Block) -> Array:
@@ -96,6 +97,13 @@ class Yardstick:
             if found:
                 samples += found
                 self._measure_columns(samples)
+
+
+def _terms(sample: Block) -> tuple[Block, float]:
+    """The magnitudes of some rows, and the size of the residuals that they are meant to fit."""
+    rows = sample.sample(max(100_000 * sample.n_rows // (sample.design.matrix.size + 1), 32))
+    size = isinstance(sample.loss, Smooth) or largest(np.abs(spread(sample.offset, 1)))
+    return Block(rows.design.magnitudes(), np.abs(rows.offset), rows.loss), float(size)
 
 
 def _moved(block: Block, direction: Array, noise: float, count: int) -> list[Block]:

@@ -28,7 +28,6 @@ from fitcore.form.partitions import require_in_memory
 from fitcore.form.threads import own_threads
 from fitcore.solve import Result, solve_path
 from fitcore.solve.path import lowest_emptying_penalty
-from fitcore.strategies.newton import compress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -224,13 +223,10 @@ def follow(
     if l1 is None:
         l1 = highest * np.geomspace(1.0, 1e-4 if design.n_rows > design.width else 1e-2, points)
 
-    is_tall = design.n_rows > 4 * design.width and design.width <= 1000
-    if is_fold and is_tall and call.settings.reduce and all(b.loss.is_square for b in form.blocks):
-        # Only a fold's coefficients are used, so they can be certified on one row a variable.
-        form = form.with_blocks([compress(form.blocks, start)])
-
     rising, places = np.unique(l1, return_inverse=True)
-    falling = solve_path(form, rising[::-1], call.settings, formulation, start, report)
+    falling = solve_path(
+        form, rising[::-1], call.settings, formulation, start, report, in_lanes=not is_fold
+    )
     results = [falling[-1 - place] for place in places]
     if not is_fold:
         warn_about_data(call, formulation, falling[0])

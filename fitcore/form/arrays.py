@@ -49,6 +49,12 @@ def take_rows(matrix: Matrix, rows: Rows) -> Matrix:
     return matrix[rows]
 
 
+def take_columns(matrix: Matrix, columns: Indices) -> Matrix:
+    if is_dense(matrix) and matrix.flags.c_contiguous:
+        return matrix.take(columns, axis=1)
+    return matrix[:, columns]
+
+
 def scale_rows(matrix: Matrix, factors: PerRow) -> Matrix:
     if not isinstance(factors, np.ndarray):
         return matrix if factors == 1.0 else matrix * factors

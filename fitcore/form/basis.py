@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas
 
 from fitcore.form.arrays import (
     ROUNDING,
@@ -15,6 +16,7 @@ from fitcore.form.arrays import (
     scale_columns,
     scale_rows,
     squared_norms,
+    to_dense,
 )
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
@@ -37,6 +39,18 @@ class Basis:
     """The z whose columns are orthogonal to each other."""
     column_sizes: Array
     """The root mean square of each column of the data, before the change."""
+
+    def apply(self, rows: Matrix) -> Matrix:
+        """rows·transform."""
+        if not is_dense(rows) or rows.size < 20_000 or 8 * self.anchors.sum() > self.anchors.size:
+            return rows @ self.transform
+        anchors = self.anchors.nonzero()[0]
+        scaled = np.multiply(rows, self.transform.diagonal() * ~self.anchors, order="C")
+        if not anchors.size:
+            return scaled
+        mixing = to_dense(self.transform[anchors])
+        # The transposes have the layout in which BLAS can add to `scaled` in place.
+        return blas.dgemm(1.0, mixing.T, rows[:, anchors].T, 1.0, scaled.T, overwrite_c=True).T
 
 
 def free_variables(form: Form) -> Mask:
@@ -84,11 +98,13 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
 
     anchors = mixed[root.pivots]
     orthogonal = rows[:, anchors] @ whitening
-    shares = orthogonal.T @ rows / root_n**2
-    remainder = orthogonal @ shares
-    remainder -= rows
+    shares = orthogonal.T.dot(rows) / root_n**2
     sizes = np.sqrt(squared_norms(rows, 0)) / root_n
-    spreads = np.sqrt(squared_norms(remainder, 0)) / root_n
+    spreads = np.sqrt(np.maximum(sizes**2 - squared_norms(shares, 0), 0.0))
+    # Pythagoras loses the digits of a column that the free ones nearly explain.
+    if (close := ((spreads < 1e-3 * sizes) & ~free).nonzero()[0]).size:
+        remainder = rows[:, close] - orthogonal @ shares[:, close]
+        spreads[close] = np.sqrt(squared_norms(remainder, 0)) / root_n
     centring = -whitening @ shares
     noise = ROUNDING * (sizes + sizes[anchors] @ np.abs(centring))
     unseen = free | (spreads <= noise)

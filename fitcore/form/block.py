@@ -24,7 +24,7 @@ from fitcore.form.threads import in_parallel
 Summary = TypeVar("Summary")
 
 # Small enough for a piece to stay in cache between products, large enough to hide the interpreter.
-_NUMBERS_PER_PIECE = 1_000_000
+_NUMBERS_PER_PIECE = 800_000
 _LEAST_ROWS = 500
 
 

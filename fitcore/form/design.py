@@ -15,8 +15,11 @@ from fitcore.form.arrays import (
     is_dense,
     pick,
     scale_rows,
+    take_columns,
     take_rows,
 )
+
+_MANY_COLUMNS = 1000
 
 
 @dataclass(slots=True)
@@ -51,7 +54,12 @@ class Design:
         """A·x, as a new array."""
         if self.mapping is not None:
             x = (self.mapping @ x.T).T
-        product: Array = x[..., int(self.intercept) :] @ self.matrix.T
+        coef, matrix = x[..., int(self.intercept) :], self.matrix
+        if x.ndim > 1 and x.shape[1] > _MANY_COLUMNS:  # as along a path, where most are zero
+            used = coef.any(axis=0).nonzero()[0]
+            if 8 * used.size < x.shape[1] and getattr(matrix, "format", None) != "csr":
+                coef, matrix = coef[:, used], take_columns(matrix, used)
+        product: Array = coef @ matrix.T
         if self.intercept:
             product += x[..., :1]
         if self.is_scaled:
@@ -81,7 +89,7 @@ class Design:
             used = np.flatnonzero(np.diff(mapping.indptr))
             mapping = mapping[used]
         intercept = bool(self.intercept and used.size and used[0] == 0)
-        matrix = self.matrix[:, used[int(intercept) :] - self.intercept]
+        matrix = take_columns(self.matrix, used[int(intercept) :] - self.intercept)
         return type(self)(matrix, intercept, self.scale, mapping)
 
     def through(self, mapping: Matrix) -> Self:

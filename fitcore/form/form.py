@@ -1,7 +1,7 @@
 """The canonical problem, and a candidate answer to it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -59,7 +59,12 @@ class Form:
         return (self.lower > -np.inf) | (self.upper < np.inf) | (self.l1 > 0.0) | self.integer
 
     def with_blocks(self, blocks: Iterable[Block]) -> Self:
-        return replace(self, blocks=tuple(blocks))
+        per_variable = self.lower, self.upper, self.linear, self.l1, self.l2, self.integer
+        return type(self)(tuple(blocks), *per_variable, self.constant)
+
+    def with_l1(self, l1: Array) -> Self:
+        per_variable = self.lower, self.upper, self.linear, l1, self.l2, self.integer
+        return type(self)(self.blocks, *per_variable, self.constant)
 
     def collected(self) -> Self:
         """The form with all its rows in memory, as a solver needs them."""
@@ -70,8 +75,8 @@ class Form:
 
     def penalty(self, x: Array, l1: Array) -> Array:
         """The objective without its blocks and with this `l1`, at x or at each row of x."""
-        terms = (self.linear + 0.5 * self.l2 * x) * x + l1 * np.abs(x)
-        return np.asarray(terms.sum(axis=-1) + self.constant)
+        terms = x @ self.linear + np.vecdot(l1, np.abs(x)) + 0.5 * np.vecdot(self.l2 * x, x)
+        return np.asarray(terms + self.constant)
 
     def objective(self, x: Array) -> float:
         """The objective at x, whether or not x is feasible."""

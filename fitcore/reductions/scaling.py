@@ -123,7 +123,8 @@ def rescale(form: Form, start: Array | None, least_unit: float = 0.0) -> Scaled:
     has_smooth_rows = any(isinstance(block.loss, Smooth) for block in form.blocks)
 
     for rows in groups:
-        rows.matrix = (table if rows.is_data and len(data) == 1 else rows.matrix) @ basis.transform
+        is_table = rows.is_data and len(data) == 1
+        rows.matrix = basis.apply(table) if is_table else rows.matrix @ basis.transform
     sizes, resting = _size_unseen_columns(form, groups, basis, free)
     for rows in groups:
         if not rows.is_data:

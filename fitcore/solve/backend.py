@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf
+from threading import Event
 from time import monotonic
 from typing import ClassVar, Literal
 
@@ -53,11 +54,15 @@ class Controls:
     as_written: bool
     start: Array
     """A point near the optimum, for solvers that can use one."""
+    cancelled: Event | None = None
+    """Set when the thread that waits for this solve has been interrupted."""
     began: float = field(default_factory=monotonic)
 
     @property
     def seconds_left(self) -> float:
         """`seconds`, less what building the model has taken since."""
+        if self.cancelled and self.cancelled.is_set():
+            return 0.0
         return self.seconds - (monotonic() - self.began)
 
 

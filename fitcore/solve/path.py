@@ -1,11 +1,10 @@
 """One form, solved and certified at many strengths of its L1 penalty."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from fitcore.certify.certificate import Certifier, Checked
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, largest
 from fitcore.form.form import Form, Point
@@ -16,8 +15,9 @@ from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
 from fitcore.solve.single import on_first_able_backend
+from fitcore.solve.sweep import sweep
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
-from fitcore.strategies.working_sets import pressure_on_variables
+from fitcore.strategies.working_sets import pressure, price
 
 
 def solve_path(
@@ -27,30 +27,35 @@ def solve_path(
     labels: Labels,
     start: Array,
     progress: Callable[[int], None],
+    *,
+    in_lanes: bool,
 ) -> list[Result]:
     """The optimum at each of some decreasing multiples of `form.l1`.
 
-    `progress` is called with the number of points that are done.
+    `progress` is called with the number of points that are done. `in_lanes` lets a long path use a
+    second core.
     """
 
     def follow(run: Run) -> list[Result]:
-        certifier = Certifier(form)
+        found = sweep(run, form, multipliers[multipliers > 0.0], start, progress, in_lanes)
         results: list[Result] = []
-        for batch in _checked_batches(run, form, multipliers[multipliers > 0.0], start, certifier):
-            route, redundant = run.route(), certifier.redundant
-            for checked in batch:
-                here = replace(form, l1=form.l1 * multipliers[len(results)])
-                # The unpenalised variables are the same all along, so the first point tells.
-                is_doubtful = not results and may_run_away(here, checked.point.x, redundant)
-                if checked.certificate.passed and not is_doubtful:
-                    results.append(Result(here, checked, "optimal", run.name, route, redundant))
-                else:
-                    results.append(solve_with(run, here, labels, checked.point.x, certifier))
-            progress(len(results))
-        for multiplier in multipliers[len(results) :]:
-            here = replace(form, l1=form.l1 * multiplier)
-            results.append(solve_with(run, here, labels, results[-1].x if results else start))
-            progress(len(results))
+        for index, multiplier in enumerate(multipliers.tolist()):
+            here = form.with_l1(form.l1 * multiplier)
+            checked = found.points[index] if index < len(found.points) else None
+            # The unpenalised variables are the same all along, so the first point tells.
+            is_proved = (
+                checked is not None
+                and checked.certificate.passed
+                and (index > 0 or not may_run_away(here, checked.point.x, found.redundant))
+            )
+            if checked is not None and is_proved:
+                results.append(
+                    Result(here, checked, "optimal", run.name, found.route, found.redundant)
+                )
+                continue
+            near = checked.point.x if checked else results[-1].x if results else start
+            results.append(solve_with(run, here, labels, near))
+            progress(max(len(results), len(found.points)))
         return results
 
     try:
@@ -84,27 +89,7 @@ def lowest_emptying_penalty(
     except (NoOptimum, OutOfTime):  # the path itself will meet this, and explain it
         point = Point(x[columns], (None,) * len(empty.blocks))
     x[columns] = point.x
-    is_penalised = form.l1 > 0.0
-    pressures = pressure_on_variables(
-        unruled, Point(x, point.duals), np.where(is_penalised, form.l1, 1.0)
-    )
+    pressures = pressure(unruled.with_l1(form.l1), price(unruled, Point(x, point.duals)).gradient)
     # At the threshold itself rounding, or a tie under a kinked loss, could let a variable in.
     margin = 1.0 + (1e-4 if unruled.blocks[0].loss.is_kinked else 1e-9)
-    return largest(pressures[is_penalised]) * margin or 1.0, x
-
-
-def _checked_batches(
-    run: Run, form: Form, multipliers: Array, start: Array, certifier: Certifier
-) -> Iterator[list[Checked]]:
-    """As much of the path as goes smoothly. Solved alone, the next point explains any trouble."""
-    done = 0
-    try:
-        for points in run.solve_path(form, multipliers, start):
-            l1 = np.outer(multipliers[done : done + len(points.x)], form.l1)
-            done += len(l1)
-            if any(block.loss.is_kinked for block in form.blocks):
-                yield [certifier.check(points.row(i), row) for i, row in enumerate(l1)]
-            else:
-                yield certifier.check_stack(points, l1)
-    except (NoOptimum, OutOfTime):
-        return
+    return largest(pressures) * margin or 1.0, x

@@ -1,11 +1,12 @@
 """One backend at work on one problem: which strategy suits a form, and the call to the solver."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from threading import Event
 from time import perf_counter
 
 import numpy as np
 
+from fitcore.certify.certificate import Checked
 from fitcore.certify.polish import polish
 from fitcore.certify.solver_error import solver_error
 from fitcore.errors import WrongAnswerError
@@ -21,10 +22,10 @@ from fitcore.solve.result import Route
 from fitcore.solve.settings import Settings
 from fitcore.strategies.constraint_generation import generate_constraints, is_long_constraint
 from fitcore.strategies.cutting_planes import cutting_planes
-from fitcore.strategies.newton import compress, newton
+from fitcore.strategies.newton import newton
 from fitcore.strategies.screening import is_long_loss, screen_rows
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
-from fitcore.strategies.working_sets import is_wide, working_sets
+from fitcore.strategies.working_sets import Priced, is_wide, price, working_sets
 
 # How far polishing may improve a scaled answer. Beyond that the solver was wrong, not imprecise.
 _ALLOWED_ERROR = {"optimal": 1e-5, "inaccurate": 1e-3}
@@ -36,6 +37,7 @@ class Run:
     """The `Subsolver` that the strategies call back."""
 
     def __init__(self, backend_name: str, settings: Settings) -> None:
+        self.cancelled: Event | None = None
         self.name, self.settings = backend_name, settings
         self.backend = load_backend(backend_name)
         self.certify_seconds = 0.0
@@ -54,13 +56,12 @@ class Run:
 
     def _solve(self, form: Form, start: Array | None) -> Point:
         if self.settings.reduce and not form.has_integers and is_wide(form):
-            (points,) = self._over_working_sets(form, np.ones(1), start)
-            return points.row(0)
+            return self._over_working_sets(form, start)
         return self._solve_over_all_columns(form, start)
 
     def _solve_over_all_columns(self, form: Form, start: Array | None) -> Point:
         if self.settings.reduce and not form.has_integers:
-            if _has_long_curved_rows(form) and not self._is_good_at(form):
+            if has_long_curved_rows(form) and not self._is_good_at(form):
                 return newton(form, start, self)
             if any(is_long_constraint(block) for block in form.blocks):
                 return generate_constraints(form, start, self)
@@ -78,24 +79,26 @@ class Run:
             return newton(form, start, self)
         return cutting_planes(form, start, self)
 
-    def solve_path(self, form: Form, multipliers: Array, start: Array) -> Iterator[Point]:
-        """Stacks of optima at decreasing multiples of the L1 penalty."""
-        if self.settings.reduce:
-            if _has_long_curved_rows(form) and all(block.loss.is_square for block in form.blocks):
-                self.note("least-squares compression")
-                n_blocks = len(form.blocks)
-                compressed = form.with_blocks([compress(form.blocks, start)])
-                for points in self.solve_path(compressed, multipliers, start):
-                    yield Point(points.x, (None,) * n_blocks)
-                return
-            if is_wide(form):
-                yield from self._over_working_sets(form, multipliers, start)
-                return
-        batch = _POINTS_PER_CALL if self.backend.has_quick_path(form) else 1
+    def solve_path(
+        self,
+        form: Form,
+        multipliers: Array,
+        start: Array,
+        check: Callable[[Point, Array], Sequence[Checked]],
+    ) -> Iterator[Sequence[Checked]]:
+        """The optima at decreasing multiples of the L1 penalty, in batches as `check` gives them."""
+        is_quick = self.backend.has_quick_path(form)
+        if self.settings.reduce and is_wide(form):
+            self.note("column working sets")
+            batch = _POINTS_PER_WORKING_SET if is_quick else 1
+            yield from working_sets(form, multipliers, start, self._solve_stack, check, batch)
+            return
+        batch = _POINTS_PER_CALL if is_quick else 1
         for first in range(0, multipliers.size, batch):
-            points = self._solve_stack(form, multipliers[first : first + batch], start)
+            levels = multipliers[first : first + batch]
+            points = self._solve_stack(form, levels, start)
             start = points.x[-1]
-            yield points
+            yield check(points, levels)
 
     def solve_program(self, program: Program) -> ProgramAnswer:
         """The backend's own answer to a scaled program with integers."""
@@ -110,7 +113,7 @@ class Run:
         self._steps[step] = None
 
     def check_clock(self, x: Array | None) -> None:
-        if self.settings.seconds_left <= 0.0:
+        if self.settings.seconds_left <= 0.0 or (self.cancelled and self.cancelled.is_set()):
             raise OutOfTime(x)
 
     def route(self) -> Route:
@@ -120,26 +123,25 @@ class Run:
     def _is_good_at(self, form: Form) -> bool:
         return form.is_in_memory and self.backend.takes(form) and self.backend.is_good_at(form)
 
-    def _over_working_sets(
-        self, form: Form, multipliers: Array, start: Array | None
-    ) -> Iterator[Point]:
+    def _over_working_sets(self, form: Form, start: Array | None) -> Point:
+        def examine(points: Point, _: Array) -> list[Priced]:
+            return [price(form, points.row(0))]
+
         self.note("column working sets")
-        batch = _POINTS_PER_WORKING_SET if self.backend.has_quick_path(form) else 1
-        return working_sets(form, multipliers, start, self._solve_stack, batch)
+        ((found,),) = working_sets(form, np.ones(1), start, self._solve_stack, examine, batch=1)
+        return found.point
 
     def _solve_stack(self, form: Form, multipliers: Array, start: Array) -> Point:
         if multipliers.size > 1 and self.backend.has_quick_path(form):
             least = multipliers[-1]
-            scaled = rescale(replace(form, l1=form.l1 * least), start)
+            scaled = rescale(form.with_l1(form.l1 * least), start)
             controls, began = self._controls(scaled.start), perf_counter()
             path = self.backend.solve_path(scaled.form, multipliers / least, controls)
             self._record((scaled.form.n_rows, scaled.form.n_variables), began)
             return Point(scaled.restore_x(path), (None,) * len(form.blocks))
         points = []
         for multiplier in multipliers:
-            points.append(
-                self._solve_over_all_columns(replace(form, l1=form.l1 * multiplier), start)
-            )
+            points.append(self._solve_over_all_columns(form.with_l1(form.l1 * multiplier), start))
             start = points[-1].x
         duals = zip(*(point.duals for point in points), strict=True)
         stacks = (None if any(u is None for u in rows) else np.array(rows) for rows in duals)
@@ -148,7 +150,14 @@ class Run:
     def _controls(self, start: Array) -> Controls:
         self.check_clock(None)
         given = self.settings
-        return Controls(given.seconds_left, given.verbose, given.options, not given.reduce, start)
+        return Controls(
+            given.seconds_left,
+            given.verbose,
+            given.options,
+            not given.reduce,
+            start,
+            self.cancelled,
+        )
 
     def _record(self, size: tuple[int, int], began: float) -> None:
         self._solver_seconds += perf_counter() - began
@@ -166,7 +175,7 @@ class Run:
             answer = Answer("optimal", Point(scaled.start, (None,) * len(scaled.form.blocks)))
         self._record((scaled.form.n_rows, scaled.form.n_variables), began)
         if answer.status == "time_limit":
-            raise OutOfTime(answer.point and scaled.restore_x(answer.point.x))
+            raise OutOfTime(None if answer.point is None else scaled.restore_x(answer.point.x))
         if answer.status in ("infeasible", "unbounded"):
             raise NoOptimum(is_infeasible=answer.status == "infeasible")
         point = answer.point
@@ -195,6 +204,6 @@ class Run:
         return exact or point
 
 
-def _has_long_curved_rows(form: Form) -> bool:
+def has_long_curved_rows(form: Form) -> bool:
     n_curved = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
     return n_curved > 2 * form.n_variables + 10 and form.n_variables <= 2000

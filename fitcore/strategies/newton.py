@@ -7,10 +7,11 @@ the penalties and rules. Squared loss is its own model, so it takes one step.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Matrix
+from fitcore.form.arrays import Array, Matrix, PerRow
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
@@ -30,7 +31,7 @@ def least_squares_model(root: Root, gradient: Array, x: Array) -> Block:
 
 def compress(blocks: Sequence[Block], x: Array) -> Block:
     """Squared blocks as one row a variable, equal to them up to a constant."""
-    slopes = _evaluate(blocks, x, caution=0.0)
+    slopes = _evaluate(blocks, x, _Effort(caution=0.0))
     assert slopes.root is not None
     return least_squares_model(slopes.root, slopes.gradient, x)
 
@@ -43,10 +44,18 @@ def newton(form: Form, start: Array | None, solver: Subsolver) -> Point:
     solver.note("least-squares compression" if is_square else "Newton steps")
 
     x = np.zeros(form.n_variables) if start is None else start
-    caution, error, root = 1.0, np.inf, None
-    here = _evaluate(curved, x, caution)
-    for _ in range(_MOST_STEPS_IF_SMOOTH if is_smooth else _MOST_STEPS):
-        root = here.root or root
+    # Far from the optimum, the curvature of a sample of the rows is as good as that of all.
+    stride = min(block.n_rows // (150 * block.design.width + 500) for block in curved)
+    effort = _Effort(caution=1.0, stride=1 if is_square or stride < 3 else stride)
+    here = _evaluate(curved, x, effort)
+    if (
+        effort.stride > 1 and here.root and here.root.pivots.size < x.size
+    ):  # it missed a rare column
+        here = _evaluate(curved, x, effort := _Effort(caution=1.0))
+    error, root, has_every_row = np.inf, None, False
+    for step_number in range(_MOST_STEPS_IF_SMOOTH if is_smooth else _MOST_STEPS):
+        if here.root is not None:
+            root, has_every_row = here.root, effort.stride == 1
         assert root is not None
         model = form.with_blocks((*kinked, least_squares_model(root, here.gradient, x)))
         try:
@@ -55,22 +64,29 @@ def newton(form: Form, start: Array | None, solver: Subsolver) -> Point:
             raise OutOfTime(x) from stop
         step = target.x - x
         move = root.rows @ step
-        # Near the optimum the curvature hardly changes, and a gradient is far cheaper.
-        is_settled = is_square or (error < 1e-3 and caution < 1e-3)
-        caution *= 0.1
+        # A step that is small beside the noise hardly changes the curvature, and a gradient alone
+        # is far cheaper.
+        is_near = float(np.linalg.norm(move)) < 0.01 * here.noise
+        is_settled = is_square or (
+            is_near and has_every_row and (is_smooth or effort.caution < 0.02)
+        )
+        stride = 1 if is_near or step_number >= 5 else effort.stride
+        effort = _Effort(effort.caution * (0.01 if is_near else 0.1), stride)
         length, there = _line_search(
-            curved, x, step, float(move @ move), here, None if is_settled else caution
+            curved, x, step, float(move @ move), here, None if is_settled else effort
         )
         x = target.x if length == 1.0 else x + length * step
 
         previous = error
         error = _model_error(root, move, here, there, x) if length == 1.0 else np.inf
-        if error <= 1e-12 or 0.5 * previous < error <= 1e-9 or (is_square and previous < np.inf):
+        has_stalled = 0.5 * previous < error <= 1e-9 or (is_square and previous < np.inf)
+        if has_every_row and (error <= 1e-11 or has_stalled):
             break
-        caution = caution if length == 1.0 else min(100.0 * caution, 1.0)
+        if length < 1.0:
+            effort = _Effort(min(100.0 * effort.caution, 1.0), effort.stride)
         solver.check_clock(x)
-        is_slow = there.root is None and error > 0.1 * previous
-        here = _evaluate(curved, x, caution) if is_slow else there
+        is_slow = there.root is None and not error < 0.1 * previous
+        here = _evaluate(curved, x, effort) if is_slow else there
     else:
         if is_smooth:
             raise NoOptimum(is_infeasible=False)
@@ -86,38 +102,53 @@ class _Slopes:
     root: Root | None
 
 
+class _Effort(NamedTuple):
+    caution: float
+    stride: int = 1
+    """Take the curvature from one row in so many."""
+
+
+def _cautious_curvature(loss: Piecewise, residual: Array, exact: Array, caution: float) -> PerRow:
+    """A row on a linear tail has no curvature, so early steps would overshoot.
+
+    It gets `caution` times that of the parabola that touches its loss from above.
+    """
+    if loss.is_square:
+        return 1.0 / loss.softness
+    secant = np.abs(loss.slope(residual)) / (np.abs(residual) + 1e-300)
+    return np.maximum(exact, max(caution, 1e-9) * (secant + 1e-3 * (secant == 0.0) / loss.softness))
+
+
 _Sums = tuple[Array, float, float, Matrix | None]
 
 
-def _evaluate(blocks: Sequence[Block], x: Array, caution: float | None) -> _Slopes:
-    """One pass for the gradient and, unless `caution` is None, the root of the curvature.
-
-    A row on a linear tail has no curvature. It gets `caution` times that of the parabola that
-    touches its loss from above, which keeps early steps from overshooting.
-    """
+def _evaluate(blocks: Sequence[Block], x: Array, effort: _Effort | None) -> _Slopes:
+    """One pass for the gradient and, with an `effort`, the root of the curvature."""
 
     def summarise(piece: Block) -> _Sums:
-        residual, loss = piece.residual(x), piece.loss
-        slope, curvature = loss.derivatives(residual)
+        residual = piece.residual(x)
+        slope, curvature = piece.loss.derivatives(residual)
         rows = None
-        if caution is not None:
-            if isinstance(loss, Piecewise) and not loss.is_square:
-                secant = slope / np.where(residual == 0.0, 1.0, residual)
-                least = np.where(slope == 0.0, 1e-3 / loss.softness, secant)
-                curvature = np.maximum(curvature, max(caution, 1e-9) * least)
-            rows = root_of(piece.design.to_matrix(), weights=curvature).rows
-        return piece.design.rmatvec(slope), float(slope @ slope), float(curvature.sum()), rows
+        if effort is not None:
+            some = slice(None, None, effort.stride)
+            loss = piece.loss.take(some)
+            weights: PerRow = curvature[some]
+            if isinstance(loss, Piecewise):
+                weights = _cautious_curvature(loss, residual[some], curvature[some], effort.caution)
+            matrix = piece.design.take_rows(some).to_matrix()
+            rows = root_of(matrix, weights=weights * effort.stride).rows
+        return piece.design.rmatvec(slope), float(slope.dot(slope)), float(curvature.sum()), rows
 
     def merge(parts: Sequence[_Sums]) -> _Sums:
         gradients, squares, curvatures, roots = zip(*parts, strict=True)
-        rows = None if caution is None else root_of(*roots).rows
-        return sum(gradients), sum(squares), sum(curvatures), rows
+        rows = None if effort is None else root_of(*roots).rows
+        return np.sum(gradients, axis=0), sum(squares), sum(curvatures), rows
 
     parts = [block.fold(summarise, merge) for block in blocks]
     gradients, squares, curvatures, roots = zip(*parts, strict=True)
     mean_curvature = sum(curvatures) / sum(block.n_rows for block in blocks)
     noise = (sum(squares) / mean_curvature) ** 0.5 if mean_curvature else 0.0
-    return _Slopes(sum(gradients), noise, None if caution is None else root_of(*roots))
+    return _Slopes(np.sum(gradients, axis=0), noise, None if effort is None else root_of(*roots))
 
 
 def _line_search(
@@ -126,7 +157,7 @@ def _line_search(
     step: Array,
     descent: float,
     here: _Slopes,
-    caution: float | None,
+    effort: _Effort | None,
 ) -> tuple[float, _Slopes]:
     """Shorten the step until the slope along it has not risen far past zero.
 
@@ -135,7 +166,7 @@ def _line_search(
     """
     length = 1.0
     while True:
-        there = _evaluate(blocks, x + length * step, caution)
+        there = _evaluate(blocks, x + length * step, effort)
         rise = float((there.gradient - here.gradient) @ step)
         if rise <= 1.5 * descent + (1e-9 * here.noise) ** 2 or not length > 1e-12:
             return length, there

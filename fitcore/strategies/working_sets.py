@@ -1,17 +1,56 @@
 """Wide problems with an L1 penalty: solve over a few columns, add those whose gradient says so."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from fitcore.form.arrays import Array, Mask
+from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
-SolvePath = Callable[[Form, Array, Array], Point]
+SolveStack = Callable[[Form, Array, Array], Point]
 """From a form, multipliers of its `l1` and a start, to a stack of optima, one a row."""
 
-_FIRST_SIZE = 30
+_FIRST_SIZE = 50
+
+
+class HasGradient(Protocol):
+    @property
+    def point(self) -> Point: ...
+    @property
+    def gradient(self) -> Array: ...
+
+
+Examined = TypeVar("Examined", bound=HasGradient)
+
+
+class Priced(NamedTuple):
+    point: Point
+    gradient: Array
+    """Of all but the L1 terms and bounds."""
+
+
+def price(form: Form, point: Point) -> Priced:
+    gradient = form.linear + form.l2 * point.x
+    for block, dual in zip(form.blocks, point.duals, strict=True):
+        if dual is not None:
+            gradient = gradient + block.design.rmatvec(dual)
+        elif not block.loss.is_constraint:
+            gradient = gradient + sum(block.scan(partial(_gradient, point.x)))
+    return Priced(point, gradient)
+
+
+def _gradient(x: Array, rows: Block) -> Array:
+    return rows.design.rmatvec(rows.loss.slope(rows.residual(x)))
+
+
+def pressure(form: Form, gradient: Array) -> Array:
+    """The multiple of its L1 penalty that would hold each variable at zero; 0 if it has none."""
+    upwards, downwards = -gradient * (form.upper > 0.0), gradient * (form.lower < 0.0)
+    return np.maximum(upwards, downwards) / np.where(form.l1 > 0.0, form.l1, np.inf)
 
 
 def _may_rest_at_zero(form: Form) -> Mask:
@@ -22,54 +61,65 @@ def is_wide(form: Form) -> bool:
     if form.n_variables <= 100 or not form.is_in_memory:
         return False
     n_optional = np.count_nonzero(_may_rest_at_zero(form))
-    return bool(n_optional > 1000 or (n_optional > 100 and 2 * n_optional > form.n_rows))
+    return bool(n_optional > 1000 or n_optional > max(100, 1.5 * form.n_rows))
 
 
 def working_sets(
-    form: Form, multipliers: Array, start: Array | None, solve: SolvePath, batch: int
-) -> Iterator[Point]:
-    """The optima at decreasing multiples of the L1 penalty, in stacks of `batch`.
+    form: Form,
+    multipliers: Array,
+    start: Array | None,
+    solve: SolveStack,
+    examine: Callable[[Point, Array], Sequence[Examined]],
+    batch: int,
+) -> Iterator[Sequence[Examined]]:
+    """The optima at decreasing multiples of the L1 penalty, a few at a time.
 
-    The points of a stack share one working set, so one matrix product checks them all.
+    Up to `batch` points share a working set, so that `examine`, given them and their multipliers,
+    finds all their gradients in one matrix product.
     """
     optional = _may_rest_at_zero(form)
-    l1 = np.where(optional, form.l1, 1.0)
     x = form.clip(np.zeros(form.n_variables) if start is None else start)
-    pressure = pressure_on_variables(form, Point(x[None], (None,) * len(form.blocks)), l1)[0]
-    for first in range(0, multipliers.size, batch):
-        levels = multipliers[first : first + batch]
-        working = ~optional | (x != 0.0)
+    pressures = pressure(form, price(form, Point(x, (None,) * len(form.blocks))).gradient)
+    done, missed = 0, np.zeros(x.size, bool)
+    while done < multipliers.size:
+        levels = multipliers[done : done + batch]
+        working = ~optional | (x != 0.0) | missed
         # The strong rule: pressure seldom grows faster than the penalty falls.
-        before = multipliers[first - 1] if first else levels[0]
-        is_likely = pressure > max(2.0 * levels[-1] - before, 0.7 * levels[-1])
-        working |= _most_pressed(pressure, is_likely & ~working, working)
-        while True:
-            points = _solve_over(form, working, levels, x, solve)
-            if points is None:  # the rules need more columns than these
-                working |= _most_pressed(pressure, ~working, working)
-                continue
-            pressures = pressure_on_variables(form, points, l1)
-            excess = (pressures / levels[:, None]).max(axis=0)
-            is_missing = (excess > 1.0 + 1e-10) & ~working
-            if not is_missing.any():
-                break
-            x = points.x[0]
-            working |= _most_pressed(excess, (excess > 0.95) & ~working, working)
-        yield points
-        x, pressure = points.x[-1], pressures[-1]
+        before = multipliers[done - 1] if done else levels[0]
+        is_likely = pressures > min(
+            max(2.0 * levels[-1] - before, 0.6 * levels[-1]), 0.9 * levels[-1]
+        )
+        working |= _most_pressed(pressures, is_likely & ~working, working)
+        while (points := _solve_over(form, working, levels, x, solve)) is None:
+            working |= _most_pressed(pressures, ~working, working)  # the rules need more columns
+
+        examined = examine(points, levels)
+        excess = pressure(form, np.array([one.gradient for one in examined])) / levels[:, None]
+        is_wrong = ((excess > 1.0 + 1e-10) & ~working).any(axis=1)
+        n_right = int(is_wrong.argmax()) if is_wrong.any() else levels.size
+        if n_right:
+            yield examined[:n_right]
+        done, last = done + n_right, min(n_right, levels.size - 1)
+        x, pressures = points.x[last], excess[last] * levels[last]
+        missed = np.zeros(x.size, bool)
+        if n_right < levels.size:
+            # With no point done the set only grows, which is what makes the loop end.
+            worst = excess.max(axis=0)
+            missed = working & ((worst > 0.9) | (n_right == 0))
+            missed |= _most_pressed(worst, (worst > 0.95) & ~working, working)
 
 
-def _most_pressed(pressure: Array, candidates: Mask, working: Mask) -> Mask:
+def _most_pressed(pressures: Array, candidates: Mask, working: Mask) -> Mask:
     """The candidates under most pressure, at most enough to double the working set."""
     columns = candidates.nonzero()[0]
     limit = _FIRST_SIZE + int(np.count_nonzero(working))
-    chosen = np.zeros(pressure.size, bool)
-    chosen[columns[np.argsort(-pressure[columns])[:limit]]] = True
+    chosen = np.zeros(pressures.size, bool)
+    chosen[columns[np.argsort(-pressures[columns])[:limit]]] = True
     return chosen
 
 
 def _solve_over(
-    form: Form, working: Mask, levels: Array, start: Array, solve: SolvePath
+    form: Form, working: Mask, levels: Array, start: Array, solve: SolveStack
 ) -> Point | None:
     columns = working.nonzero()[0]
     try:
@@ -83,19 +133,3 @@ def _solve_over(
     x = np.zeros((levels.size, form.n_variables))
     x[:, columns] = points.x
     return Point(x, points.duals)
-
-
-def pressure_on_variables(form: Form, points: Point, l1: Array) -> Array:
-    """For each point, the multiple of its penalty that would hold each variable at zero."""
-    gradient = form.linear + form.l2 * points.x
-    for block, dual in zip(form.blocks, points.duals, strict=True):
-        if dual is not None:
-            gradient = gradient + block.design.rmatvec(dual)
-        elif not block.loss.is_constraint:
-            gradient = gradient + sum(
-                block.scan(
-                    lambda rows: rows.design.rmatvec(rows.loss.slope(rows.residual(points.x)))
-                )
-            )
-    upwards, downwards = -gradient * (form.upper > 0.0), gradient * (form.lower < 0.0)
-    return np.asarray(np.maximum(upwards, downwards) / l1)

@@ -1,7 +1,5 @@
 """fitcore's own solvers, compiled by numba: an interior-point method and proximal Newton."""
 
-from time import monotonic
-
 import numpy as np
 
 from fitcore.errors import InputError, UnsupportedError
@@ -12,6 +10,7 @@ from fitcore.form.losses import Smooth
 from fitcore.solve.backend import Abilities, Answer, Backend, Controls
 from fitcore.strategies.subsolver import OutOfTime
 from fitcore_backends.native import interior_point, proximal_newton
+from fitcore_backends.native.objective import SMOOTH_LOSSES
 
 _MOST_VARIABLES = 5000
 """The interior-point method factorises a dense matrix with a row for each variable."""
@@ -20,7 +19,7 @@ _MOST_ROWS_TO_COPY = 50_000
 
 
 class Native(Backend):
-    abilities = Abilities(quadratic=True, smooth=proximal_newton.SMOOTH_LOSSES)
+    abilities = Abilities(quadratic=True, smooth=SMOOTH_LOSSES)
     packages = ("fitcore", "numba")
 
     def takes(self, form: Form) -> bool:
@@ -65,8 +64,7 @@ class Native(Backend):
 def _follow(
     form: Form, multipliers: Array, controls: Controls, tolerance: float
 ) -> tuple[Array, Array]:
-    deadline = monotonic() + controls.seconds
     for path, errors in proximal_newton.follow_path(form, multipliers, controls.start, tolerance):  # noqa: B007
-        if monotonic() > deadline:
+        if controls.seconds_left <= 0.0:
             raise OutOfTime(None)
     return path, errors

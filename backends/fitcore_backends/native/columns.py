@@ -27,7 +27,7 @@ Columns: TypeAlias = Any
 
 def columns_of(matrix: Matrix) -> Columns:
     if is_dense(matrix):
-        return np.require(matrix.T, requirements="CW")
+        return np.require(matrix.T, requirements=("C", "W"))
     layouts = matrix.tocsc(), matrix.tocsr()
     # Unsigned places spare numba a test for negative indices in the innermost loops.
     return SparseColumns(
@@ -66,11 +66,11 @@ def copy(source: Array, target: Array) -> None:
         target[i] = source[i]
 
 
-def _dense_dot(columns: Columns, j: int, vector: Array) -> float:
-    return dot(columns[j], vector)
+def _dense_dot(columns: Columns, j: int, vector: Array, first: int, last: int) -> float:
+    return dot(columns[j, first:last], vector[first:last])
 
 
-def _sparse_dot(columns: Columns, j: int, vector: Array) -> float:
+def _sparse_dot(columns: Columns, j: int, vector: Array, first: int, last: int) -> float:
     starts, places, values = columns.by_column
     total = 0.0
     for k in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
@@ -78,13 +78,17 @@ def _sparse_dot(columns: Columns, j: int, vector: Array) -> float:
     return total
 
 
-def _dense_add(columns: Columns, j: int, factor: float, vector: Array) -> None:
-    column = columns[j]
+def _dense_add(
+    columns: Columns, j: int, factor: float, vector: Array, first: int, last: int
+) -> None:
+    column, part = columns[j, first:last], vector[first:last]
     for i in range(column.size):
-        vector[i] += factor * column[i]
+        part[i] += factor * column[i]
 
 
-def _sparse_add(columns: Columns, j: int, factor: float, vector: Array) -> None:
+def _sparse_add(
+    columns: Columns, j: int, factor: float, vector: Array, first: int, last: int
+) -> None:
     starts, places, values = columns.by_column
     for k in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
         vector[places[k]] += factor * values[k]
@@ -169,9 +173,10 @@ def _sparse_gram(columns: Columns, weights: Array, chosen: Indices, first: int, 
 
 
 column_dot = _by_storage(_dense_dot, _sparse_dot)
-"""(columns, j, vector): column j · vector, over the matrix's rows."""
+"""(columns, j, vector, first, last): column j · vector, over a range of rows. For sparse columns
+the range must be all the rows."""
 add_column = _by_storage(_dense_add, _sparse_add)
-"""(columns, j, factor, vector): vector += factor · column j."""
+"""(columns, j, factor, vector, first, last): vector += factor · column j, likewise."""
 column_square = _by_storage(_dense_square, _sparse_square)
 """(columns, j, weights): the weighted sum of squares of column j."""
 gram = _by_storage(_dense_gram, _sparse_gram)

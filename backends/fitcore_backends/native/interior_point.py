@@ -10,7 +10,6 @@ belongs to a row leaves one dense system in x. L1 penalties and bounds are rows 
 variable, so they touch only its diagonal. An equality is a row with two infinite slopes.
 """
 
-from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from fitcore.reductions.programs import RowTable, point_from_slopes
 from fitcore.solve.backend import Answer, Controls, Status
 from fitcore_backends.native import cholesky
 from fitcore_backends.native.columns import Columns, add_column, column_dot, columns_of, copy, gram
-from fitcore_backends.native.jit import entry, inner
+from fitcore_backends.native.jit import ZERO, entry, inner
 
 _MOST_ITERATIONS = 150
 _TOLERANCE = 1e-10
@@ -63,14 +62,13 @@ def solve(form: Form, controls: Controls) -> Answer:
     x, best_x = controls.start.copy(), controls.start.copy()
     work, progress = np.empty((_BEST + 1, table.offset.size)), np.array([np.inf, 0.0])
 
-    deadline = monotonic() + controls.seconds
     iterations = int(_WORK_BETWEEN_CHECKS / (matrix.size * (x.size + 50) + x.size**3 + 1)) + 1
     for first in range(0, _MOST_ITERATIONS, iterations):
         last = min(first + iterations, _MOST_ITERATIONS)
         outcome = _iterate(problem, x, best_x, work, progress, first, last)
         if outcome != _RUNNING:
             break
-        if monotonic() > deadline:
+        if controls.seconds_left <= 0.0:
             return Answer("time_limit", point_from_slopes(form, best_x, None))
     return Answer(_STATUSES[outcome], point_from_slopes(form, best_x, work[_BEST]))
 
@@ -108,9 +106,9 @@ def _iterate(
 @inner
 def _add_product(problem: _Problem, x: Array, rows: Array) -> None:
     """rows += A·x."""
-    for j in range(x.size):
-        add_column(problem.columns, j, x[j], rows)
     first = rows.size - problem.selected.size
+    for j in range(x.size):
+        add_column(problem.columns, j, x[j], rows, ZERO, first)
     for k in range(problem.selected.size):
         rows[first + k] += x[problem.selected[k]]
 
@@ -118,9 +116,9 @@ def _add_product(problem: _Problem, x: Array, rows: Array) -> None:
 @inner
 def _add_transposed_product(problem: _Problem, rows: Array, x: Array) -> None:
     """x += Aᵀ·rows."""
-    for j in range(x.size):
-        x[j] += column_dot(problem.columns, j, rows)
     first = rows.size - problem.selected.size
+    for j in range(x.size):
+        x[j] += column_dot(problem.columns, j, rows, ZERO, first)
     for k in range(problem.selected.size):
         x[problem.selected[k]] += rows[first + k]
 
@@ -195,12 +193,12 @@ def _factorise(problem: _Problem, work: Array, factor: Array) -> None:
         weight[i] = 1.0 / (give + _DAMPING)
         work[_TARGET_ABOVE, i], work[_TARGET_BELOW, i] = -above, -below
     first = weight.size - problem.selected.size
-    gram(problem.columns, weight[:first], np.arange(size), np.intp(0), factor)
+    gram(problem.columns, weight[:first], np.arange(size), ZERO, factor)
     for k in range(problem.selected.size):
         factor[problem.selected[k], problem.selected[k]] += weight[first + k]
     for j in range(size):
         factor[j, j] += problem.l2[j] + 1e-14
-    cholesky.extend(factor, np.intp(0), size, 2e-15)
+    cholesky.extend(factor, ZERO, size, 2e-15)
 
 
 @inner

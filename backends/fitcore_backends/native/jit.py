@@ -5,11 +5,15 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered so that they vectorise. Infinities and NaNs keep their meaning.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+
+ZERO = cast(int, np.intp(0))
+"""For a literal 0, numba would compile each kernel that it is passed to a second time."""
 
 
 def inner(function: Function) -> Function:

@@ -21,7 +21,7 @@ from fitcore_backends.native.columns import (
     dot,
     gram,
 )
-from fitcore_backends.native.jit import inner
+from fitcore_backends.native.jit import ZERO, inner
 
 MEMORY = 8
 """How many past steps correct a stale factor."""
@@ -211,9 +211,9 @@ def _multiply(
     for i in range(rows.size):
         rows[i] = 0.0
     for a in range(vector.size):
-        add_column(columns, support.members[a], vector[a], rows)
+        add_column(columns, support.members[a], vector[a], rows, ZERO, rows.size)
     for i in range(rows.size):
         rows[i] *= support.weights[i]
     for a in range(vector.size):
         j = support.members[a]
-        product[a] = column_dot(columns, j, rows) + l2[j] * vector[a]
+        product[a] = column_dot(columns, j, rows, ZERO, rows.size) + l2[j] * vector[a]

@@ -20,7 +20,7 @@ from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
-from fitcore.strategies.working_sets import pressure_on_variables
+from fitcore.strategies.working_sets import pressure, price
 
 _FAINT_RIDGE = 1e-12
 
@@ -40,7 +40,9 @@ def select_forwards(run: Run, features: Features, best: Incumbent) -> None:
         while groups.sum() <= features.limit and (fit := features.fit(run, groups, x)):
             x = fit.point.x
             best.offer(x, fit.objective)
-            pulls = pressure_on_variables(features.form, fit.point, features.spreads)
+            pulls = pressure(
+                features.form.with_l1(features.spreads), price(features.form, fit.point).gradient
+            )
             scores = features.totals(np.maximum(pulls - features.form.l1 / features.spreads, 0.0))
             if groups.all():
                 return

@@ -1,0 +1,121 @@
+"""Using the cores: BLAS on one thread, and the pieces of a long table on several.
+
+Most of a fit's products take microseconds. BLAS would still split them, and its threads wait for
+each other by spinning, so on a busy machine each product can take a thousand times longer. Threads
+that take whole pieces wait without spinning, and share out the work between the products too.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_MOST_THREADS = 8
+"""Passes over a table are bound by memory, which more threads than this only fight over."""
+
+
+class _Cores:
+    """BLAS has one setting for the process, so the first fit to start and the last to end keep it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.fits = self.busy_helpers = 0
+        self.blas_threads: list[int] = []
+        self.pool = ThreadPoolExecutor(_MOST_THREADS - 1, "fitcore")
+
+    def restore(self) -> None:
+        for library, count in zip(_blas_libraries(), self.blas_threads, strict=False):
+            if count > 1:
+                library.set_num_threads(count)
+        self.blas_threads = []
+
+
+_cores = _Cores()
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's threads, nor their fits."""
+    global _cores
+    if _cores.blas_threads:
+        _cores.restore()
+    _cores = _Cores()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Take over as many threads as BLAS is allowed, for `in_parallel`."""
+    cores = _cores
+    with cores.lock:
+        if not cores.fits:
+            cores.blas_threads = [library.get_num_threads() for library in _blas_libraries()]
+            for library, count in zip(_blas_libraries(), cores.blas_threads, strict=True):
+                if count > 1:
+                    library.set_num_threads(1)
+        cores.fits += 1
+    try:
+        yield
+    finally:
+        with cores.lock:
+            cores.fits -= 1
+            if not cores.fits:
+                cores.restore()
+
+
+def spare_threads() -> int:
+    """How many threads `in_parallel` may use besides the caller's."""
+    return max(min(max(_cores.blas_threads, default=1), _MOST_THREADS) - 1 - _cores.busy_helpers, 0)
+
+
+def in_parallel(
+    function: Callable[[Item], Outcome],
+    items: Sequence[Item],
+    on_failure: Callable[[], None] = lambda: None,
+) -> list[Outcome]:
+    """`function` of each item, in order. With no thread to spare, the caller does it all."""
+    outcomes: dict[int, Outcome] = {}
+    waiting = iter(range(len(items)))
+
+    def work() -> None:
+        for index in waiting:
+            outcomes[index] = function(items[index])
+
+    def help_out() -> None:
+        try:
+            work()
+        finally:
+            with cores.lock:
+                cores.busy_helpers -= 1
+
+    cores = _cores
+    with cores.lock:
+        count = min(spare_threads(), len(items) - 1)
+        cores.busy_helpers += count
+    helpers = [cores.pool.submit(help_out) for _ in range(count)]
+    try:
+        work()
+        for helper in helpers:
+            helper.result()
+    except BaseException:
+        deque(waiting, maxlen=0)  # leave the helpers nothing more to do
+        on_failure()
+        wait(helpers)
+        raise
+    return [outcomes[index] for index in range(len(items))]
