@@ -1,6 +1,7 @@
 """Fit models by optimisation: describe a fit once, solve it on any backend, get a certificate."""
 
 from fitcore.certify.certificate import Certificate
+from fitcore.data import read_table
 from fitcore.errors import (
     FitcoreError,
     FitcoreWarning,
@@ -58,6 +59,7 @@ __all__ = [
     "path",
     "pinball",
     "pos",
+    "read_table",
     "register_backend",
     "register_loss",
     "square",
