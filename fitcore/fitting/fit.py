@@ -15,6 +15,7 @@ from fitcore.fitting.model import Model
 from fitcore.fitting.options import Keywords, Options, Request, request
 from fitcore.fitting.quantiles import solve_apart, solve_together
 from fitcore.fitting.subset import solve_best_subset
+from fitcore.form.arrays import Array
 from fitcore.form.threads import own_threads
 from fitcore.solve import Result, Route, solve
 
@@ -89,6 +90,7 @@ def model_of(
 ) -> Model:
     training, first = levels[0].training, results[0]
     design = training.design
+    intercept: float | Array
     if isinstance(options.quantile, tuple):
         x = np.array([result.x[: design.width] for result in results])
         intercept = x[:, 0] if design.intercept else np.zeros(len(x))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset, Encoding, prepare
-from fitcore.data.rules import RuleReport
+from fitcore.data.rules.compiler import RuleReport
 from fitcore.errors import InputError, warn
 from fitcore.files import FilePath
 from fitcore.fitting.formulation import Training
@@ -164,13 +164,13 @@ class Model:
     @cached_property
     def train(self) -> Score | None:
         """The score on the training rows."""
-        return self.request and self._score(self.request.dataset)
+        return None if self.request is None else self._score(self.request.dataset)
 
     @cached_property
     def test(self) -> Score | None:
         """The score on the rows that `train_rows` held out, if any."""
-        held_out = self.request and self.request.dataset.held_out
-        return held_out and self._score(held_out)
+        held_out = None if self.request is None else self.request.dataset.held_out
+        return None if held_out is None else self._score(held_out)
 
     @cached_property
     def versions(self) -> dict[str, str]:

@@ -97,7 +97,7 @@ _OTHER_LIBRARIES = {
 
 
 def request(X: object, y: object, keywords: Mapping[str, Any], **columns: object) -> Request:
-    """Check a call's keywords, then its data. `columns` are more per-row vectors, such as groups."""
+    """Check a call's keywords, then its data. `columns` are more vectors, such as groups."""
     options, settings = {}, {}
     reading: dict[str, Any] = {}
     for name, value in keywords.items():

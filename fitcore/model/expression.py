@@ -49,18 +49,22 @@ class Expression:
 
     @property
     def linear_terms(self) -> tuple[LinearTerm, ...]:
+        """The terms that are linear in a variable."""
         return self._linear.read()
 
     @property
     def convex_terms(self) -> tuple[ConvexTerm, ...]:
+        """The losses."""
         return self._convex.read()
 
     @property
     def is_affine(self) -> bool:
+        """Whether it holds no loss."""
         return not self._convex.count
 
     @property
     def affine_part(self) -> "Expression":
+        """All but the losses."""
         return _Derived(self.shape, self._linear, NO_LOSSES, self.constant)
 
     def __add__(self, other: Any) -> "Expression":
