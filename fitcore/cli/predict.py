@@ -20,7 +20,7 @@ from fitcore.cli.streaming import add_scheduler_argument, for_each_piece, is_str
 from fitcore.cli.terminal import print_json, tell
 from fitcore.cli.values import NAMES
 from fitcore.data import Dropped, TableFile, read_table
-from fitcore.data.expressions import Expression
+from fitcore.data.features.expressions import Expression
 from fitcore.data.partitioned.folder import read_folder
 from fitcore.data.table import NoCompleteRow
 from fitcore.errors import InputError, warn

@@ -1,10 +1,10 @@
 """From files, frames and arrays to a design matrix, and the encoding that repeats the step."""
 
 from fitcore.data.dataset import Dataset
-from fitcore.data.encoding import Encoding, Term
-from fitcore.data.files import read_table
+from fitcore.data.features.encoding import Encoding, Term
 from fitcore.data.partitioned.folder import read_folder
 from fitcore.data.preparation import prepare
+from fitcore.data.reading.files import read_table
 from fitcore.data.table import Dropped, TableFile
 
 __all__ = [

@@ -11,7 +11,7 @@ from fitcore.data.table import Dropped, Table
 from fitcore.form.arrays import Matrix, Rows, is_dense, take_rows
 
 if TYPE_CHECKING:
-    from fitcore.data.encoding import Encoding
+    from fitcore.data.features.encoding import Encoding
 
 
 @dataclass(slots=True)

@@ -10,10 +10,10 @@ import numpy as np
 from fitcore.data import cells
 from fitcore.data.columns import to_column
 from fitcore.data.dataset import Dataset
-from fitcore.data.encoding import TARGET, Encoding
-from fitcore.data.expressions import Expression, parse
+from fitcore.data.features.encoding import TARGET, Encoding
+from fitcore.data.features.expressions import Expression, parse
+from fitcore.data.features.terms import Request, make_products
 from fitcore.data.table import Dropped, Table, TableFile, as_table
-from fitcore.data.terms import Request, make_products
 from fitcore.errors import InputError
 
 Names: TypeAlias = str | Iterable[str] | None
@@ -101,7 +101,7 @@ def plan_terms(
     chosen = [name for name in table.select(chosen).columns if name not in unwanted]
 
     if is_formula:
-        from fitcore.data.formula import parse_formula
+        from fitcore.data.formulas.formula import parse_formula
 
         formula = parse_formula(target, table, chosen)
         if repeated := formula.roles.keys() & (roles.keys() | table.vectors.keys()):

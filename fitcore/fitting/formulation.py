@@ -12,13 +12,13 @@ from scipy import sparse
 from fitcore.data import Dataset
 from fitcore.data.columns import Place
 from fitcore.data.partitioned.dataset import PartitionedDataset
-from fitcore.data.rules import RuleReport, Rules, compile_rules
+from fitcore.data.rules.compiler import RuleReport, Rules, compile_rules
 from fitcore.errors import InputError
 from fitcore.fitting.losses import NamedLoss, named_loss
 from fitcore.fitting.options import Options
 from fitcore.fitting.scales import Errors, column_deviations, default_delta
 from fitcore.fitting.target import Classes, check_counts, classes_of
-from fitcore.form.arrays import Array, PerRow, spread
+from fitcore.form.arrays import Array, Indices, PerRow, spread
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form
@@ -44,6 +44,8 @@ class Training:
     total_weight: float
     """Of the whole table, where these rows are one partition of it."""
     partitions: "Partitions[Training] | None" = None
+    kept: Indices | None = None
+    """Each row's place in the user's table, if some had missing cells or a weight of 0."""
 
     @classmethod
     def of(cls, dataset: Dataset, classes: Classes | None) -> Self:
@@ -55,19 +57,23 @@ class Training:
                 lambda part: replace(Training.of(part, classes), total_weight=total)
             )
             return cls(dataset, classes, design, dataset.target, offset, weights, total, parts)
+        kept = None if dataset.dropped is None else dataset.dropped.kept
         if weights is not None:
             if weights.min() < 0.0:
-                place = weights.argmin()
-                raise InputError(
-                    f"weights cannot be negative: {weights[place]:g} at index {place}."
-                )
+                place = _index_in(dataset, int(weights.argmin()))
+                raise InputError(f"weights cannot be negative: {weights.min():g} at {place}.")
             if not weights.any():
                 raise InputError("Every weight is 0, so there is nothing to fit.")
             if not weights.all():
-                return cls.of(dataset.take(weights.nonzero()[0]), classes)
+                rows = weights.nonzero()[0]
+                return replace(cls.of(dataset.take(rows), classes), kept=_places(kept, rows))
         target = dataset.target if classes is None else classes.signs(dataset.target)
         total = target.size if weights is None else float(weights.sum())
-        return cls(dataset, classes, design, target, offset, weights, total)
+        return cls(dataset, classes, design, target, offset, weights, total, kept=kept)
+
+    def places(self, rows: Indices) -> Indices:
+        """Where some of these rows are in the user's table."""
+        return _places(self.kept, rows)
 
     @property
     def parts(self) -> "Parts[Training]":
@@ -91,6 +97,10 @@ class Training:
         return self.blocks(partial(_weighted_rows, named_loss(options.loss), options.parameter))
 
 
+def _places(kept: Indices | None, rows: Indices) -> Indices:
+    return rows if kept is None else kept[rows]
+
+
 def _weighted_rows(loss: NamedLoss, parameter: float, rows: Training) -> list[Block]:
     blocks = loss.rows(rows.design, rows.target, rows.offset, parameter)
     return [Block(b.design, b.offset, b.loss.weighted(rows.shares)) for b in blocks]
@@ -99,7 +109,7 @@ def _weighted_rows(loss: NamedLoss, parameter: float, rows: Training) -> list[Bl
 def training_rows(dataset: Dataset, options: Options) -> tuple[Training, Options]:
     """The rows to fit, and the options with the defaults that depend on them filled in."""
     labelled: Dataset = dataset
-    locate: Place = "index {}".format
+    locate: Place = partial(_index_in, dataset)
     if isinstance(dataset, PartitionedDataset):
         labelled, locate = dataset.excerpt, dataset.locate_excerpt
     training = Training.of(dataset, classes_of(labelled.target, options))
@@ -111,6 +121,10 @@ def training_rows(dataset: Dataset, options: Options) -> tuple[Training, Options
         errors = training.parts.map(lambda r: Errors(r.design, r.target - r.offset, r.weights))
         options = replace(options, delta=default_delta(errors, training.design.n_rows))
     return training, options
+
+
+def _index_in(dataset: Dataset, row: int) -> str:
+    return f"index {row if dataset.dropped is None else dataset.dropped.kept[row]}"
 
 
 class Formulation:
@@ -164,7 +178,11 @@ class Formulation:
     def row(self, block_index: int, row: int) -> Origin | None:
         if self.rules is None or block_index >= len(self.rules.form.blocks):
             return None
-        return self.rules.labels.row(block_index, row)
+        origin = self.rules.labels.row(block_index, row)
+        # Only `residual` and `prediction` run over the training rows. A function brings its own.
+        if origin and origin.row is not None and self.rules.uses_rows:
+            return origin._replace(places=self.training.places)
+        return origin
 
     def _compile_rules(self) -> Rules:
         training = self.training.parts.sample

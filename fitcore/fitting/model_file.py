@@ -16,8 +16,8 @@ import numpy as np
 
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Encoding
-from fitcore.data.rules import RuleReport
-from fitcore.data.serialization import conforms
+from fitcore.data.features.serialization import conforms
+from fitcore.data.rules.compiler import RuleReport
 from fitcore.errors import InputError
 from fitcore.files import FilePath, atomic_write
 from fitcore.fitting.losses import LOSSES

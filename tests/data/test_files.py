@@ -55,7 +55,7 @@ PROBEN1 = (
 def read(request, tmp_path, monkeypatch):
     """Read some content, once as a small file is read and once as a large one is."""
     if request.param == "large":
-        monkeypatch.setattr("fitcore.data.text.LARGE_BYTES", 0)
+        monkeypatch.setattr("fitcore.data.reading.text.LARGE_BYTES", 0)
 
     def read(content, **options):
         path = tmp_path / "table"
@@ -224,7 +224,7 @@ def test_large_files_agree_with_pandas(read, ending, notation):
     ],
 )
 def test_faults_far_down_are_found(read, row, message, monkeypatch):
-    monkeypatch.setattr("fitcore.data.files._HEAD_BYTES", 100)
+    monkeypatch.setattr("fitcore.data.reading.files._HEAD_BYTES", 100)
     with pytest.raises(InputError, match=message):
         prepare(read(b"y,a,b\n" + b"1,2,p\n3,4,q\n" * 150 + row + b"\n5,6,q\n"), "y", drop="b")
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fitcore.data.rules import compile_rules
+from fitcore.data.rules.compiler import compile_rules
 from fitcore.errors import InputError
 from fitcore.form.block import Block
 from fitcore.form.design import Design

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from fitcore.data.files import is_parquet, read_parquet, read_table
-from fitcore.data.layout import NoRows
 from fitcore.data.partitioned.sources import require_dask
+from fitcore.data.reading.files import is_parquet, read_parquet, read_table
+from fitcore.data.reading.layout import NoRows
 from fitcore.data.table import Table, TableFile, listing
 from fitcore.errors import InputError
 from fitcore.form.partitions import Reader

@@ -9,8 +9,8 @@ import numpy as np
 
 from fitcore.data import cells
 from fitcore.data.dataset import Dataset
-from fitcore.data.encoding import TARGET, Encoding
-from fitcore.data.factors import Learner
+from fitcore.data.features.encoding import TARGET, Encoding
+from fitcore.data.features.factors import Learner
 from fitcore.data.partitioned.dataset import PartitionedDataset
 from fitcore.data.partitioned.excerpts import as_text, stacked
 from fitcore.data.partitioned.sources import outline, reader_of

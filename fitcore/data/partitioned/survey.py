@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from fitcore.data.columns import Column, Labels, Numbers
-from fitcore.data.encoding import TARGET
-from fitcore.data.expressions import Expression
-from fitcore.data.levels import MAX_LEVELS
+from fitcore.data.features.encoding import TARGET
+from fitcore.data.features.expressions import Expression
+from fitcore.data.features.levels import MAX_LEVELS
 from fitcore.data.partitioned.excerpts import Kinds, kinds_of, merge_kinds, stacked
 from fitcore.data.partitioned.sources import open_partition
 from fitcore.data.table import Table

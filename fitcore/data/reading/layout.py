@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fitcore.data import cells
+from fitcore.data.reading.text import Text, as_utf8, open_lines
 from fitcore.data.table import default_names
-from fitcore.data.text import Text, as_utf8, open_lines
 from fitcore.errors import InputError
 
 SAMPLE_ROWS, SAMPLE_CELLS = 200, 20_000

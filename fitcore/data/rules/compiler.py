@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fitcore.data.rule_syntax import Vocabulary, parse_rule
+from fitcore.data.rules.syntax import Vocabulary, parse_rule
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Array, PerRow
 from fitcore.form.design import Design

@@ -4,8 +4,8 @@ import polars as pl
 
 from fitcore.data import cells
 from fitcore.data.columns import Column, Numbers
-from fitcore.data.layout import Layout
-from fitcore.data.text import as_utf8
+from fitcore.data.reading.layout import Layout
+from fitcore.data.reading.text import as_utf8
 
 
 def parse_tidy(layout: Layout) -> list[Column] | None:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fitcore.data.columns import Labels, Numbers
-from fitcore.data.expressions import Expression
-from fitcore.data.factors import Category, Level, Number
+from fitcore.data.features.expressions import Expression
+from fitcore.data.features.factors import Category, Level, Number
 from fitcore.data.table import Table
 from fitcore.errors import InputError
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.data.columns import Numbers, surely_finite
-from fitcore.data.factors import Category, Factor, Learner, Number
+from fitcore.data.features.factors import Category, Factor, Learner, Number
 from fitcore.data.table import Table
 from fitcore.errors import InputError
 from fitcore.form.arrays import Array, Indices, Matrix

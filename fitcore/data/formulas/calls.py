@@ -9,11 +9,18 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fitcore.data.expressions import Expression, spell
-from fitcore.data.factors import MAX_BASIS, Factor, Polynomial, Powers, Spline, Standardized
-from fitcore.data.levels import category, observed_levels
+from fitcore.data.features.expressions import Expression, spell
+from fitcore.data.features.factors import (
+    MAX_BASIS,
+    Factor,
+    Polynomial,
+    Powers,
+    Spline,
+    Standardized,
+)
+from fitcore.data.features.levels import category, observed_levels
+from fitcore.data.features.terms import Request
 from fitcore.data.table import Table, listing
-from fitcore.data.terms import Request
 from fitcore.errors import InputError
 
 _TRUTH_VALUES = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}

@@ -10,11 +10,11 @@ from dataclasses import fields
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from fitcore.data.encoding import Encoding
-from fitcore.data.expressions import Expression, parse
-from fitcore.data.factors import MAX_BASIS, Category, Factor
-from fitcore.data.products import Product, refuse_oversized
-from fitcore.data.terms import MAX_ORDER
+from fitcore.data.features.encoding import Encoding
+from fitcore.data.features.expressions import Expression, parse
+from fitcore.data.features.factors import MAX_BASIS, Category, Factor
+from fitcore.data.features.products import Product, refuse_oversized
+from fitcore.data.features.terms import MAX_ORDER
 from fitcore.errors import InputError
 
 _KINDS: dict[str, Any] = {factor.kind: factor for factor in get_args(Factor)}

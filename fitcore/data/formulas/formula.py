@@ -14,11 +14,11 @@ from typing import Any
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 
-from fitcore.data.calls import request_for
-from fitcore.data.encoding import TARGET
-from fitcore.data.expressions import BARE_NAME, QUOTED_NAME, STRING, Expression, parse
+from fitcore.data.features.encoding import TARGET
+from fitcore.data.features.expressions import BARE_NAME, QUOTED_NAME, STRING, Expression, parse
+from fitcore.data.features.terms import Request
+from fitcore.data.formulas.calls import request_for
 from fitcore.data.table import Table
-from fitcore.data.terms import Request
 from fitcore.errors import InputError
 
 MAX_LENGTH = 50_000

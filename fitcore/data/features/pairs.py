@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.data.columns import Place, surely_finite
-from fitcore.data.products import refuse_oversized
+from fitcore.data.features.products import refuse_oversized
 from fitcore.errors import InputError
 from fitcore.form.arrays import Matrix, is_dense
 

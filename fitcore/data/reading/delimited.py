@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from fitcore.data.columns import Column, Labels, Numbers
-from fitcore.data.layout import Layout
+from fitcore.data.reading.layout import Layout
+from fitcore.data.reading.text import is_large
 from fitcore.data.table import Table
-from fitcore.data.text import is_large
 from fitcore.errors import InputError
 
 
@@ -40,12 +40,12 @@ def _column_names(layout: Layout) -> list[str]:
 
 def _parse(layout: Layout) -> list[Column]:
     if is_large(layout.text):
-        from fitcore.data.bulk import parse_tidy
+        from fitcore.data.reading.bulk import parse_tidy
 
         if columns := parse_tidy(layout):
             return columns
 
-    from fitcore.data.tolerant import parse_any
+    from fitcore.data.reading.tolerant import parse_any
 
     return parse_any(layout)
 

@@ -12,7 +12,7 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 
 from fitcore.data.columns import Labels
-from fitcore.data.expressions import Expression
+from fitcore.data.features.expressions import Expression
 from fitcore.data.table import Table, listing
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Array, Indices

@@ -8,8 +8,8 @@ from pyarrow import csv
 
 from fitcore.data.arrow import from_text, is_blank
 from fitcore.data.columns import Column
-from fitcore.data.layout import Layout
-from fitcore.data.text import as_utf8
+from fitcore.data.reading.layout import Layout
+from fitcore.data.reading.text import as_utf8
 from fitcore.errors import InputError
 
 BLOCK_BYTES = 1 << 22

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fitcore.data.expressions import Expression
-from fitcore.data.factors import Category, Factor
-from fitcore.data.levels import category, infer_factor
-from fitcore.data.products import Product, refuse_oversized
+from fitcore.data.features.expressions import Expression
+from fitcore.data.features.factors import Category, Factor
+from fitcore.data.features.levels import category, infer_factor
+from fitcore.data.features.products import Product, refuse_oversized
 from fitcore.data.table import Table
 from fitcore.errors import InputError, warn
 

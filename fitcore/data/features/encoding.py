@@ -11,10 +11,10 @@ import numpy as np
 
 from fitcore.data.columns import Column, Labels, Numbers, Place, Vector
 from fitcore.data.dataset import Dataset
-from fitcore.data.expressions import Expression
-from fitcore.data.factors import Category, Learner, Number
-from fitcore.data.pairs import pair_count, pairwise_products
-from fitcore.data.products import Product, design_matrix
+from fitcore.data.features.expressions import Expression
+from fitcore.data.features.factors import Category, Learner, Number
+from fitcore.data.features.pairs import pair_count, pairwise_products
+from fitcore.data.features.products import Product, design_matrix
 from fitcore.data.table import Table, as_table, default_names, listing
 from fitcore.errors import InputError
 from fitcore.form.arrays import Indices, Matrix, is_dense
@@ -190,14 +190,14 @@ class Encoding:
 
     def to_json(self) -> dict[str, Any]:
         """The encoding as plain JSON values."""
-        from fitcore.data.serialization import write_encoding
+        from fitcore.data.features.serialization import write_encoding
 
         return write_encoding(self)
 
     @staticmethod
     def from_json(document: object) -> "Encoding":
         """The encoding that `to_json` wrote. Anything else raises `InputError`."""
-        from fitcore.data.serialization import read_encoding
+        from fitcore.data.features.serialization import read_encoding
 
         return read_encoding(document)
 

@@ -1,0 +1,1 @@
+"""From the text of a formula to the terms that it asks for."""

@@ -1,0 +1,1 @@
+"""From a file as users save it to a table."""
