@@ -17,6 +17,7 @@ from fitcore.form.arrays import (
     Indices,
     Mask,
     Matrix,
+    PerRow,
     is_dense,
     largest,
     scale_rows,
@@ -91,7 +92,7 @@ class _Problem:
         return gradient
 
     def solve_on_active_set(self, x: Array, dual: Array) -> tuple[Array, Array, bool]:
-        """The stationary point on the active set that (x, dual) suggest, and whether it is optimal."""
+        """The stationary point on the active set of (x, dual), and whether it is optimal."""
         x, variables = self._hold_variables(x, dual)
         residual = self.kinked.residual(x)
         side = np.where(residual > 0.0, self.upper, self.lower)
@@ -171,7 +172,10 @@ class _Problem:
                     self.slope_unit + (0.0 if hessian is None else _mean_diagonal(hessian))
                 )
                 system = stiffness * (moving_rows.T @ moving_rows)
-                solve = _factorise(system if hessian is None else hessian + system)
+                # Along a flat direction, rounding in the gradient must not send x drifting.
+                is_flat = True if hessian is None else hessian.diagonal() == 0.0
+                floor = 1e-7 * self.slope_unit * is_flat
+                solve = _factorise(system if hessian is None else hessian + system, floor)
             step = solve(-gradient - stiffness * (residual @ moving_rows))
             x[moving] += step
             dual = dual + stiffness * (residual + moving_rows @ step)
@@ -234,10 +238,10 @@ def _mean_diagonal(matrix: Matrix) -> float:
     return float(matrix.diagonal().mean())
 
 
-def _factorise(matrix: Matrix) -> Callable[[Array], Array]:
+def _factorise(matrix: Matrix, floor: PerRow = 0.0) -> Callable[[Array], Array]:
     """A solver for a positive semidefinite system, damped just enough to have an answer."""
     diagonal = matrix.diagonal()
-    damping = 1e-13 * (diagonal + 1e-3 * largest(diagonal)) + 1e-12
+    damping = 1e-13 * (diagonal + 1e-3 * largest(diagonal)) + 1e-12 + floor
     if not is_dense(matrix) and diagonal.size > _MOST_DENSE_COLUMNS:
         from scipy.sparse.linalg import splu
 

@@ -47,7 +47,7 @@ class Yardstick:
         self.magnitudes = abs(self.basis.transform)
         self.cancellation = self.basis.column_sizes @ self.magnitudes
         """How much each direction magnifies rounding: large for a small difference of columns."""
-        self.sizes = 1.0 - self.basis.unseen
+        self.sizes = (~self.basis.unseen).astype(float)
         """How far to go in each direction to move a typical residual by 1."""
         if self._n_unseen and len(data) < len(form.blocks):
             rules = [

@@ -18,13 +18,14 @@ from fitcore.solve import Origin, Result, Settings, solve
 
 
 def solve_apart(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
-    """From the lowest level up, each started from the one before."""
-    results: dict[int, Result] = {}
-    start = None
-    for index in _in_order(levels):
-        level = levels[index]
-        results[index] = solve(level.form, settings, level, _shifted(start, level))
-        start = results[index].x
+    """From the middle level outwards, each started from its neighbour and reusing the survey."""
+    settings = replace(settings, surveys={})
+    order, results = _in_order(levels), dict[int, Result]()
+    middle = len(order) // 2
+    for place in (*range(middle, len(order)), *reversed(range(middle))):
+        level, inner = levels[order[place]], place + (1 if place < middle else -1)
+        start = None if place == middle else _shifted(results[order[inner]].x, level)
+        results[order[place]] = solve(level.form, settings, level, start)
     return [results[index] for index in range(len(levels))]
 
 
@@ -67,11 +68,13 @@ class Joint:
         ]
         training = levels[0].training
         design = training.design
-        for lower, higher in pairwise(_in_order(levels)):
-            difference = self._place(lower, design.width) - self._place(higher, design.width)
+        for below, above in pairwise(_in_order(levels)):
+            difference = self._place(below, design.width) - self._place(above, design.width)
             blocks += training.blocks(partial(_at_most_zero, difference))
-        per_variable = first.lower, first.upper, first.linear, first.l1, first.l2, first.integer
-        self.form = Form(tuple(blocks), *(np.tile(values, len(levels)) for values in per_variable))
+        per_variable = first.lower, first.upper, first.linear, first.l1, first.l2
+        lower, upper, linear, l1, l2 = (np.tile(values, len(levels)) for values in per_variable)
+        integer = np.tile(first.integer, len(levels))
+        self.form = Form(tuple(blocks), lower, upper, linear, l1, l2, integer)
 
     def _place(self, index: int, count: int) -> Matrix:
         """The map from all the variables to the first `count` of one level."""

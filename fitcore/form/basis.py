@@ -55,7 +55,7 @@ class Basis:
 
 def free_variables(form: Form) -> Mask:
     """The variables with no bound or penalty."""
-    return np.logical_and(~form.kinked_variables, form.l2 == 0.0)
+    return np.asarray(~form.kinked_variables & (form.l2 == 0.0))
 
 
 def data_blocks(form: Form) -> list[bool]:
@@ -134,7 +134,7 @@ def sizes_by_rules(basis: Basis, rules: Matrix) -> Array:
     entries = rules @ basis.transform
     noise = abs(rules) @ abs(basis.transform)
     is_waiting = basis.unseen & (squared_norms(entries, 0) > 1e-20 * squared_norms(noise, 0))
-    sizes = 1.0 - basis.unseen
+    sizes = (~basis.unseen).astype(float)
     for _ in range(3):
         norms = row_norms(entries, sizes)
         weights = np.divide(1.0, norms, out=np.zeros(norms.size), where=norms > 0.0)

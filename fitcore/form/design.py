@@ -56,7 +56,7 @@ class Design:
             x = (self.mapping @ x.T).T
         coef, matrix = x[..., int(self.intercept) :], self.matrix
         if x.ndim > 1 and x.shape[1] > _MANY_COLUMNS:  # as along a path, where most are zero
-            used = coef.any(axis=0).nonzero()[0]
+            used = np.flatnonzero(coef.any(axis=0))
             if 8 * used.size < x.shape[1] and getattr(matrix, "format", None) != "csr":
                 coef, matrix = coef[:, used], take_columns(matrix, used)
         product: Array = coef @ matrix.T

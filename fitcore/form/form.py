@@ -101,7 +101,7 @@ class Form:
 
 @dataclass(slots=True)
 class Point:
-    """Values for a form's variables, and the duals that are offered as proof of their optimality."""
+    """Values for a form's variables, and the duals offered as proof that they are optimal."""
 
     x: Array
     duals: tuple[Array | None, ...]

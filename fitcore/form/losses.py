@@ -48,11 +48,8 @@ class Piecewise:
 
     def slope(self, residual: Array) -> Array:
         """φ′(r); at a kink, the slope on its left."""
-        if self.is_kinked:
-            # `where` is several times slower, since signs defeat branch prediction.
-            slope = np.copysign(inf, residual - 1e-300)
-        else:
-            slope = residual / self.softness
+        # `where` would be several times slower, since signs defeat branch prediction.
+        slope = np.copysign(inf, residual - 1e-300) if self.is_kinked else residual / self.softness
         return slope.clip(self.lower, self.upper, out=slope)
 
     def derivatives(self, residual: Array) -> tuple[Array, Array]:

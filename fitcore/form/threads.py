@@ -22,7 +22,7 @@ _MOST_THREADS = 8
 
 
 class _Cores:
-    """BLAS has one setting for the process, so the first fit to start and the last to end keep it."""
+    """BLAS has one setting a process: the first fit to start saves it, the last restores it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

@@ -39,6 +39,7 @@ class Run:
     def __init__(self, backend_name: str, settings: Settings) -> None:
         self.cancelled: Event | None = None
         self.name, self.settings = backend_name, settings
+        self.surveys = settings.surveys
         self.backend = load_backend(backend_name)
         self.certify_seconds = 0.0
         self._steps: dict[str, None] = {}
@@ -86,7 +87,7 @@ class Run:
         start: Array,
         check: Callable[[Point, Array], Sequence[Checked]],
     ) -> Iterator[Sequence[Checked]]:
-        """The optima at decreasing multiples of the L1 penalty, in batches as `check` gives them."""
+        """The optima at decreasing multiples of the L1 penalty, checked a batch at a time."""
         is_quick = self.backend.has_quick_path(form)
         if self.settings.reduce and is_wide(form):
             self.note("column working sets")
@@ -181,7 +182,7 @@ class Run:
         point = answer.point
         if point is None or point.x.shape != scaled.start.shape or not np.isfinite(point.x).all():
             raise WrongAnswerError(f"{self.name} reported a solution, but gave no usable values.")
-        if not (least_unit or scaled.is_in_range(point.x)):
+        if not scaled.is_in_range(point.x) and not least_unit:
             return self._call_solver(form, start, 1e4 * scaled.unit)
         if self.settings.polish and answer.status != "exact":
             began = perf_counter()

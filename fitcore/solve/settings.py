@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf
 from numbers import Real
 from time import monotonic
-from typing import Self
+from typing import Any, Self
 
 from fitcore.errors import InputError
 from fitcore.solve.config import chosen_backend
@@ -22,6 +22,8 @@ class Settings:
     verbose: bool
     polish: bool = True
     """False returns the solver's own answer, certified or not, to show how accurate it is."""
+    surveys: dict[int, Any] | None = None
+    """Shared by solves over the same designs, so that each is surveyed once."""
 
     @classmethod
     def of(

@@ -73,6 +73,11 @@ class Band:
             block, survey, floor, columns, tightness(survey.sample), tightness(survey.uniform)
         )
 
+    def over_same_rows(self, block: Block) -> "Band":
+        """A fresh band for a block with the same design and another loss."""
+        survey = self.survey.of_same_rows(block)
+        return replace(self, block=block, survey=survey, half_width=0.0, is_generous=False)
+
     def positions(self, x: Array) -> Array:
         """Each row's residual at x, in half-widths of its own band."""
         return self.block.per_row(partial(_positions, x, self.half_width), *self.tightness)

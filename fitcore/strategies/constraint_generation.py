@@ -30,7 +30,7 @@ class _Generated:
         self.kept = Selection.of(self.block, np.union1d(self.kept.rows, rows))
 
     def tightest(self, x: Array, limit: int) -> tuple[Indices, bool]:
-        """The rows not yet kept that are most broken or nearest to it, and whether any is broken."""
+        """The other rows that are most broken or nearest to it, and whether any is broken."""
         kept = self.kept.rows
 
         def excess(piece: Block) -> Array:

@@ -15,7 +15,7 @@ from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Piecewise
 from fitcore.reductions.programs import selector_block
-from fitcore.reductions.scaling import rescale
+from fitcore.reductions.scaling import rescale, unjoined
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
 
 _MOST_ROUNDS = 40
@@ -33,7 +33,7 @@ def cutting_planes(form: Form, start: Array | None, solver: Subsolver) -> Point:
 
 
 def _refine(form: Form, x: Array, solver: Subsolver) -> Point:
-    kinked = [block for block in form.blocks if block.loss.is_kinked]
+    kinked = [block for block in unjoined(form).blocks if block.loss.is_kinked]
     soft = [block for block in form.blocks if not block.loss.is_kinked]
     duals_of_soft_blocks = (None,) * len(soft)
     ridged = form.l2.nonzero()[0]
@@ -52,14 +52,29 @@ def _refine(form: Form, x: Array, solver: Subsolver) -> Point:
                 raise
             radius *= 100.0  # the outermost tangents were too flat to hold it
             continue
-        point = Point(found.x, found.duals[: len(kinked)] + duals_of_soft_blocks)
+        point = Point(found.x, _rejoined(form, found.duals[: len(kinked)]) + duals_of_soft_blocks)
         exact = polish(form, point)
         if exact is not None and _is_near(form, found.x, exact.x):
             return exact
         centre = found.x if exact is None else exact.x
         move = max(largest(np.abs(block.design.matvec(centre - x))) for block in soft)
         x, radius = centre, radius / 100.0 if exact is not None else max(move, radius / 20.0)
+        if radius < 1e-6:  # the linear program can resolve no more
+            break
     return point
+
+
+def _rejoined(form: Form, duals: tuple[Array | None, ...]) -> tuple[Array | None, ...]:
+    """The duals of the rules and of the losses, back in the order of their one block."""
+    if len(duals) < 2:
+        return duals
+    if duals[0] is None or duals[1] is None:
+        return (None,)
+    loss = form.blocks[0].loss
+    is_rule = np.isinf(loss.upper - loss.lower)
+    joined = np.empty(form.blocks[0].n_rows)
+    joined[is_rule], joined[~is_rule] = duals
+    return (joined,)
 
 
 def _is_near(form: Form, found: Array, exact: Array) -> bool:

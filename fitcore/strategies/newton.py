@@ -116,7 +116,8 @@ def _cautious_curvature(loss: Piecewise, residual: Array, exact: Array, caution:
     if loss.is_square:
         return 1.0 / loss.softness
     secant = np.abs(loss.slope(residual)) / (np.abs(residual) + 1e-300)
-    return np.maximum(exact, max(caution, 1e-9) * (secant + 1e-3 * (secant == 0.0) / loss.softness))
+    least: Array = secant + 1e-3 * (secant == 0.0) / loss.softness
+    return np.maximum(exact, max(caution, 1e-9) * least)
 
 
 _Sums = tuple[Array, float, float, Matrix | None]

@@ -22,8 +22,8 @@ from fitcore.strategies.survey import Survey
 
 _MOST_STEPS = 12
 _MOST_STEPS_ON_SAMPLE = 5
-_LEAST_CELLS_FOR_TWICE = 1_000_000
-_MOST_CELLS_COPIED = 8_000_000
+_LEAST_CELLS_FOR_TWICE = 1_500_000
+_MOST_CELLS_COPIED = 20_000_000
 
 _Model = tuple[Array, list[Matrix]]
 """A gradient, and rows whose Gram matrix is the curvature."""
@@ -33,11 +33,19 @@ def pilot_fit(
     rest: Form, blocks: Sequence[Block], start: Array | None, solver: Subsolver
 ) -> tuple[Array, list[Band]]:
     """A point near the optimum of `rest` plus the blocks, and the rows to keep around it."""
-    surveys = [Survey(block) for block in blocks]
-    x = _first_guess(surveys) if start is None else start
-    on_samples = _Descent(rest, [Band(survey.sample, survey) for survey in surveys], solver)
-    x, curvatures = on_samples.settle(x, is_warm=start is not None)
-    bands = [Band.over_all_rows(s, root) for s, root in zip(surveys, curvatures, strict=True)]
+    known = solver.surveys or {}
+    if start is not None and all(id(block.design) in known for block in blocks):
+        x, bands = start, [known[id(block.design)].over_same_rows(block) for block in blocks]
+    else:
+        surveys = [Survey(block) for block in blocks]
+        x = _first_guess(surveys) if start is None else start
+        on_samples = _Descent(rest, [Band(survey.sample, survey) for survey in surveys], solver)
+        x, curvatures = on_samples.settle(x, is_warm=start is not None)
+        bands = [Band.over_all_rows(s, root) for s, root in zip(surveys, curvatures, strict=True)]
+    for band in bands:
+        # A band keeps its design alive, so no other can take its id.
+        if solver.surveys is not None and type(band.block) is Block:
+            solver.surveys[id(band.block.design)] = band
     return _Descent(rest, bands, solver).close_in(x), bands
 
 
@@ -100,12 +108,12 @@ class _Descent:
             x, moves = self._step(x, [band.quadratic_model(x) for band in bands])
             if all(_is_close(band, move) for band, move in zip(bands, moves, strict=True)):
                 break
+            hands_over = max(moves) < 0.5 and all(_is_worth_screening_twice(b) for b in bands)
             for band, move in zip(bands, moves, strict=True):
-                shrunk = band.count * min(max(1.2 * move, 0.15), 1.2)
+                shrunk = band.count * min(max(1.2 * move, 0.4 if hands_over else 0.15), 1.2)
                 band.aim(x, max(shrunk, rows_to_keep(band.block)))
-            if max(moves) < 0.5 and all(_is_worth_screening_twice(band) for band in bands):
-                for band in bands:
-                    band.is_generous = True
+                band.is_generous = hands_over
+            if hands_over:
                 return x
         for band in bands:
             band.aim(x, rows_to_keep(band.block))
@@ -208,7 +216,9 @@ def _is_worth_screening_twice(band: Band) -> bool:
     block = band.block
     if isinstance(block, Selection) or block.n_rows * block.design.width < _LEAST_CELLS_FOR_TWICE:
         return False
-    return band.count < 0.25 * block.n_rows and band.count * block.design.width < _MOST_CELLS_COPIED
+    if not band.survey.is_even or band.survey.has_common_value:  # these take many steps to settle
+        return False
+    return band.count < 0.35 * block.n_rows and band.count * block.design.width < _MOST_CELLS_COPIED
 
 
 def _is_close(band: Band, move: float) -> bool:

@@ -1,12 +1,15 @@
 """What a strategy needs from the layer above it."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form, Point
 
 
 class Subsolver(Protocol):
+    surveys: dict[int, Any] | None
+    """Where row screening may leave what it learnt of a design, for a later solve over it."""
+
     def solve(self, form: Form, start: Array | None) -> Point:
         """The optimum, by whatever route suits `form`. Raises `NoOptimum` or `OutOfTime`."""
 
@@ -28,7 +31,7 @@ class NoOptimum(Exception):
 
 
 class OutOfTime(Exception):
-    """The deadline passed. `x` is the best point so far, in the variables of whoever catches this."""
+    """The deadline passed. `x` is the best point so far, in the catcher's variables."""
 
     def __init__(self, x: Array | None) -> None:
         self.x = x

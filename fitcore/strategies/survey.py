@@ -1,11 +1,13 @@
-"""A sample of a long block that can stand in for it, and what it says about each row's influence."""
+"""A sample of a long block that can stand in for it, and what it says of each row's influence."""
 
+from copy import copy
 from functools import cache
 
 import numpy as np
 
 from fitcore.form.arrays import (
     Array,
+    Indices,
     order_statistic,
     spread,
     squared_norms,
@@ -32,18 +34,36 @@ class Survey:
         self.block = block
         self.uniform = block.sample(max(min(40 * width + 200, n_rows // 4), n_rows // 50))
         self._adopt(self.uniform, n_rows / self.uniform.n_rows)
+        self._places: Indices | None = None
+        self._read_slopes()
+        sketch, count = self._sketch(self._whitening()), self.uniform.n_rows
+        leverages = squared_norms(sketch @ self.rows.T, 0) * (n_rows / count)
+        if self.root.pivots.size < width or leverages.max() > _MOST_LEVERAGE + 6 * width / count:
+            self._favour_rare_rows(sketch)
+
+    def of_same_rows(self, block: Block) -> "Survey":
+        """The survey of a block with the same design and another loss."""
+        other = copy(self)
+        other.block, other.uniform = block, block.sample(self.uniform.n_rows)
+        rows = other.uniform if self._places is None else block.take(self._places)
+        other.sample = Block(rows.design, rows.offset, rows.loss.weighted(self.weights))
+        other._read_slopes()
+        return other
+
+    def _read_slopes(self) -> None:
         loss, count = self.uniform.loss, self.uniform.n_rows
         lower, upper = total(loss.lower, count), total(loss.upper, count)
         self.share_below = upper / (upper - lower)
         """The share of residuals that are negative at the optimum, given an intercept."""
         self.rarer_side = min(self.share_below, 1.0 - self.share_below) or 0.5
 
-        if isinstance(block, Selection):  # its rows were chosen for lying on both sides of the fit
+        if isinstance(self.block, Selection):  # its rows were chosen to lie around the fit
             self.rarer_side = 0.5
-        sketch = self._sketch(self._whitening())
-        leverages = squared_norms(sketch @ self.rows.T, 0) * (n_rows / count)
-        if self.root.pivots.size < width or leverages.max() > _MOST_LEVERAGE + 6 * width / count:
-            self._favour_rare_rows(sketch)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether `sample` has the rows of `uniform`."""
+        return self._places is None
 
     @property
     def share_in_doubt(self) -> float:
@@ -70,10 +90,9 @@ class Survey:
         directions = np.zeros((root.norms.size, root.norms.size))
         sandwich = inverse @ (inverse.T @ root.rows[:, curvature.pivots].T)
         directions[curvature.pivots[:, None], root.pivots] = sandwich
-        is_even = self.sample.design is self.uniform.design
-        rows = self.rows if is_even else self.uniform.design.to_matrix()
+        rows = self.rows if self.is_even else self.uniform.design.to_matrix()
         doubts = squared_norms(rows[:: rows.shape[0] // 300 + 1] @ directions, 1)
-        if is_even and doubts.max() < 4.0 * doubts.mean():
+        if self.is_even and doubts.max() < 4.0 * doubts.mean():
             return None
         return self._sketch(directions / (order_statistic(doubts[doubts > 0.0]) or 1.0) ** 0.5)
 
@@ -105,13 +124,14 @@ class Survey:
         count, n_rows = self.uniform.n_rows, self.block.n_rows
         per_leverage = count / self.block.design.width
 
-        def some_rows(piece: Block) -> tuple[Block, Array]:
+        def some_rows(piece: Block) -> tuple[Block, Indices, Array]:
             leverages = squared_norms(piece.design.matvec(sketch), 0)
             chances = np.minimum(per_leverage * leverages + 0.25 * count / n_rows, 1.0)
             rows = np.diff(np.cumsum(chances).astype(np.intp), prepend=0).nonzero()[0]
-            return piece.take(rows), chances[rows]
+            return piece.take(rows), rows + piece.first_row, chances[rows]
 
-        parts, chances = zip(*self.block.scan(some_rows), strict=True)
+        parts, places, chances = zip(*self.block.scan(some_rows), strict=True)
+        self._places = np.concatenate(places)
         self._adopt(end_to_end(parts), 1.0 / np.concatenate(chances))
 
 

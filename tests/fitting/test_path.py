@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.linear_model import lasso_path
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import fitcore as fc
 from tests.fitting.test_fit import problem
@@ -63,3 +64,18 @@ def test_progress_goes_to_standard_error_when_asked(capsys):
     X, y, _ = problem("absolute")
     fc.path(X, y, points=3, progress=True)
     assert "3 of 3" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("shape", "loss"), [((4000, 80), "logistic"), ((180, 2000), "squared")])
+def test_two_cores_give_the_same_path_and_leave_blas_as_it_was(shape, loss):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=shape)
+    y = np.sign(X[:, :5].sum(axis=1) + rng.normal(size=shape[0]))
+    paths = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            before = threadpool_info()
+            paths.append(fc.path(X, y, loss=loss))
+            assert threadpool_info() == before
+    np.testing.assert_allclose(paths[0].coef, paths[1].coef, atol=1e-7)
+    assert paths[0][99].route.solves < paths[1][99].route.solves

@@ -62,3 +62,16 @@ def test_the_size_of_outliers_does_not_matter(loss):
         for size in (1e4, 1e15)
     ]
     np.testing.assert_allclose(fits[0].parameters, fits[1].parameters, atol=1e-9)
+
+
+def test_a_ridge_and_rules_on_a_linear_solver():
+    X, y = table("sorted", 900)
+    check(Case(X, y, "epsilon_insensitive", 0.05, l1=0.01, l2=0.1, rule="ordered"), backend="highs")
+
+
+def test_a_very_long_table_is_screened_in_two_stages():
+    X, y = table("sorted", 300_000)
+    model = fc.fit(X, y, loss="quantile", quantile=[0.1, 0.5])
+    below = (y[:, None] < model.predict(X) - 1e-9).sum(axis=0)
+    np.testing.assert_allclose(below, [30_000, 150_000], atol=6)
+    assert model.route.rows < 1000

@@ -151,7 +151,7 @@ def _start(problem: _Problem, x: Array, work: Array) -> None:
 
 @inner
 def _measure(problem: _Problem, x: Array, work: Array, gradient: Array) -> tuple[float, float, int]:
-    """Fill in the residuals of the optimality conditions. Returns μ, their size, and the verdict."""
+    """Fill in the optimality conditions' residuals. Returns μ, their size, and the verdict."""
     slope, above, below, misfit = work[_SLOPE], work[_ABOVE], work[_BELOW], work[_MISFIT]
     products = n_products = slope_size = 0.0
     for i in range(slope.size):

@@ -1,11 +1,16 @@
 """Compilation settings shared by the kernels."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+
+from fitcore.form import losses
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,6 +21,13 @@ ZERO = cast(int, np.intp(0))
 """For a literal 0, numba would compile each kernel that it is passed to a second time."""
 
 
+@cache
+def _fingerprint() -> str:
+    """Changes with any source file that is compiled into a kernel."""
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(losses.__file__)]
+    return format(zlib.crc32(b"".join(source.read_bytes() for source in sources)), "08x")
+
+
 def inner(function: Function) -> Function:
     """A kernel that only other kernels call. It is compiled, and cached, as part of them."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -24,6 +36,8 @@ def inner(function: Function) -> Function:
 
 def entry(function: Function) -> Function:
     """A kernel that Python calls."""
+    # numba names its cache files after the function, and notices changes to that one file alone.
+    function.__qualname__ += f"_{_fingerprint()}"
     kernel = numba.njit(**OPTIONS, no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
         kernel.enable_caching()

@@ -98,10 +98,10 @@ def _differentiate(objective: Objective, first: np.uint64, last: np.uint64) -> f
             r = residual[i]
             rate, bend = _logistic(r) if objective.kind == LOGISTIC else _exponential(r)
             slope[i], curvature[i] = numbers[0, i] * (rate - numbers[1, i]), numbers[0, i] * bend
-    force = 0.0
+    force, least_offset = 0.0, 1.0 if objective.kind < SOFT else 0.0
     for i in range(first, last):
         # The second term is what rounding leaves of a perfect fit.
-        force += abs(slope[i]) + 1e-5 * curvature[i] * abs(objective.offset[i])
+        force += abs(slope[i]) + 1e-5 * curvature[i] * (abs(objective.offset[i]) + least_offset)
     return force
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitcore.certify.certificate import Certifier, Checked
 from fitcore.errors import SolveError
-from fitcore.form.arrays import Array, spread
+from fitcore.form.arrays import Array
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
@@ -55,16 +55,6 @@ def optimum_if_feasible(run: Run, form: Form, start: Array | None) -> Checked | 
             raise
     x = feasible_point(run, form)
     return None if x is None else check_without_duals(Certifier(form), form, x)
-
-
-def unjoined(scaled: Form) -> Form:
-    """A scaled form with its losses and constraints in separate blocks, fit to be solved anew."""
-    if not scaled.blocks or not scaled.blocks[0].loss.is_constraint:
-        return scaled
-    kinked, *curved = scaled.blocks
-    is_rule = np.isinf(spread(kinked.loss.upper - kinked.loss.lower, kinked.n_rows))
-    parts = (kinked.take(rows.nonzero()[0]) for rows in (is_rule, ~is_rule) if rows.any())
-    return scaled.with_blocks((*parts, *curved))
 
 
 def condensed(form: Form) -> Form:

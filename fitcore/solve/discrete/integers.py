@@ -9,11 +9,11 @@ from fitcore.certify.certificate import TOLERANCE, Certifier, Checked
 from fitcore.errors import SolveError, UnsupportedError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
-from fitcore.reductions.scaling import Scaled, rescale
+from fitcore.reductions.scaling import Scaled, rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.certified import certified
 from fitcore.solve.diagnosis import Choices
-from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible, unjoined
+from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible
 from fitcore.solve.discrete.mixed_integer import search_program, searches_integers
 from fitcore.solve.explained import aside, explain, solve_with
 from fitcore.solve.labels import Labels
@@ -64,7 +64,12 @@ def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumben
     bound = max(checked.objective - (best.value - best.bound), evident_bound(form))
     route = Route.joined([run.route(), late.route()])
     facts = run.name, route, certifier.redundant, min(bound, checked.objective)
-    return warned(Result(form, checked, "optimal" if is_proved else "time_limit", *facts))
+    result = Result(form, checked, "optimal" if is_proved else "time_limit", *facts)
+    if not is_proved:
+        # The refit is optimal only for the choices made, which must not pass for the whole.
+        certificate = replace(checked.certificate, gap=max(result.gap, checked.certificate.gap))
+        result.checked = replace(checked, certificate=certificate)
+    return warned(result)
 
 
 def _search(run: Run, form: Form) -> Incumbent:

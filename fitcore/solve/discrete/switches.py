@@ -15,10 +15,10 @@ from fitcore.errors import SolveError, UnsupportedError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.form.program import Program
-from fitcore.reductions.scaling import rescale
+from fitcore.reductions.scaling import rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.discrete.features import Features
-from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible, unjoined
+from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
 from fitcore.solve.discrete.mixed_integer import search_program
 from fitcore.solve.discrete.tree import fit_or_infimum
 from fitcore.solve.labels import Labels

@@ -1,0 +1,216 @@
+"""Choosing the origin and the units in which a form's numbers are near 1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Mask,
+    Matrix,
+    PerRow,
+    largest,
+    order_statistic,
+    scale_columns,
+    scale_rows,
+    spread,
+    stack_rows,
+    total,
+)
+from fitcore.form.basis import (
+    basis_of,
+    data_blocks,
+    free_variables,
+    mixable_variables,
+    row_norms,
+    sizes_by_rules,
+)
+from fitcore.form.block import Block
+from fitcore.form.form import Form
+from fitcore.form.losses import Smooth
+from fitcore.form.root import root_of
+
+_MOST_COLUMNS_TO_CHECK_FOR_RANK = 1000
+
+
+@dataclass(slots=True)
+class BlockInBasis:
+    block: Block
+    is_data: bool
+    matrix: Matrix
+    """Its matrix times the basis."""
+    factor: PerRow = 1.0
+    """What makes its residuals comparable with the data's."""
+
+
+class Units:
+    """x = origin + basis·(sizes·z), with residuals and the objective each over their own unit.
+
+    A size of 0 drops a variable that changes nothing. `centre` is the point that the units suit. It
+    is also the origin, except where that would move an L1 kink off zero or an integer off the
+    integers.
+    """
+
+    def __init__(self, form: Form, start: Array | None, least_residual: float) -> None:
+        self.form, free = form, free_variables(form)
+        self.all_free = bool(free.all())
+        self._change_basis(free)
+        self.sizes, resting = self._size_unseen_columns(free)
+        for rows in self._rules:
+            rows.factor = _inverse(row_norms(rows.matrix, self.sizes))
+
+        has_smooth_rows = any(isinstance(block.loss, Smooth) for block in form.blocks)
+        centre = np.zeros(form.n_variables) if start is None else start
+        if not self.all_free and ((feasible := form.clip(centre)) != centre).any():
+            centre = self._moved(centre, feasible, feasible != centre)
+        if start is None and not has_smooth_rows:
+            centre = self._rough_fit(centre)
+        if resting is not None:
+            centre = self._moved(centre, resting, ~free & (self.sizes == 0.0))
+        self.origin = self.centre = centre
+        self.residuals = [block.residual(centre) for block in form.blocks]
+        """Each block's, at the origin."""
+
+        reach = self._distances_to_zero()
+        self.residual = 1.0  # a smooth loss has a scale of its own
+        if not has_smooth_rows:
+            self.residual = max(self._residual_unit(largest(reach), start), least_residual)
+        self.sizes *= self.residual
+        self.objective = self._objective_unit()
+        if not self.all_free:
+            self._temper(reach)
+            self._keep_kinks_at_zero()
+
+    def _change_basis(self, free: Mask) -> None:
+        form, is_data = self.form, data_blocks(self.form)
+        roles = zip(form.blocks, is_data, strict=True)
+        self.blocks = [BlockInBasis(block, role, block.design.to_matrix()) for block, role in roles]
+        self._data = [rows for rows in self.blocks if rows.is_data]
+        self._rules = [rows for rows in self.blocks if not rows.is_data]
+        table = stack_rows([rows.matrix for rows in self._data] or [np.zeros((0, free.size))])
+        self._n_rows = max(table.shape[0], 1)
+        self.basis = basis = basis_of(table, mixable_variables(free, form, is_data))
+        self.diagonal: Array = basis.transform.diagonal()
+        for rows in self.blocks:
+            is_table = rows.is_data and len(self._data) == 1
+            rows.matrix = basis.apply(table) if is_table else rows.matrix @ basis.transform
+
+    def _size_unseen_columns(self, free: Mask) -> tuple[Array, Array | None]:
+        """1 for a column that the data see, 0 for one that can go, else what suits the rules.
+
+        Also where the variables that go are best left, which is where their own penalty is least.
+        """
+        form, basis = self.form, self.basis
+        if not basis.unseen.any():
+            return np.ones(free.size), None
+        rules = [rows.block.design.to_matrix() for rows in self._rules]
+        sizes = sizes_by_rules(basis, stack_rows([np.zeros((0, free.size)), *rules]))
+        for rows in self.blocks:  # all that these columns hold is rounding
+            is_real = ~basis.unseen if rows.is_data else sizes > 0.0
+            rows.matrix = scale_columns(rows.matrix, is_real.astype(float))
+        slope = form.linear @ basis.transform
+        slope *= np.abs(slope) > 1e-10 * (np.abs(form.linear) @ abs(basis.transform))
+
+        own_slope = slope * _inverse(self.diagonal)
+        pull = np.clip(own_slope, -form.l1, form.l1) - own_slope
+        with np.errstate(divide="ignore"):
+            resting = form.clip(np.divide(pull, form.l2, out=0.0 * pull, where=pull != 0.0))
+        sizes[(sizes == 0.0) & (np.isinf(resting) | form.integer)] = 1.0
+
+        candidates = np.flatnonzero(free & basis.unseen & (sizes > 0.0))
+        if 1 < candidates.size <= _MOST_COLUMNS_TO_CHECK_FOR_RANK:
+            rules = [
+                scale_rows(r.matrix, _inverse(row_norms(r.matrix, sizes))) for r in self._rules
+            ]
+            needed = root_of(*(matrix[:, candidates] for matrix in (*rules, slope[None]))).pivots
+            sizes[np.delete(candidates, needed)] = 0.0
+        return sizes, np.where(np.isinf(resting), 0.0, resting)
+
+    def _moved(self, x: Array, target: Array, which: Mask) -> Array:
+        """x with some bounded or penalised variables at `target`, and the free ones following."""
+        steps = np.divide(target - x, self.diagonal, out=np.zeros(x.size), where=which)
+        return np.where(which, target, x + self.basis.transform @ steps)
+
+    def _rough_fit(self, x: Array) -> Array:
+        """Least squares over the free variables, with outlying residuals pulled in."""
+        step = np.zeros(x.size)
+        for rows in self._data:
+            residual = rows.block.residual(x)
+            middle = order_statistic(residual)
+            reach = 8.0 * order_statistic(np.abs(residual - middle), 0.7)
+            step -= residual.clip(middle - reach, middle + reach) @ rows.matrix
+        return np.asarray(x + self.basis.transform @ (step * self.basis.anchors / self._n_rows))
+
+    def _distances_to_zero(self) -> Array:
+        """How far a penalty might pull each variable, however well the data fit where it is."""
+        if self._data and self.all_free:
+            return np.zeros(0)
+        form, may_be_pulled = self.form, self.sizes > 0.0
+        if self._data:
+            may_be_pulled &= (form.l1 > 0.0) | (form.l2 > 0.0) | form.integer
+        steps = np.abs(self.diagonal) * self.sizes
+        return np.where(may_be_pulled, np.abs(self.centre) * _inverse(steps), 0.0)
+
+    def _residual_unit(self, reach: float, start: Array | None) -> float:
+        """A typical residual, but not so small that the optimum or rounding would dwarf it."""
+        unit = reach * (1e-3 if all(block.loss.is_kinked for block in self.form.blocks) else 1e-2)
+        fallback = 0.0
+        for rows, residual in zip(self.blocks, self.residuals, strict=True):
+            loss, sizes = rows.block.loss, np.abs(residual)
+            if loss.is_constraint or not loss.is_kinked:
+                is_steep = np.abs(np.where(residual > 0.0, loss.upper, loss.lower)) == np.inf
+                unit = max(unit, 0.1 * largest(sizes * rows.factor * is_steep))
+            if rows.is_data and (sizes.size > 1 or len(self.blocks) == 1):
+                offsets = order_statistic(np.abs(spread(rows.block.offset, 1)))
+                typical = order_statistic(sizes)
+                if typical <= ROUNDING * offsets:  # most rows are fitted exactly
+                    typical = order_statistic(sizes[sizes > ROUNDING * offsets], 0.25)
+                unit = max(unit, typical, (1e-7 if start is None else 1e-12) * offsets)
+            if not unit:
+                distances = sizes * rows.factor
+                fallback = max(fallback, order_statistic(distances[distances > 0.0], 0.25))
+        return unit or fallback or 1.0
+
+    def _objective_unit(self) -> float:
+        """The loss of a typical row at a typical residual or, with no loss, the steepest term."""
+        whole = 0.0
+        for rows in self._data:
+            loss = rows.block.loss
+            if isinstance(loss, Smooth):
+                slope: PerRow = loss.weight * (1.0 + np.abs(loss.tilt))
+            elif not loss.is_kinked:
+                slope = np.minimum(self.residual / loss.softness, loss.upper - loss.lower)
+            else:
+                slope = 0.0 if loss.is_constraint else 0.5 * (loss.upper - loss.lower)
+            whole += self.residual * total(slope, rows.block.n_rows)
+        if whole:
+            return whole / self._n_rows
+        form, steps = self.form, np.abs(self.diagonal) * self.sizes
+        pulls = np.abs(form.linear @ self.basis.transform) * self.sizes
+        return (
+            float(largest(pulls + (form.l1 + form.l2 * steps) * steps) / self._n_rows**0.5) or 1.0
+        )
+
+    def _temper(self, reach: Array) -> None:
+        """Shrink the unit of a variable that its penalty or its bounds hold on a short leash."""
+        form, sizes, whole_loss = self.form, self.sizes, self.objective * self._n_rows
+        steps = np.abs(self.diagonal) * sizes
+        stiffness = 1.0 + (form.l1 * steps / whole_loss) ** 2 + form.l2 * steps**2 / whole_loss
+        room = (form.upper - form.lower) / np.abs(self.diagonal)
+        tempered = np.minimum(
+            sizes / np.sqrt(stiffness), np.where(room > 0.0, 100.0 * room, np.inf)
+        )
+        tempered = np.maximum(tempered, sizes * np.minimum(1e-2 * reach / self.residual, 1.0))
+        self.sizes = np.where(form.integer, 1.0 / self.diagonal, tempered)
+
+    def _keep_kinks_at_zero(self) -> None:
+        form = self.form
+        is_anchored = ((form.l1 > 0.0) | form.integer) & (self.sizes > 0.0)
+        if self.centre[is_anchored].any():
+            self.origin = self._moved(self.centre, np.zeros(form.n_variables), is_anchored)
+            self.residuals = [block.residual(self.origin) for block in form.blocks]
+
+
+def _inverse(values: Array) -> Array:
+    return 1.0 / np.where(values > 0.0, values, 1.0)
