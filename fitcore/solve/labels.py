@@ -1,6 +1,9 @@
 """The user's names for the parts of a form, for wording errors."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
+
+from fitcore.form.arrays import Indices
 
 
 class Origin(NamedTuple):
@@ -11,6 +14,8 @@ class Origin(NamedTuple):
     """Which of its elements, if it runs over rows of data."""
     looser: tuple[tuple[float, str], ...] = ()
     """For a bound, the other limits on that side of the variable, each with its rule."""
+    places: Callable[[Indices], Indices] | None = None
+    """From such rows to their places in the user's table, if some of its rows were left out."""
 
 
 class Labels(Protocol):

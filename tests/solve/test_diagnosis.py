@@ -168,3 +168,12 @@ def test_a_path_notices_separation_by_an_unpenalised_column():
     X[:, 2], score[:3] = np.arange(80) < 3, -1.0
     with pytest.raises(fc.UnboundedError, match="x3"):
         fc.path(X, score > 0, loss="logistic", l1_weights=[1, 1, 0], l1=[0.1, 0.01])
+
+
+def test_a_conflict_counts_rows_that_were_left_out():
+    y, weights = [np.nan, 0.0, 5.0, -9.0, 1.0, np.nan, 9.0], [1, 1, 0, 1, 1, 1, 1]
+    with pytest.raises(fc.InfeasibleError) as caught:
+        fc.fit(
+            np.empty((7, 0)), y, weights=weights, missing="drop", constraints="abs(residual) <= 8"
+        )
+    assert caught.value.conflict == ["abs(residual) <= 8 (rows 4, 7)"]

@@ -83,10 +83,7 @@ class _Inquiry:
         if not blame.is_irreducible:
             rules, is_complete = pared(rules, conflicts)
         rows = self._needed_rows(self._mask(rules), *latest)
-        texts = [
-            _wording(book.texts[r], book.data_rows[rows[book.row_rules[rows] == r]]) for r in rules
-        ]
-        return texts, is_complete
+        return [_wording(book.texts[rule], book.places(rule, rows)) for rule in rules], is_complete
 
     def _needed_rows(self, active: Mask, rules: Indices, data_rows: Indices) -> Indices:
         """Of the blamed rows of data, as few as still contradict the rest of the active rules."""

@@ -58,6 +58,7 @@ class Rulebook:
     def __init__(self, form: Form, labels: Labels | None) -> None:
         self.form = form
         self._numbers: dict[str, int] = {"": DEFINITION}
+        self._places: dict[int, Callable[[Indices], Indices]] = {}
         self._blocks = [
             self._cut(block, partial(labels.row, index) if labels else None)
             for index, block in enumerate(form.blocks)
@@ -95,6 +96,11 @@ class Rulebook:
         )
         return int(sum(lengths) + counted[self.bound_rules].sum())
 
+    def places(self, rule: int, rows: Indices) -> Indices:
+        """Where in the user's table one rule's share of some held rows is."""
+        data_rows = self.data_rows[rows[self.row_rules[rows] == rule]]
+        return self._places[rule](data_rows) if rule in self._places else data_rows
+
     def hold_broken_rows(self, x: Array, active: Mask) -> bool:
         """Hold the rows of active rules that x breaks most, and say whether there were any."""
         has_grown = False
@@ -113,7 +119,10 @@ class Rulebook:
         self.row_rules, self.data_rows = np.hstack([np.zeros((2, 0), np.intp), *described])
 
     def _number(self, origin: Origin | None) -> int:
-        return self._numbers.setdefault(origin.rule if origin else "", len(self._numbers))
+        number = self._numbers.setdefault(origin.rule if origin else "", len(self._numbers))
+        if origin and origin.places:
+            self._places[number] = origin.places
+        return number
 
     def _cut(self, block: Block, origin_of: Callable[[int], Origin | None] | None) -> _Stretches:
         def stretches(first: int, last: int) -> Iterator[tuple[int, int, int]]:
@@ -125,7 +134,7 @@ class Rulebook:
             is_one_rule = first == last or (
                 origin is not None
                 and data_row >= 0
-                and origin_of(last) == Origin(origin.rule, data_row + last - first)
+                and origin_of(last) == origin._replace(row=data_row + last - first)
             )
             if is_one_rule:
                 yield first, self._number(origin), data_row
