@@ -168,6 +168,7 @@ def test_time_limit_gives_a_feasible_fit_and_its_gap(backend, loss):
     assert np.count_nonzero(model.coef) <= 10
     assert model.objective == pytest.approx(model.train.loss)
     assert 0.01 < model.gap <= 1.0
+    assert not model.certificate.passed
 
 
 def test_the_choice_survives_saving(tmp_path):
