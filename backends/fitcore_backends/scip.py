@@ -1,6 +1,10 @@
 """SCIP and its linear solver SoPlex, through PySCIPOpt."""
 
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from threading import get_ident
 
 import numpy as np
 import pyscipopt
@@ -23,6 +27,8 @@ _STATUSES: dict[str, Status] = {
 # SCIP heeds a request to stop only between linear programs, so a large one needs a process.
 _MOST_ENTRIES_TO_RUN_HERE = 150_000
 _MOST_ROWS_TO_RUN_HERE = 2_000
+_library = ctypes.CDLL(pyscipopt.scip.__file__)
+_quiet_threads: set[int] = set()
 
 
 class Scip(ProgramBackend):
@@ -36,7 +42,28 @@ class Scip(ProgramBackend):
         return _solve(program, controls)
 
 
+@contextmanager
+def _errors_unprinted() -> Iterator[None]:
+    """`hideOutput` misses SCIP's errors. Their printer is global, and PySCIPOpt cannot unset it."""
+    if not hasattr(_library, "SCIPmessageSetErrorPrinting"):  # Windows hides a module's imports
+        yield
+        return
+    _quiet_threads.add(get_ident())
+    _library.SCIPmessageSetErrorPrinting(None, None)
+    try:
+        yield
+    finally:
+        _quiet_threads.discard(get_ident())
+        if not _quiet_threads:
+            _library.SCIPmessageSetErrorPrintingDefault()
+
+
 def _solve(program: Program, controls: Controls) -> ProgramAnswer:
+    with nullcontext() if controls.verbose else _errors_unprinted():
+        return _run(program, controls)
+
+
+def _run(program: Program, controls: Controls) -> ProgramAnswer:
     model = pyscipopt.Model()
     model.hideOutput(not controls.verbose)
     variables, constraints = _load(model, program)

@@ -51,3 +51,10 @@ def test_solvers_are_imported_only_when_used():
         "print(*heavy & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["highspy"]
+
+
+def test_scip_prints_its_errors_only_if_asked(capfd):
+    for verbose in (False, True):
+        with pytest.raises(fc.InputError, match="limits/gap"):
+            fc.fit([1, 2], [1, 3], backend="scip", options={"limits/gap": -1}, verbose=verbose)
+        assert ("ERROR" in capfd.readouterr().err) == verbose
