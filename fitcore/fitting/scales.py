@@ -22,9 +22,12 @@ _NORMAL_MEDIAN_DEVIATION = 0.6744897501960817
 _HUBER_EFFICIENT = 1.345
 _MOST_COLUMNS_FOR_A_PILOT = 2000
 _BINS = 10_000
+_MOST_VALUES_FETCHED_AHEAD = 2_000_000
 
 _Weighted = tuple[Array, Array | None]
 """Values, and their weights unless those are all 1."""
+_Survey = tuple[Array, _Weighted]
+"""The weight in each bin, and the values in a few of the bins."""
 
 
 def column_deviations(parts: Parts[tuple[Matrix, PerRow]]) -> Array:
@@ -116,7 +119,8 @@ def _between(low: float, high: float, part: _Weighted) -> _Weighted:
 def _median(parts: Parts[_Weighted]) -> float:
     """The upper median, or 0 if there are no values.
 
-    Partitions take two passes: one finds the bin that holds it, and one fetches that bin.
+    One pass over partitions weighs the bins, and fetches those in which the sample expects the
+    median. If it is in another, a second pass fetches that.
     """
     values, weights = parts.sample
     if isinstance(parts, Whole):
@@ -126,17 +130,36 @@ def _median(parts: Parts[_Weighted]) -> float:
         return float(values[order[_past_half(weights[order])]])
 
     inner = np.unique(np.sort(values)[:: values.size // _BINS + 1])
-    totals = parts.fold(partial(_weights_in_bins, inner), _added)
+    edges = np.concatenate(([-np.inf], inner, [np.inf]))
+    # Four standard errors of the sample's median, as a share of the weight.
+    doubt = 2.0 / (values.size + 1) ** 0.5
+    doubt = min(doubt, 0.5 * _MOST_VALUES_FETCHED_AHEAD / parts.spans[-1].stop)
+    running = np.cumsum(_weights_in_bins(inner, parts.sample))
+    first, last = running[:-1].searchsorted(running[-1] * (0.5 + np.array([-doubt, doubt])))
+
+    def survey(first: int, last: int) -> _Survey:
+        return parts.fold(partial(_surveyed, inner, edges[first], edges[last + 1]), _merged)
+
+    totals, fetched = survey(first, last)
     if not totals.any():
         return 0.0
     middle = _past_half(totals)
-    low, high = np.concatenate(([-np.inf], inner, [np.inf]))[middle : middle + 2]
-    in_bin = parts.map(partial(_between, low, high))
-    values, weights = in_bin.fold(lambda part: _tallied([part]), _tallied)
+    if not first <= middle <= last:
+        _, fetched = survey(middle, middle)
+    values, weights = _between(edges[middle], edges[middle + 1], fetched)
     assert weights is not None
     below, above = totals[:middle].sum(), totals[middle + 1 :].sum()
     position = _past_half(np.concatenate(([below], weights, [above]))) - 1
     return float(values[np.clip(position, 0, values.size - 1)])
+
+
+def _surveyed(edges: Array, low: float, high: float, part: _Weighted) -> _Survey:
+    return _weights_in_bins(edges, part), _tallied([_between(low, high, part)])
+
+
+def _merged(surveys: Sequence[_Survey]) -> _Survey:
+    totals, fetched = zip(*surveys, strict=True)
+    return _added(totals), _tallied(fetched)
 
 
 def _past_half(weights: Array) -> int:
