@@ -125,7 +125,10 @@ class _Face:
         rates = self.sided @ directions
         # Scaling would make a real limit of the rounding in a row that repeats a held one.
         rates[np.abs(rates) <= _CANCELLED * (abs(self.sided) @ np.abs(directions))] = 0.0
-        rows = rates.any(axis=1)
+        # Rows of one category often move alike, and then only the nearest limit counts.
+        rows = self.room.argsort()
+        rows = rows[rates.any(axis=1)[rows]]
+        rows = rows[np.unique(rates[rows], axis=0, return_index=True)[1]]
         block = Block(Design(rates[rows]), self.room[rows], AT_MOST_ZERO)
         return Form.over(directions.shape[1], [block])
 

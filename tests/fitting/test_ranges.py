@@ -173,3 +173,8 @@ def test_a_solution_gives_the_ranges_of_its_variables():
     assert_allclose(problem.solve(reduce=False).range(error), (0, 0), atol=1e-12)
     with pytest.raises(fc.InputError, match="reduce=False"):
         problem.solve().range(error)
+
+
+def test_an_outlier_does_not_blur_the_ranges():
+    model = fc.fit(np.repeat([0.0, 1.0], 4)[:, None], [1, 2, 3, 1e15, 5, 6, 8, 9])
+    np.testing.assert_allclose(model.coef_range(), [[2, 3], [3, 6]], rtol=1e-12)
