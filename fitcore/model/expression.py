@@ -10,11 +10,11 @@ from fitcore.form.arrays import Array, Matrix, PerRow, is_dense, to_dense
 from fitcore.form.losses import ABSOLUTE, HALF_SQUARE, SQUARED_POSITIVE_PART, Loss, Piecewise
 from fitcore.model.constraint import Constraint
 from fitcore.model.operands import Shape, as_matrix, as_numbers, broadcast
+from fitcore.model.sums import Sum, add
 from fitcore.model.terms import (
     ConvexTerm,
     Key,
     LinearTerm,
-    Pile,
     Values,
     at,
     everywhere,
@@ -22,7 +22,6 @@ from fitcore.model.terms import (
 )
 from fitcore.model.wording import describe
 
-NO_LOSSES: Pile[ConvexTerm] = Pile(())
 _SQUARE = HALF_SQUARE.weighted(2.0)
 _ROUNDING = 1e-12
 
@@ -39,7 +38,7 @@ class Expression:
     __pandas_priority__ = 5000
 
     def __init__(
-        self, shape: Shape, linear: Pile[LinearTerm], convex: Pile[ConvexTerm], constant: PerRow
+        self, shape: Shape, linear: Sum[LinearTerm], convex: Sum[ConvexTerm], constant: PerRow
     ) -> None:
         self.shape = shape
         self.size = shape[0] if shape else 1
@@ -50,29 +49,29 @@ class Expression:
     @property
     def linear_terms(self) -> tuple[LinearTerm, ...]:
         """The terms that are linear in a variable."""
-        return self._linear.read()
+        return self._linear if isinstance(self._linear, tuple) else self._linear.read()
 
     @property
     def convex_terms(self) -> tuple[ConvexTerm, ...]:
         """The losses."""
-        return self._convex.read()
+        return self._convex if isinstance(self._convex, tuple) else self._convex.read()
 
     @property
     def is_affine(self) -> bool:
         """Whether it holds no loss."""
-        return not self._convex.count
+        return not self._convex
 
     @property
     def affine_part(self) -> "Expression":
         """All but the losses."""
-        return _Derived(self.shape, self._linear, NO_LOSSES, self.constant)
+        return _Derived(self.shape, self._linear, (), self.constant)
 
     def __add__(self, other: Any) -> "Expression":
         other = as_expression(other)
         return _Derived(
             broadcast(self.shape, other.shape),
-            self._linear + other._linear,
-            self._convex + other._convex,
+            add(self._linear, other._linear),
+            add(self._convex, other._convex),
             self.constant + other.constant,
         )
 
@@ -211,7 +210,7 @@ class Expression:
 
     def as_kink(self) -> "tuple[Expression, Expression] | None":
         """`sides`, if only a constant is added to the loss."""
-        return None if self._linear.count else self.sides()
+        return None if self._linear else self.sides()
 
     def __len__(self) -> int:
         if not self.shape:
@@ -311,8 +310,7 @@ def assemble(
     shape: Shape, linear: Iterable[LinearTerm], convex: Iterable[ConvexTerm], constant: PerRow
 ) -> Expression:
     """The expression with these terms."""
-    losses = tuple(convex)
-    return _Derived(shape, Pile(tuple(linear)), Pile(losses) if losses else NO_LOSSES, constant)
+    return _Derived(shape, tuple(linear), tuple(convex), constant)
 
 
 def as_expression(value: Any) -> Expression:

@@ -1,8 +1,5 @@
 """The numbers, arrays and tables that expressions are combined with."""
 
-import sys
-from collections.abc import Callable
-from functools import cache, wraps
 from math import isfinite
 from typing import Any, TypeAlias
 
@@ -93,33 +90,3 @@ def broadcast(left: Shape, right: Shape) -> Shape:
     if right == (1,):
         return left
     raise InputError(f"Cannot combine {left[0]} elements with {right[0]}: the lengths must agree.")
-
-
-# These operators never return NotImplemented, so without help `frame @ coef` and `series - e`
-# would not reach an expression. pandas' other operators honour __pandas_priority__.
-_GREEDY_OPERATORS: dict[str, dict[str, tuple[str, ...]]] = {
-    "pandas": {"DataFrame": ("matmul",), "Series": ("matmul",)},
-    "polars": {"Series": ("matmul", "add", "sub", "mul", "le", "ge", "eq")},
-}
-
-
-def take_precedence_over_frames(expression_type: type) -> None:
-    """Make the data frame libraries in use leave operations with an expression to it."""
-    for library in _GREEDY_OPERATORS:
-        if sys.modules.get(library) is not None:
-            _wrap_operators(library, expression_type)
-
-
-@cache
-def _wrap_operators(library: str, expression_type: type) -> None:
-    def deferring(operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        @wraps(operator)
-        def wrapper(self: Any, other: Any) -> Any:
-            return NotImplemented if isinstance(other, expression_type) else operator(self, other)
-
-        return wrapper
-
-    for class_name, operators in _GREEDY_OPERATORS[library].items():
-        owner = getattr(sys.modules[library], class_name)
-        for name in operators:
-            setattr(owner, f"__{name}__", deferring(getattr(owner, f"__{name}__")))

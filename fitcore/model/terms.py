@@ -7,7 +7,7 @@ it is used. In an expression of one element it is always one number.
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -194,49 +194,10 @@ class ConvexTerm:
         if self.loss is None:
             return self.scale * np.max(argument)
         losses = self._losses(argument)
-        return self.scale * (losses.sum() if self.is_scalar else losses)
+        if self.is_reduced:
+            return self.scale * losses.sum()
+        return self.scale * (losses[0] if self.is_scalar else losses)
 
     def _losses(self, argument: PerRow) -> Array:
         assert self.loss is not None
         return self.loss.value(spread(argument, self.argument.size))
-
-
-Term = TypeVar("Term", LinearTerm, ConvexTerm)
-
-
-class Pile(Generic[Term]):
-    """An immutable sum of terms that grows in constant time, so `sum()` of n takes O(n).
-
-    A pile is some terms on top of another pile. It is flattened, and like terms are merged, the
-    first time it is read.
-    """
-
-    __slots__ = ("_layers", "count")
-
-    def __init__(self, top: tuple[Term, ...], below: "Pile[Term] | None" = None) -> None:
-        self._layers: tuple[tuple[Term, ...], Pile[Term] | None] = top, below
-        self.count: int = len(top) + (0 if below is None else below.count)
-
-    def __add__(self, other: "Pile[Term]") -> "Pile[Term]":
-        larger, smaller = (self, other) if self.count >= other.count else (other, self)
-        return Pile(smaller.read(), larger) if smaller.count else larger
-
-    def read(self) -> tuple[Term, ...]:
-        top, below = self._layers
-        if below is None:
-            return top
-        layers = [top]
-        while below is not None:
-            top, below = below._layers
-            layers.append(top)
-        merged: dict[Hashable, Term] = {}
-        for layer in reversed(layers):
-            for term in layer:
-                like = merged.get(key := term.key)
-                merged[key] = term if like is None else like.with_scale(like.scale + term.scale)
-        terms = tuple(merged.values())
-        self._layers, self.count = (terms, None), len(terms)
-        return terms
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Pile, (self.read(),)  # pickling the layers would recurse once for each

@@ -7,9 +7,10 @@ import numpy as np
 
 from fitcore.errors import InputError
 from fitcore.form.arrays import PerRow
-from fitcore.model.expression import NO_LOSSES, Expression
-from fitcore.model.operands import Shape, as_floats, take_precedence_over_frames
-from fitcore.model.terms import Key, LinearTerm, Pile, everywhere
+from fitcore.model.expression import Expression
+from fitcore.model.frames import take_precedence_over_frames
+from fitcore.model.operands import Shape, as_floats
+from fitcore.model.terms import Key, LinearTerm, everywhere
 
 _serial_numbers = count(1)
 
@@ -36,7 +37,7 @@ class Variable(Expression):
         take_precedence_over_frames(Expression)
         shape = _as_shape(size)
         self.elements: Key = 0 if shape in ((), (1,)) else np.arange(shape[0])
-        super().__init__(shape, Pile((LinearTerm(self, self.elements, None, 1.0),)), NO_LOSSES, 0.0)
+        super().__init__(shape, (LinearTerm(self, self.elements, None, 1.0),), (), 0.0)
         self.name = f"var{next(_serial_numbers)}" if name is None else str(name)
         self.integer = bool(integer or binary)
         self.lower = self._bound(lower, "lower", -np.inf)

@@ -13,6 +13,7 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.model.constraint import Constraint, listed
 from fitcore.model.expression import Expression, as_expression, assemble
+from fitcore.model.garbage import collector_paused
 from fitcore.model.lowering.lowered import Lowered
 from fitcore.model.lowering.prices import shadow_prices
 from fitcore.model.terms import LinearTerm
@@ -100,6 +101,7 @@ class Rules:
         return reports
 
 
+@collector_paused()
 def compile_rules(
     constraints: str | Iterable[str] | Callable[[Coefficients], Any],
     *,

@@ -9,6 +9,7 @@ from fitcore.form.form import Form
 from fitcore.form.losses import ABSOLUTE, AT_MOST_ZERO, EQUAL_TO_ZERO, Piecewise
 from fitcore.model.constraint import Constraint
 from fitcore.model.expression import Expression
+from fitcore.model.garbage import collector_paused
 from fitcore.model.lowering.blocks import place
 from fitcore.model.lowering.bounds import Bounds, is_bound
 from fitcore.model.lowering.epigraph import Epigraph, find_epigraphs
@@ -26,6 +27,7 @@ class Lowered:
     With `reduce`, those that only stand for a loss are left out.
     """
 
+    @collector_paused()
     @np.errstate(over="ignore", invalid="ignore")  # overflow is found and reported by name
     def __init__(
         self,
@@ -46,10 +48,14 @@ class Lowered:
         self.penalties: list[Piece] = []
         rows: list[Piece] = []
         for piece in pieces:
-            if piece.expression.size:
-                (
-                    limits if is_bound(piece) else self.penalties if _is_penalty(piece) else rows
-                ).append(piece)
+            if not piece.expression.size:
+                continue
+            if is_bound(piece):
+                limits.append(piece)
+            elif _is_penalty(piece):
+                self.penalties.append(piece)
+            else:
+                rows.append(piece)
         self.bounds = Bounds(limits, self.layout)
         is_kept = np.ones(self.layout.width, bool)
         for epigraph in self.epigraphs:
