@@ -213,10 +213,15 @@ def to_column(values: Any, name: str) -> Column:
         return values
     if is_lazy(values):
         raise InputError(f"{name} is a Dask collection, but X is in memory. Compute {name} first.")
-    if not isinstance(getattr(values, "dtype", None), np.dtype) and _is_arrow_series(values):
-        from fitcore.data.arrow import from_series
+    if library := _library_of_series(values):
+        dtype = getattr(values, "dtype", None)
+        if library == "polars" and str(dtype) in ("Float64", "Int64"):  # spares importing Arrow
+            return Numbers([chunk.to_numpy() for chunk in values.get_chunks()])
+        if not isinstance(dtype, np.dtype):
+            from fitcore.data.arrow import from_series
 
-        return from_series(values, name)
+            return from_series(values, name)
+        values = values.values  # NumPy would ask pandas for three attributes that it lacks
     array = to_array(values, name)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -234,9 +239,10 @@ def to_column(values: Any, name: str) -> Column:
     return from_objects(array.tolist(), name)
 
 
-def _is_arrow_series(values: object) -> bool:
+def _library_of_series(values: object) -> str | None:
     library = type(values).__module__.partition(".")[0]
-    return library in ("pandas", "polars", "pyarrow") and not hasattr(values, "columns")
+    is_series = library in ("pandas", "polars", "pyarrow") and not hasattr(type(values), "columns")
+    return library if is_series else None
 
 
 def to_array(values: Any, name: str) -> Vector:

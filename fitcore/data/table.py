@@ -188,9 +188,9 @@ def as_table(source: Any) -> Table:
         return _from_sparse(source)
     if isinstance(source, Mapping):
         return from_columns(list(source), source.values())
-    if hasattr(source, "column_names"):  # Arrow
+    if hasattr(type(source), "column_names"):  # Arrow
         return from_columns(source.column_names, source.columns, len(source))
-    if hasattr(source, "get_columns"):  # Polars
+    if hasattr(type(source), "get_columns"):  # Polars
         return from_columns(source.columns, source.get_columns(), len(source))
     if hasattr(source, "iloc") and source.ndim == 2:  # pandas
         series = (column for _, column in source.items())

@@ -3,7 +3,7 @@
 import polars as pl
 
 from fitcore.data import cells
-from fitcore.data.columns import Column, Numbers
+from fitcore.data.columns import Column, to_column
 from fitcore.data.reading.layout import Layout
 from fitcore.data.reading.text import as_utf8
 
@@ -57,7 +57,7 @@ def _rows_are_whole(frame: pl.DataFrame, layout: Layout) -> bool:
 
 def _column(series: pl.Series, notation: cells.Notation) -> Column:
     if series.dtype == pl.Float64:
-        return Numbers([chunk.to_numpy() for chunk in series.get_chunks()])
+        return to_column(series, series.name)
 
     from fitcore.data.arrow import from_text
 
