@@ -1,7 +1,9 @@
 """Fit models by optimisation: describe a fit once, solve it on any backend, get a certificate."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from fitcore.certify.certificate import Certificate
-from fitcore.data import read_table
 from fitcore.errors import (
     FitcoreError,
     FitcoreWarning,
@@ -12,22 +14,25 @@ from fitcore.errors import (
     UnsupportedError,
 )
 from fitcore.fitting.fit import fit
-from fitcore.fitting.inference import Inference
 from fitcore.fitting.losses import register_loss
 from fitcore.fitting.model import Model
-from fitcore.fitting.model_file import load
-from fitcore.fitting.path import Path, path
-from fitcore.fitting.summary import Summary
-from fitcore.fitting.validation import CrossValidation
-from fitcore.model.constraint import Constraint
-from fitcore.model.expression import Expression
-from fitcore.model.functions import apply_loss, exp, huber, logistic, pinball, pos, square
-from fitcore.model.problem import Problem
-from fitcore.model.solution import Solution
-from fitcore.model.variable import Variable
-from fitcore.report.compare import compare
 from fitcore.solve import Route
 from fitcore.solve.registry import register_backend
+
+if TYPE_CHECKING:
+    from fitcore.data.reading.files import read_table
+    from fitcore.fitting.inference import Inference
+    from fitcore.fitting.model_file import load
+    from fitcore.fitting.path import Path, path
+    from fitcore.fitting.summary import Summary
+    from fitcore.fitting.validation import CrossValidation
+    from fitcore.model.constraint import Constraint
+    from fitcore.model.expression import Expression
+    from fitcore.model.functions import apply_loss, exp, huber, logistic, pinball, pos, square
+    from fitcore.model.problem import Problem
+    from fitcore.model.solution import Solution
+    from fitcore.model.variable import Variable
+    from fitcore.report.compare import compare
 
 __all__ = [
     "Certificate",
@@ -64,3 +69,40 @@ __all__ = [
     "register_loss",
     "square",
 ]
+
+# What a plain `fit` does not need is imported when it is first asked for.
+_LATER = {
+    "fitcore.data.reading.files": ("read_table",),
+    "fitcore.fitting.inference": ("Inference",),
+    "fitcore.fitting.model_file": ("load",),
+    "fitcore.fitting.path": ("Path", "path"),
+    "fitcore.fitting.summary": ("Summary",),
+    "fitcore.fitting.validation": ("CrossValidation",),
+    "fitcore.model.constraint": ("Constraint",),
+    "fitcore.model.expression": ("Expression",),
+    "fitcore.model.functions": (
+        "apply_loss",
+        "exp",
+        "huber",
+        "logistic",
+        "pinball",
+        "pos",
+        "square",
+    ),
+    "fitcore.model.problem": ("Problem",),
+    "fitcore.model.solution": ("Solution",),
+    "fitcore.model.variable": ("Variable",),
+    "fitcore.report.compare": ("compare",),
+}
+
+if not TYPE_CHECKING:  # a type checker would take this to mean that every name exists
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LATER.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(module), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

@@ -9,8 +9,9 @@ from fitcore.cli import flags
 from fitcore.cli.config_file import configured, same_file
 from fitcore.cli.streaming import is_streamed
 from fitcore.cli.terminal import announced_if_slow
-from fitcore.data import TableFile, read_table
+from fitcore.data import TableFile
 from fitcore.data.partitioned.folder import Folder, files_of, is_folder, read_folder
+from fitcore.data.reading.files import read_table
 from fitcore.data.table import listing
 from fitcore.errors import InputError
 from fitcore.files import check_writable

@@ -19,9 +19,10 @@ from fitcore.cli.job import check_outputs
 from fitcore.cli.streaming import add_scheduler_argument, for_each_piece, is_streamed, on_scheduler
 from fitcore.cli.terminal import print_json, tell
 from fitcore.cli.values import NAMES
-from fitcore.data import Dropped, TableFile, read_table
+from fitcore.data import Dropped, TableFile
 from fitcore.data.features.expressions import Expression
 from fitcore.data.partitioned.folder import read_folder
+from fitcore.data.reading.files import read_table
 from fitcore.data.table import NoCompleteRow
 from fitcore.errors import InputError, warn
 from fitcore.files import atomic_write, csv_text

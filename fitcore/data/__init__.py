@@ -2,18 +2,7 @@
 
 from fitcore.data.dataset import Dataset
 from fitcore.data.features.encoding import Encoding, Term
-from fitcore.data.partitioned.folder import read_folder
 from fitcore.data.preparation import prepare
-from fitcore.data.reading.files import read_table
 from fitcore.data.table import Dropped, TableFile
 
-__all__ = [
-    "Dataset",
-    "Dropped",
-    "Encoding",
-    "TableFile",
-    "Term",
-    "prepare",
-    "read_folder",
-    "read_table",
-]
+__all__ = ["Dataset", "Dropped", "Encoding", "TableFile", "Term", "prepare"]

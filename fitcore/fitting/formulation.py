@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,6 @@ from scipy import sparse
 from fitcore.data import Dataset
 from fitcore.data.columns import Place
 from fitcore.data.partitioned.dataset import PartitionedDataset
-from fitcore.data.rules.compiler import RuleReport, Rules, compile_rules
 from fitcore.errors import InputError
 from fitcore.fitting.losses import NamedLoss, named_loss
 from fitcore.fitting.options import Options
@@ -26,6 +25,9 @@ from fitcore.form.losses import AT_MOST_ZERO
 from fitcore.form.partitioned_block import PartitionedBlock
 from fitcore.form.partitions import NeedsMemory, Partitions, Parts, Whole
 from fitcore.solve import Origin, Result
+
+if TYPE_CHECKING:
+    from fitcore.data.rules.compiler import RuleReport, Rules
 
 
 @dataclass(slots=True)
@@ -160,14 +162,13 @@ class Formulation:
         x[0] = np.log((shares @ training.target or 1.0) / exposure) - highest
         return x
 
-    def rule_reports(self, result: Result) -> tuple[RuleReport, ...]:
+    def rule_reports(self, result: Result) -> tuple["RuleReport", ...]:
         if self.rules is None:
             return ()
         return tuple(self.rules.report(result.x, result.row_duals, result.bound_duals()))
 
     def variable(self, column: int) -> str | None:
-        dataset = self.training.dataset
-        names = ("intercept",) * dataset.intercept + dataset.encoding.feature_names
+        names = self.training.dataset.encoding.parameter_names
         return names[column] if column < len(names) else None
 
     def bound(self, column: int, upper: bool) -> Origin | None:
@@ -184,7 +185,9 @@ class Formulation:
             return origin._replace(places=self.training.places)
         return origin
 
-    def _compile_rules(self) -> Rules:
+    def _compile_rules(self) -> "Rules":
+        from fitcore.data.rules.compiler import compile_rules
+
         training = self.training.parts.sample
         rules = compile_rules(
             self.options.constraints,
@@ -211,12 +214,13 @@ class Formulation:
                     f"{name} has {value.size:,} values, but there are {n_features:,} features. "
                     "Give one number, or one for each."
                 )
-        units = self._column_deviations() if options.standardize else 1.0
+        units = self.column_deviations() if options.standardize else 1.0
         l1, l2 = np.zeros((2, form.n_variables))
         l1[coefficients], l2[coefficients] = options.l1 * units, options.l2 * units**2
         return replace(form, l1=l1, l2=l2)
 
-    def _column_deviations(self) -> Array:
+    def column_deviations(self) -> Array:
+        """Each feature's weighted standard deviation, or 1 if it is constant."""
         return column_deviations(self.training.parts.map(lambda r: (r.design.matrix, r.shares)))
 
 

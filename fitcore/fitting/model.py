@@ -10,16 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset, Encoding, prepare
-from fitcore.data.rules.compiler import RuleReport
 from fitcore.errors import InputError, warn
 from fitcore.files import FilePath
 from fitcore.fitting.formulation import Training
-from fitcore.fitting.inference import Inference, InferenceKeywords, infer
 from fitcore.fitting.options import Options, Request
-from fitcore.fitting.plotting import plot_model
 from fitcore.fitting.scores import Score, count_correct, mean_losses
 from fitcore.fitting.subset import selected_features
-from fitcore.fitting.summary import Summary, summarise
 from fitcore.fitting.target import Classes
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import is_lazy, require_in_memory
@@ -28,6 +24,10 @@ from fitcore.solve.registry import backend_class, package_versions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from fitcore.data.rules.compiler import RuleReport
+    from fitcore.fitting.inference import Inference, InferenceKeywords
+    from fitcore.fitting.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +52,7 @@ class Model:
     classes: Classes | None
     """The (negative, positive) labels of a classification."""
     needs_offset: bool
-    rules: tuple[RuleReport, ...]
+    rules: tuple["RuleReport", ...]
     """Which rules bind, and their shadow prices."""
     request: Request | None = field(default=None)
     """The call that made it, with its data. A loaded or unpickled model has none."""
@@ -79,10 +79,7 @@ class Model:
     @property
     def levels(self) -> list[Options]:
         """The options of each quantile in a list of them, or else just the options."""
-        levels = self.options.quantile
-        if not isinstance(levels, tuple):
-            return [self.options]
-        return [replace(self.options, quantile=level, noncrossing=False) for level in levels]
+        return self.options.levels
 
     def predict(self, X: object, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Labels for a classification, expected counts for Poisson loss, and otherwise values.
@@ -118,18 +115,20 @@ class Model:
         se: str | bool | None = None,
         *,
         level: float = 0.95,
-        **keywords: Unpack[InferenceKeywords],
-    ) -> Summary:
+        **keywords: Unpack["InferenceKeywords"],
+    ) -> "Summary":
         """The coefficient table and the record of the fit, to print or export.
 
         `se` adds standard errors, tests and intervals: a method of `inference`, or True for the
         default. Where they are not valid, the summary says why.
         """
+        from fitcore.fitting.summary import summarise
+
         return summarise(self, se, level, **keywords)
 
     def inference(
-        self, method: str | None = None, **keywords: Unpack[InferenceKeywords]
-    ) -> Inference:
+        self, method: str | None = None, **keywords: Unpack["InferenceKeywords"]
+    ) -> "Inference":
         """Standard errors with their tests and intervals, or an `InputError` that says why not.
 
         Args:
@@ -140,13 +139,15 @@ class Model:
             replicates, seed: Of the bootstrap. The defaults are 200 and 0.
             n_jobs: How many workers joblib gives the bootstrap. It does not change the result.
         """
+        from fitcore.fitting.inference import infer
+
         inference = infer(self, method, **keywords)
         for note in inference.notes:
             warn(note)
         return inference
 
     def standard_errors(
-        self, method: str | None = None, **keywords: Unpack[InferenceKeywords]
+        self, method: str | None = None, **keywords: Unpack["InferenceKeywords"]
     ) -> Array:
         """The standard error of each of `parameters`, intercept first. See `inference`."""
         return self.inference(method, **keywords).errors
@@ -156,7 +157,7 @@ class Model:
         method: str | None = None,
         *,
         level: float = 0.95,
-        **keywords: Unpack[InferenceKeywords],
+        **keywords: Unpack["InferenceKeywords"],
     ) -> Array:
         """(lower, upper) for each of `parameters`, intercept first. See `inference`."""
         return self.inference(method, **keywords).intervals(level)
@@ -233,7 +234,7 @@ class Model:
         file: FilePath | None = None,
         *,
         data: object = None,
-        summary: Summary | None = None,
+        summary: "Summary | None" = None,
     ) -> "Figure":
         """A matplotlib figure, also written to `file` if there is one.
 
@@ -244,6 +245,8 @@ class Model:
             data: A table, or (X, y), to show in "fit" in place of the training rows.
             summary: Gives "quantiles" its bands. The default is `summary(se=True)`.
         """
+        from fitcore.fitting.plotting import plot_model
+
         return plot_model(self, kind, file, data, summary)
 
     def _lazily(self, method: Callable[..., Any], X: object, offset: object) -> NDArray[Any]:

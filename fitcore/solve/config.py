@@ -1,7 +1,6 @@
 """The configuration file, and which backend is in force."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -74,6 +73,8 @@ def _candidates(folder: str) -> tuple[str, ...]:
 @lru_cache(maxsize=8)
 def _parse(path: str, modified: int, size: int) -> Config | None:
     """The time and size are there to make an edited file miss the cache."""
+    import tomllib
+
     try:
         with open(path, encoding="utf-8-sig") as file:
             values = tomllib.loads(file.read())

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fitcore as fc
+from fitcore import read_table
 from fitcore.cli import main
-from fitcore.data import read_table
 from tests.published import CANCER1
 
 ENGEL = "fit engel.csv --target foodexp"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fitcore as fc
-from fitcore.data import read_table
+from fitcore import read_table
 
 TUMOURS = "path tumours.csv --target class --loss logistic"
 

@@ -11,7 +11,8 @@ import pytest
 import xlsxwriter
 from numpy.testing import assert_array_equal
 
-from fitcore.data import prepare, read_table
+from fitcore import read_table
+from fitcore.data import prepare
 from fitcore.errors import InputError
 
 CLEAN = "y,größe,town\n1.5,1200.25,São Paulo\n-2,3,Zürich\n0.125,40,Zürich\n"
@@ -260,7 +261,19 @@ def test_real_tables_agree_with_pandas(tables, name, target):
 @pytest.mark.parametrize(("content", "library"), [(PROBEN1, "pyarrow"), (CLEAN, "pandas")])
 def test_reading_imports_no_more_than_it_needs(content, library):
     script = (
-        "import sys; from fitcore.data import prepare, read_table; prepare(read_table('-'));"
+        "import sys; import fitcore as fc; fc.data.prepare(fc.read_table('-'));"
         f"assert {library!r} not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], input=content.encode(), check=True)
+
+
+def test_an_error_in_a_sheet_is_a_stray_value_not_a_gap(read):
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content) as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["y", 1, 2, 3, 4, 5])
+        sheet.write_column(0, 1, ["x", 5, 6, 7])
+        sheet.write_formula(4, 1, "=1/0", None, "#DIV/0!")
+        sheet.write_formula(5, 1, "=NA()", None, "#N/A")
+    with pytest.raises(InputError, match=r"'#DIV/0!' at row 5 .* not a number\. "):
+        prepare(read(content.getvalue()), "y", missing="drop")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import fitcore as fc
-from fitcore.data import read_table
+from fitcore import read_table
 from fitcore.fitting.losses import LOSSES
 from fitcore.form.losses import ABSOLUTE
 

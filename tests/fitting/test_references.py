@@ -5,7 +5,7 @@ import pytest
 from sklearn import linear_model, svm
 
 import fitcore as fc
-from fitcore.data import read_table
+from fitcore import read_table
 from tests.conftest import EXAMPLES
 
 ENGEL = {

@@ -8,7 +8,7 @@ import pytest
 
 import fitcore as fc
 from fitcore.cli import main
-from fitcore.data import read_folder
+from fitcore.data.partitioned.folder import read_folder
 
 FORMULA = "y ~ a + b + shop"
 
