@@ -131,7 +131,7 @@ class Labels:
 
     def is_numeric(self, name: str, place: Place) -> bool:
         """Whether most cells are numbers or dates. Any other cell is then an error."""
-        if self.declared or all(str(level).isdigit() for level in self.levels):
+        if self.declared or all(isinstance(x, str) and x.isdigit() for x in self.levels):
             return False
         numeric = np.array([self._looks_numeric(level) for level in self.levels])[self.codes]
         if 2 * np.count_nonzero(numeric) <= len(self):
@@ -217,7 +217,9 @@ def to_column(values: Any, name: str) -> Column:
         dtype = getattr(values, "dtype", None)
         if library == "polars" and str(dtype) in ("Float64", "Int64"):  # spares importing Arrow
             return Numbers([chunk.to_numpy() for chunk in values.get_chunks()])
-        if not isinstance(dtype, np.dtype):
+        if library == "pandas" and hasattr(dtype, "categories"):
+            return _from_categorical(getattr(values, "cat", values))
+        if not isinstance(dtype, np.dtype) and not hasattr(dtype, "fill_value"):  # nor sparse
             from fitcore.data.arrow import from_series
 
             return from_series(values, name)
@@ -237,6 +239,15 @@ def to_column(values: Any, name: str) -> Column:
         case "m":
             return Numbers([array / np.timedelta64(1, "D")])
     return from_objects(array.tolist(), name)
+
+
+def _from_categorical(values: Any) -> Labels:
+    """pandas' own codes, since Arrow cannot carry levels such as the intervals of `cut`."""
+    levels = [
+        level if isinstance(level, Real | date) else cells.clean(str(level))
+        for level in values.categories.tolist()
+    ]
+    return Labels(np.asarray(values.codes), levels, declared=True).relabel(levels)
 
 
 def _library_of_series(values: object) -> str | None:

@@ -152,3 +152,13 @@ def test_predicting_imports_no_solver(cli):
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
     assert len(Path("out.csv").read_text().splitlines()) == 236
+
+
+@pytest.mark.parametrize("blank", ["", '""', "  "])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_blank_line_in_a_lone_column_keeps_its_row(cli, blank, end):
+    fc.fit({"x": [0, 1], "y": [0, 2]}, "y").save("model.json")
+    Path("new.csv").write_bytes(end.join(["x", "1", blank, "3", "", ""]).encode())
+    assert "line 3" in cli("predict model.json new.csv", 2).err
+    result = cli("predict model.json new.csv --missing drop --keep-columns x --json").json
+    assert result == {"x": ["1", "", "3"], "prediction": [2, None, 6]}

@@ -229,3 +229,21 @@ def test_pairs(make):
 def test_too_many_pairs_are_refused(X):
     with pytest.raises(InputError, match="pairs would make 5,000,050,000 features"):
         prepare(X, pairs=True)
+
+
+def test_the_bins_of_cut_are_levels_in_their_order():
+    frame = pd.DataFrame({"age": pd.cut([5, 20, 100, 7], [0, 9, 64, 120]), "y": [1, 2, 3, 4]})
+    data = prepare(frame, "y")
+    assert data.encoding.feature_names == ("age[(9, 64]]", "age[(64, 120]]")
+    assert data.encoding.transform(frame).tolist() == [[0, 0], [1, 0], [0, 1], [0, 0]]
+    assert data.encoding.transform({"age": ["(9, 64]"]}).tolist() == [[1, 0]]
+
+
+def test_sparse_columns_of_a_frame():
+    dummies = pd.get_dummies(pd.Series(list("aba")), sparse=True)
+    dummies["x"] = pd.arrays.SparseArray([0, 2.5, 0], fill_value=0)
+    assert prepare(dummies, [1, 2, 3]).matrix.tolist() == [[1, 0, 0], [0, 1, 2.5], [1, 0, 0]]
+
+
+def test_a_number_stored_as_text_among_numbers_makes_no_category():
+    assert prepare({"x": [1, "2", 30]}, [1, 2, 3]).matrix.tolist() == [[1], [2], [30]]

@@ -48,6 +48,11 @@ class Encoding:
     pairs: bool = False
 
     @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """The intercept, if there is one, and then `feature_names`."""
+        return ("intercept",) * self.intercept + self.feature_names
+
+    @property
     def target_name(self) -> str | None:
         """The target's column or expression; None if the target was a vector."""
         return self.roles[TARGET].name if TARGET in self.roles else None
@@ -136,7 +141,7 @@ class Encoding:
             if table.width != width:
                 raise InputError(
                     f"X has {table.width:,} columns, but the model takes {width:,}: "
-                    f"{listing(names)}."
+                    f"{listing(names)}." + (" Give one row as [row]." if table.width == 1 else "")
                 )
             table = table.by_column(names)
         factors = [factor for product in self.products for factor in product.factors]

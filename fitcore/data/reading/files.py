@@ -137,7 +137,7 @@ def _sheet_as_csv(content: bytes, name: str, sheet: str | int | None) -> bytes:
         if str(sheet) not in known:
             hint = did_you_mean(str(sheet), titles)
             raise InputError(f"{name} has no sheet {sheet!r}.{hint} It has {listing(titles)}.")
-        rows = load(known[str(sheet)]).to_python(skip_empty_area=False)
+        rows = load(known[str(sheet)]).to_python(skip_empty_area=False, preserve_errors=True)
     except CalamineError as error:
         raise InputError(f"Cannot read {name} as a workbook: {error}") from None
     text = io.StringIO()
@@ -148,4 +148,4 @@ def _sheet_as_csv(content: bytes, name: str, sheet: str | int | None) -> bytes:
 def _cell_text(cell: object) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
-    return " ".join(str(cell).splitlines())
+    return " ".join(str(getattr(cell, "value", cell)).splitlines())  # an error has a value

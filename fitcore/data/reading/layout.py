@@ -48,15 +48,18 @@ class Layout:
     sample: Sequence[Sequence[str]] = ()
 
     def records(self) -> Iterator[_Record]:
-        """The rows that are not blank."""
+        """The rows that are not blank, but for the empty cells within a lone column."""
         with open_lines(self.text) as lines:
             reader = csv.reader(itertools.islice(lines, self.skip, None), delimiter=self.delimiter)
-            last = self.skip
+            last = filled = self.skip
             try:
                 for row in reader:
                     first, last = last + 1, self.skip + reader.line_num
                     if any(map(str.strip, row)):
+                        if len(self.names) == 1:
+                            yield from ((line, line, [""]) for line in range(filled + 1, first))
                         yield first, last, row
+                        filled = last
             except csv.Error:
                 raise InputError(f"A quote is not closed at {self.place(last + 1)}.") from None
 

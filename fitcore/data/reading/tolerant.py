@@ -33,6 +33,8 @@ def parse_any(layout: Layout) -> list[Column]:
     for array in arrays[1:]:
         if blank.any():
             blank &= is_blank(array)
+    if len(arrays) == 1:  # a blank line is how a lone column writes an empty cell
+        blank = np.logical_and.accumulate(blank[::-1])[::-1]
     return [column.take(np.flatnonzero(~blank)) for column in columns] if blank.any() else columns
 
 
@@ -50,7 +52,10 @@ def _split(layout: Layout) -> Any:
             use_threads=False,  # no callback into Python from Arrow's threads
         ),
         csv.ParseOptions(
-            delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=skip_if_blank
+            delimiter=layout.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=len(keys) > 1,
+            invalid_row_handler=skip_if_blank,
         ),
         csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
     )
