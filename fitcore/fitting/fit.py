@@ -5,14 +5,13 @@ from dataclasses import astuple, replace
 from typing import Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fitcore.certify.certificate import Certificate
 from fitcore.data.table import listing
 from fitcore.errors import warn
 from fitcore.fitting.formulation import Formulation, training_rows
 from fitcore.fitting.model import Model
-from fitcore.fitting.options import Keywords, Options, Request, request
+from fitcore.fitting.options import Keywords, Options, Penalty, Request, request
 from fitcore.fitting.quantiles import solve_apart, solve_together
 from fitcore.fitting.subset import solve_best_subset
 from fitcore.form.arrays import Array
@@ -21,7 +20,7 @@ from fitcore.solve import Result, Route, solve
 
 
 @own_threads()
-def fit(X: object, y: object = None, *, l1: ArrayLike = 0.0, **keywords: Unpack[Keywords]) -> Model:
+def fit(X: object, y: object = None, *, l1: Penalty = 0.0, **keywords: Unpack[Keywords]) -> Model:
     """Minimise weighted mean loss + l1·Σ|coef| + (l2/2)·Σcoef², and certify the answer.
 
     Args:
@@ -60,17 +59,16 @@ def fit(X: object, y: object = None, *, l1: ArrayLike = 0.0, **keywords: Unpack[
 def fit_request(call: Request, *, quiet: bool = False) -> Model:
     """Fit a checked call. `quiet` leaves out warnings about the data, as refits of it should."""
     training, options = training_rows(call.dataset, call.options)
+    levels = [Formulation(training, level) for level in options.levels]
+    first = levels[0]
     if isinstance(options.quantile, tuple):
-        levels = [Formulation(training, replace(options, quantile=q)) for q in options.quantile]
         results = (solve_together if options.noncrossing else solve_apart)(levels, call.settings)
     elif options.max_features is not None:
-        levels = [Formulation(training, options)]
-        results = [solve_best_subset(levels[0], call.settings)]
+        results = [solve_best_subset(first, call.settings)]
     else:
-        levels = [level := Formulation(training, options)]
-        results = [solve(level.form, call.settings, level, level.start)]
+        results = [solve(first.form, call.settings, first, first.start)]
     if not quiet:
-        warn_about_data(call, levels[0], results[0])
+        warn_about_data(call, first, results[0])
     return model_of(call, options, levels, results)
 
 

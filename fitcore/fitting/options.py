@@ -1,21 +1,25 @@
 """The keywords of `fit`, and their checks."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from math import inf
 from numbers import Real
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fitcore.data import Dataset, TableFile, prepare
+from fitcore.data.table import listing
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.losses import LOSSES, named_loss
 from fitcore.fitting.subset import checked_limit
 from fitcore.form.arrays import PerRow
 from fitcore.form.partitions import NeedsMemory, is_lazy
 from fitcore.solve import Settings
+
+Penalty: TypeAlias = ArrayLike | Mapping[str, float]
+"""One number, or one for each feature: in order, or by name."""
 
 
 class Keywords(TypedDict, total=False):
@@ -25,7 +29,7 @@ class Keywords(TypedDict, total=False):
     quantile: float | Iterable[float] | None
     delta: float | None
     epsilon: float | None
-    l2: ArrayLike
+    l2: Penalty
     standardize: bool
     positive: object
     constraints: str | Iterable[str] | Callable[[Any], Any] | None
@@ -70,6 +74,13 @@ class Options:
         """The loss's own number: one quantile, δ or ε."""
         name = LOSSES[self.loss].parameter
         return 0.0 if name is None else float(getattr(self, name))
+
+    @property
+    def levels(self) -> list["Options"]:
+        """The options of each quantile in a list of them, or else just these."""
+        if not isinstance(self.quantile, tuple):
+            return [self]
+        return [replace(self, quantile=level, noncrossing=False) for level in self.quantile]
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,14 +133,33 @@ def request(X: object, y: object, keywords: Mapping[str, Any], **columns: object
                 options["positive"] = X.positive
     if y is None:
         raise InputError("Give the target: a vector, a column's name or a formula.")
+    named = {key: options.pop(key) for key in ("l1", "l2") if hasattr(options.get(key), "keys")}
     checked, started = _checked(**options), Settings.of(**settings)
     if is_lazy(X):
         from fitcore.data.partitioned.preparation import prepare_partitions
 
         if options.get("max_features") is not None:
             raise NeedsMemory.to_serve("max_features")
-        return Request(prepare_partitions(X, y, columns=columns, **reading), checked, started)
-    return Request(prepare(X, y, columns=columns, **reading), checked, started)
+        dataset: Dataset = prepare_partitions(X, y, columns=columns, **reading)
+    else:
+        dataset = prepare(X, y, columns=columns, **reading)
+    for key, values in named.items():
+        ordered: Any = {key: penalty(key, _in_order(values, dataset.encoding.feature_names))}
+        checked = replace(checked, **ordered)
+    return Request(dataset, checked, started)
+
+
+def _in_order(penalties: Any, features: tuple[str, ...]) -> object:
+    """A mapping or series by feature name. A series that names no feature goes by position."""
+    names = set(penalties.keys())
+    if names.isdisjoint(features) and not isinstance(penalties, Mapping):
+        return penalties
+    if unknown := sorted(map(str, names.difference(features))):
+        hint = did_you_mean(unknown[0], features)
+        raise InputError(f"A penalty is given for {unknown[0]!r}, which is no feature.{hint}")
+    if lacking := [name for name in features if name not in names]:
+        raise InputError(f"Penalties by name must cover every feature. Add {listing(lacking)}.")
+    return [penalties[name] for name in features]
 
 
 def _checked(loss: str = "absolute", constraints: Any = None, **given: Any) -> Options:

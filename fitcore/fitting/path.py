@@ -16,7 +16,7 @@ from fitcore.files import FilePath
 from fitcore.fitting.fit import fit_request, model_of, warn_about_data
 from fitcore.fitting.formulation import Formulation, Training, training_rows
 from fitcore.fitting.model import Model
-from fitcore.fitting.options import Keywords, Request, penalty, request
+from fitcore.fitting.options import Keywords, Penalty, Request, penalty, request
 from fitcore.fitting.parallel import threads_pay
 from fitcore.fitting.plotting import plot_path
 from fitcore.fitting.progress import progress_meter
@@ -151,7 +151,7 @@ def path(
     y: object = None,
     *,
     l1: ArrayLike | None = None,
-    l1_weights: ArrayLike = 1.0,
+    l1_weights: Penalty = 1.0,
     points: int = 100,
     cv: object = None,
     time_ordered: bool = False,
@@ -165,7 +165,8 @@ def path(
 
     Args:
         l1: The penalties, in any order. By default there are `points` of them, from the least
-            that makes every coefficient zero down to 1/10,000 of that (1/100 for wide data).
+            that makes every coefficient zero down to 1/10,000 of that (1/100 for wide data),
+            or further if the columns' units differ widely.
         l1_weights: Each feature's share of the penalty. 0 leaves a feature unpenalised.
         cv: Cross-validate over so many folds, which are stratified for classes and keep `groups`
             whole; or over those of a scikit-learn splitter, or a list of (training, held-out) rows.
@@ -182,7 +183,8 @@ def path(
     if values is not None and not values.size:
         raise InputError("l1 lists no penalties.")
     require_in_memory("path", X)
-    call = request(X, y, {**keywords, "l1": penalty("l1_weights", l1_weights)})
+    shares = l1_weights if hasattr(l1_weights, "keys") else penalty("l1_weights", l1_weights)
+    call = request(X, y, {**keywords, "l1": shares})
     folds = None
     if cv is not None:
         classes = classes_of(call.dataset.target, call.options)
@@ -221,7 +223,7 @@ def follow(
         raise InputError("A path needs at least one penalised feature.")
     highest, start = lowest_emptying_penalty(form, call.settings, formulation.start)
     if l1 is None:
-        l1 = highest * np.geomspace(1.0, 1e-4 if design.n_rows > design.width else 1e-2, points)
+        l1 = highest * np.geomspace(1.0, _depth(formulation), points)
 
     rising, places = np.unique(l1, return_inverse=True)
     falling = solve_path(
@@ -233,3 +235,17 @@ def follow(
     x = np.array([result.x[: design.width] for result in results]) + 0.0
     intercept = x[:, 0] if design.intercept else np.zeros(len(x))
     return Path(l1, intercept, x[:, int(design.intercept) :], call, formulation, results)
+
+
+def _depth(formulation: Formulation) -> float:
+    """The default grid's last penalty, as a share of its first.
+
+    A column in small units enters at a penalty that is smaller in proportion, so beside one in
+    dollars a grid of fixed depth would end before any indicator had entered.
+    """
+    design = formulation.training.design
+    if design.n_rows <= design.width:
+        return 1e-2
+    shares = formulation.form.l1[int(design.intercept) : design.width]
+    reach = formulation.column_deviations()[shares > 0.0] / shares[shares > 0.0]
+    return 1e-4 * min(1.0, 10.0 * float(reach.min() / reach.max()))

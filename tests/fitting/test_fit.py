@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -138,3 +139,16 @@ def test_a_pickle_holds_no_training_rows():
     saved = pickle.dumps(model)
     assert len(saved) < 5000
     assert pickle.loads(saved).train == model.train
+
+
+def test_penalties_that_carry_names_are_matched_by_name():
+    X, y = dict(zip("abc", np.eye(3), strict=True)), [3, 2, 1]
+    keywords = {"loss": "squared", "intercept": False}
+    named = {"c": 1.0, "b": 0.0, "a": 1 / 3}
+    for l1 in (named, pd.Series(named), pd.Series([1 / 3, 0, 1])):
+        assert fc.fit(X, y, l1=l1, **keywords).coef == pytest.approx([2, 2, 0])
+        assert fc.path(X, y, l1=1, l1_weights=l1, **keywords).coef[0] == pytest.approx([2, 2, 0])
+    with pytest.raises(fc.InputError, match="Add b, c"):
+        fc.fit(X, y, l2={"a": 1})
+    with pytest.raises(fc.InputError, match="'d', which is no feature"):
+        fc.fit(X, y, l2=named | {"d": 1})

@@ -79,3 +79,12 @@ def test_two_cores_give_the_same_path_and_leave_blas_as_it_was(shape, loss):
             assert threadpool_info() == before
     np.testing.assert_allclose(paths[0].coef, paths[1].coef, atol=1e-7)
     assert paths[0][99].route.solves < paths[1][99].route.solves
+
+
+def test_the_default_grid_reaches_columns_in_small_units():
+    rng = np.random.default_rng(0)
+    X = np.column_stack((rng.normal(5e4, 3e4, 300), rng.random(300) < 0.5))
+    y = X @ [1e-4, 2] + rng.normal(size=300)
+    path = fc.path(X, y, loss="squared")
+    assert not path.coef[0].any()
+    assert path.coef[-1] == pytest.approx(fc.fit(X, y, loss="squared").coef, rel=0.01)
