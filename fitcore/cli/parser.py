@@ -30,9 +30,10 @@ class Parser(argparse.ArgumentParser):
         return arguments, unknown
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(
-            f"{message.removeprefix('argument ').rstrip('.')}. See {self.prog} --help."
-        )
+        message = message.removeprefix("argument ").rstrip(".")
+        if message.endswith("expected one argument"):
+            message += ". If it starts with a dash, write --flag=VALUE"
+        raise InputError(f"{message}. See {self.prog} --help.")
 
 
 class Version(argparse.Action):
