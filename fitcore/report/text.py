@@ -1,18 +1,15 @@
 """A comparison for a terminal, and as Markdown."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from fitcore.escaping import escaped, printable
 from fitcore.report.tables import WORD_COLUMNS, Table, tables
-from fitcore.report.wording import printable
 
 if TYPE_CHECKING:
     from fitcore.report.comparison import Comparison
 
 _MOST_VALUES_ON_A_TERMINAL, _MOST_VALUES_IN_MARKDOWN = 20, 200
-# An underscore within a word, as in most column names, is no markup.
-_MARKUP = re.compile(r"[\\`*\[\]|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def terminal_text(comparison: "Comparison") -> str:
@@ -28,12 +25,12 @@ def terminal_text(comparison: "Comparison") -> str:
 def markdown(comparison: "Comparison") -> str:
     """The verdict, and then the tables."""
     verdict = comparison.verdict
-    parts = [f"# {_literal(comparison.title)}", f"**{_literal(verdict.headline)}**"]
-    parts += map(_literal, verdict.notes)
+    parts = [f"# {escaped(comparison.title)}", f"**{escaped(verdict.headline)}**"]
+    parts += map(escaped, verdict.notes)
     if verdict.fastest:
-        parts += [_literal(verdict.advice), f"```toml\n{verdict.config_line}\n```"]
+        parts += [escaped(verdict.advice), f"```toml\n{verdict.config_line}\n```"]
     for table in tables(comparison, _MOST_VALUES_IN_MARKDOWN).values():
-        header, *rows = _aligned(table, [list(map(_literal, row)) for row in _all_rows(table)])
+        header, *rows = _aligned(table, [list(map(escaped, row)) for row in _all_rows(table)])
         rule = [
             "-" * (len(cell) - 1) + ("-" if name in WORD_COLUMNS else ":")
             for name, cell in zip(table.header, header, strict=True)
@@ -54,9 +51,3 @@ def _aligned(table: Table, rows: Sequence[Sequence[str]]) -> list[list[str]]:
         [pad(cell, width) for cell, pad, width in zip(row, pads, widths, strict=True)]
         for row in rows
     ]
-
-
-def _literal(text: str) -> str:
-    """Text that Markdown shows as it is."""
-    escaped = _MARKUP.sub(r"\\\g<0>", printable(text))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

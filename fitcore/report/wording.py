@@ -30,11 +30,3 @@ def small(value: float | None) -> str:
 def number(value: float | None, digits: int = 10) -> str:
     """A result, to so many significant digits."""
     return "" if value is None else f"{value + 0.0:.{digits}g}"
-
-
-def printable(text: str) -> str:
-    """Text on one line, with no character that would steer a terminal."""
-    return "".join(
-        letter if letter.isprintable() else " " if letter.isspace() else ascii(letter)[1:-1]
-        for letter in text
-    )

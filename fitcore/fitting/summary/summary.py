@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from fitcore.errors import InputError, UnsupportedError
+from fitcore.escaping import escaped, printable
 from fitcore.files import FilePath, atomic_write, csv_text
 from fitcore.fitting.inference import Inference, InferenceKeywords, Unavailable, infer
 from fitcore.fitting.inference.inference import check_level
 from fitcore.fitting.summary import facts
-from fitcore.fitting.summary.layout import Cells, aligned, escaped, markdown, printable
+from fitcore.fitting.summary.layout import Cells, aligned, markdown
 from fitcore.form.arrays import Array, Indices
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ def summarise(
         notes = [("Errors", inference.description), *(("", note) for note in inference.notes)]
     quantile = model.options.quantile
     return Summary(
-        ("intercept",) * model.encoding.intercept + model.feature_names,
+        model.encoding.parameter_names,
         quantile if isinstance(quantile, tuple) else None,
         {name: np.atleast_2d(values) for name, values in numbers.items()},
         level,
