@@ -31,6 +31,8 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO, Piecewise
 from fitcore.form.root import root_of
+from fitcore.solve.auto import one_off
+from fitcore.solve.registry import AUTO
 from fitcore.solve.result import Result
 from fitcore.solve.settings import Settings
 from fitcore.solve.single import solve
@@ -128,7 +130,7 @@ class _Face:
         # Rows of one category often move alike, and then only the nearest limit counts.
         rows = self.room.argsort()
         rows = rows[rates.any(axis=1)[rows]]
-        rows = rows[np.unique(rates[rows], axis=0, return_index=True)[1]]
+        rows = np.sort(rows[np.unique(rates[rows], axis=0, return_index=True)[1]])
         block = Block(Design(rates[rows]), self.room[rows], AT_MOST_ZERO)
         return Form.over(directions.shape[1], [block])
 
@@ -203,7 +205,8 @@ def _reach(limits: Form, direction: Array) -> float:
             (spread(block.offset, rates.size)[is_ahead] / rates[is_ahead]).min(initial=inf)
         )
     try:
-        z = solve(replace(limits, linear=-direction), Settings.of("highs"), _Nameless()).x
+        with one_off():  # HiGHS first, as the programs are small; the others stand behind it
+            z = solve(replace(limits, linear=-direction), Settings.of(AUTO), _Nameless()).x
     except UnboundedError:
         return inf
     reach = float(direction @ z)
