@@ -15,6 +15,7 @@ def model_json(model: Model) -> dict[str, object]:
         "target": model.encoding.target_name,
         "classes": model.classes and model.classes._asdict(),
         "objective": model.objective,
+        "gap": model.gap,
         "intercept": model.intercept,
         "coefficients": dict(zip(model.feature_names, model.coef.T.tolist(), strict=True)),
         "rules": [asdict(rule) for rule in model.rules],

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitcore.fitting.formulation import Training
+from fitcore.fitting.formulation import Formulation, Training
 from fitcore.fitting.options import Options
 from fitcore.form.arrays import Array, Mask
 from fitcore.form.block import Block
@@ -32,6 +32,13 @@ def mean_losses(rows: Training, options: Options, x: Array) -> Array:
         return np.asarray(piece.loss.value(piece.residual(x)).sum(axis=-1))
 
     return np.asarray(sum(part for block in rows.loss_rows(options) for part in block.scan(loss)))
+
+
+def objective_at(level: Formulation, x: Array) -> float:
+    """Loss plus penalty at (intercept, coef), which needs no auxiliary variable and no rule."""
+    form = level.form
+    penalty = form.penalty(np.pad(x, (0, form.n_variables - x.size)), form.l1)
+    return float(mean_losses(level.training, level.options, x) + penalty)
 
 
 def is_correct(rows: Training, x: Array) -> Mask:

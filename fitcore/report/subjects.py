@@ -11,7 +11,7 @@ from fitcore.fitting.fit import fit_request
 from fitcore.fitting.formulation import Formulation, training_rows
 from fitcore.fitting.options import Request
 from fitcore.fitting.ranges import optima
-from fitcore.fitting.scores import mean_losses
+from fitcore.fitting.scores import objective_at
 from fitcore.form.arrays import Array, largest, order_statistic, squared_norms
 from fitcore.form.basis import data_blocks
 from fitcore.form.block import Block
@@ -91,10 +91,9 @@ class FitSubject:
         training, options = training_rows(call.dataset, call.options)
         self._call, dataset = replace(call, options=options), call.dataset
         quantiles = options.quantile if isinstance(options.quantile, tuple) else ()
-        levels = [replace(options, quantile=level) for level in quantiles] or [options]
-        self._levels = [Formulation(training, level) for level in levels]
+        self._levels = [Formulation(training, level) for level in options.levels]
         self._width = training.design.width
-        names = ("intercept",) * dataset.intercept + dataset.encoding.feature_names
+        names = dataset.encoding.parameter_names
         self.names = tuple(f"{name} (quantile {q:g})" for q in quantiles for name in names) or names
         rows, features = training.design.matrix.shape
         target = f" of {dataset.target_name}" if dataset.target_name else ""
@@ -102,7 +101,7 @@ class FitSubject:
             f"Fit{target} by {options.loss} loss: {counted(rows, 'row')}, "
             f"{counted(features, 'feature')}"
         )
-        self.cells = len(levels) * (training.design.matrix.size + rows)
+        self.cells = len(self._levels) * (training.design.matrix.size + rows)
         self.has_integers = options.max_features is not None or self._levels[0].form.has_integers
 
     @property
@@ -137,11 +136,7 @@ class FitSubject:
         return values.reshape(len(self._levels), self._width)
 
     def _objective(self, values: Array) -> float:
-        total = 0.0
-        for level, x in zip(self._levels, self._by_level(values), strict=True):
-            penalty = level.form.penalty(_padded(x, level.form.n_variables), level.form.l1)
-            total += float(mean_losses(level.training, level.options, x) + penalty)
-        return total
+        return sum(map(objective_at, self._levels, self._by_level(values)))
 
     def _breach(self, level: Formulation, x: Array, units: Array) -> tuple[float, bool]:
         """Rules with variables of their own, which no model keeps, rest on the certificate."""

@@ -11,7 +11,7 @@ from fitcore.data.partitioned.dataset import PartitionedDataset
 from fitcore.errors import InputError
 from fitcore.fitting.formulation import Formulation, Training
 from fitcore.fitting.options import Options
-from fitcore.fitting.scores import mean_losses
+from fitcore.fitting.scores import objective_at
 from fitcore.form.arrays import Array, Matrix, is_dense, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.losses import ABSOLUTE
@@ -49,15 +49,14 @@ class Sample:
         training, x = Training.of(call.dataset, model.classes), np.atleast_2d(model.parameters)
         sample = cls(training, model.options, model.levels, x, replace(call.settings, deadline=inf))
         # A model refers to the caller's arrays, since a copy or a checksum would slow every fit.
-        error = abs(sample._objective() - model.objective)
-        if not error <= 1e-7 * abs(model.objective) + len(x) * sample.loss_noise:
+        excess = abs(sample._objective() - model.objective) - 1e-7 * abs(model.objective)
+        if not (excess <= 0.0 or excess <= len(x) * sample.loss_noise):
             raise Unavailable("The data have been changed since the fit. Fit the model again.")
         return sample
 
     @property
     def names(self) -> tuple[str, ...]:
-        dataset = self.training.dataset
-        return ("intercept",) * dataset.intercept + dataset.encoding.feature_names
+        return self.training.dataset.encoding.parameter_names
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -73,10 +72,11 @@ class Sample:
     @cached_property
     def noise(self) -> Array:
         """For each row, the size below which a residual is only rounding."""
-        rounding = self._errors.rounding(np.abs(self.x).max(axis=0))
+        largest = np.abs(self.x).max(axis=0)
+        rounding = self._errors.per_row(lambda piece: piece.rounding(largest))
         return 10.0 * (rounding + order_statistic(rounding))
 
-    @property
+    @cached_property
     def loss_noise(self) -> float:
         """How far rounding may move the mean loss."""
         block, noise = self.training.loss_rows(self.levels[0])[0], self.noise
@@ -92,9 +92,5 @@ class Sample:
         return Block(rows.design, rows.target - rows.offset, ABSOLUTE)
 
     def _objective(self) -> float:
-        first, width = self.levels[0], self.x.shape[1]
-        bare = Options("squared", l1=first.l1, l2=first.l2, standardize=first.standardize)
-        form = Formulation(self.training, bare).form
-        penalty = np.sum(np.abs(self.x) @ form.l1[:width] + 0.5 * self.x**2 @ form.l2[:width])
-        pairs = zip(self.levels, self.x, strict=True)
-        return float(penalty + sum(mean_losses(self.training, level, x) for level, x in pairs))
+        levels = (Formulation(self.training, replace(o, constraints=())) for o in self.levels)
+        return sum(map(objective_at, levels, self.x))
