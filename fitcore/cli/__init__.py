@@ -5,6 +5,8 @@ Each command is a module of this package, imported only when it is used. Its doc
 and may return an exit status.
 """
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -37,6 +39,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command in `argv`, by default the process's own, and return its exit status."""
+    if argv is None:
+        _collect_garbage_rarely()
     prepare_streams()
     try:
         with warnings.catch_warnings():
@@ -61,6 +65,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell(f"error: {error}")
         return 1
     return status
+
+
+def _collect_garbage_rarely() -> None:
+    """A command's objects are mostly modules, which are not worth searching for cycles."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _run(argv: Sequence[str]) -> int:

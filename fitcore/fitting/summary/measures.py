@@ -10,6 +10,7 @@ from fitcore.fitting.inference.sample import Sample
 from fitcore.fitting.options import Options
 from fitcore.fitting.scores import mean_losses
 from fitcore.form.design import Design
+from fitcore.form.threads import own_threads
 from fitcore.solve import solve
 
 MEASURES = {
@@ -21,6 +22,7 @@ MEASURES = {
 }
 
 
+@own_threads()
 def share_explained(sample: Sample) -> list[float] | None:
     """At each level, 1 − loss / the loss without features; None if there was nothing to explain."""
     rows, floor = sample.training, 0.0
