@@ -12,11 +12,10 @@ from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset, Encoding, prepare
 from fitcore.errors import InputError, warn
 from fitcore.files import FilePath
-from fitcore.fitting.formulation import Training
+from fitcore.fitting.formulation import Classes, Training
 from fitcore.fitting.options import Options, Request
 from fitcore.fitting.scores import Score, count_correct, mean_losses
 from fitcore.fitting.subset import selected_features
-from fitcore.fitting.target import Classes
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import is_lazy, require_in_memory
 from fitcore.solve import Route
@@ -191,7 +190,7 @@ class Model:
         The shape is (parameters, 2), with a leading axis for a list of quantiles. The two ends are
         equal where the optimum is unique, and infinite for a redundant column.
         """
-        from fitcore.fitting.ranges import coef_range
+        from fitcore.fitting.inference.ranges import coef_range
 
         return coef_range(self)
 

@@ -20,11 +20,11 @@ from fitcore.data.features.serialization import conforms
 from fitcore.data.rules.compiler import RuleReport
 from fitcore.errors import InputError
 from fitcore.files import FilePath, atomic_write
+from fitcore.fitting.formulation import Classes
 from fitcore.fitting.losses import LOSSES
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import Options
 from fitcore.fitting.scores import Score
-from fitcore.fitting.target import Classes
 from fitcore.solve import Route
 
 FORMAT, VERSION = "fitcore-model", 1

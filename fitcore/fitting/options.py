@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from math import inf
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
@@ -13,7 +13,6 @@ from fitcore.data import Dataset, TableFile, prepare
 from fitcore.data.table import listing
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.losses import LOSSES, named_loss
-from fitcore.fitting.subset import checked_limit
 from fitcore.form.arrays import PerRow
 from fitcore.form.partitions import NeedsMemory, is_lazy
 from fitcore.solve import Settings
@@ -182,7 +181,7 @@ def _checked(loss: str = "absolute", constraints: Any = None, **given: Any) -> O
         if name in given:
             given[name] = penalty(name, given[name])
     if "max_features" in given or "keep" in given:
-        limit, given["keep"] = checked_limit(given.get("max_features"), given.get("keep"))
+        limit, given["keep"] = _checked_limit(given.get("max_features"), given.get("keep"))
         given["max_features"] = limit
         if limit is not None and isinstance(given.get("quantile"), tuple):
             raise InputError("max_features takes one quantile, not a list. Fit each level in turn.")
@@ -228,3 +227,20 @@ def penalty(name: str, value: Any) -> PerRow:
         found = value if not values.ndim else values[is_allowed.argmin()]
         raise InputError(f"{place} must be finite and at least 0, not {found}.")
     return values if values.ndim else float(values)
+
+
+def _checked_limit(max_features: object, keep: Any) -> tuple[int | None, tuple[str, ...]]:
+    """`max_features` and `keep`, as `Options` holds them."""
+    is_list = isinstance(keep, Iterable) and not isinstance(keep, str)
+    names = () if keep is None else tuple(keep) if is_list else (keep,)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"keep must name features, such as ['x1', 'age'], not {keep!r}.")
+    if max_features is None:
+        if names:
+            raise InputError("keep forces features into a best subset, so it needs max_features.")
+        return None, ()
+    if isinstance(max_features, bool) or not isinstance(max_features, Integral) or max_features < 0:
+        raise InputError(
+            f"max_features must be a whole number that is at least 0, not {max_features!r}."
+        )
+    return int(max_features), tuple(map(str, names))

@@ -14,14 +14,13 @@ from fitcore.data import Dataset
 from fitcore.errors import InputError
 from fitcore.files import FilePath
 from fitcore.fitting.fit import fit_request, model_of, warn_about_data
-from fitcore.fitting.formulation import Formulation, Training, training_rows
+from fitcore.fitting.formulation import Formulation, Training, classes_of, training_rows
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import Keywords, Penalty, Request, penalty, request
-from fitcore.fitting.parallel import threads_pay
 from fitcore.fitting.plotting import plot_path
 from fitcore.fitting.progress import progress_meter
+from fitcore.fitting.resampling.workers import threads_pay
 from fitcore.fitting.scores import is_correct, mean_losses
-from fitcore.fitting.target import classes_of
 from fitcore.fitting.validation import CrossValidation, check_measure, cross_validate, make_folds
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory

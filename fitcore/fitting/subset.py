@@ -1,39 +1,17 @@
 """`max_features` and `keep`: the best fit on a few of the features."""
 
-from collections.abc import Iterable, Sequence
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from fitcore.data import Encoding
 from fitcore.errors import InputError, did_you_mean
+from fitcore.fitting.formulation import Formulation
 from fitcore.form.arrays import Array
-
-if TYPE_CHECKING:
-    from fitcore.data import Encoding
-    from fitcore.fitting.formulation import Formulation
-    from fitcore.solve import Result, Settings
+from fitcore.solve import Result, Settings, solve
 
 
-def checked_limit(max_features: object, keep: Any) -> tuple[int | None, tuple[str, ...]]:
-    """`max_features` and `keep`, as `Options` holds them."""
-    is_list = isinstance(keep, Iterable) and not isinstance(keep, str)
-    names = () if keep is None else tuple(keep) if is_list else (keep,)
-    if not all(isinstance(name, str) for name in names):
-        raise InputError(f"keep must name features, such as ['x1', 'age'], not {keep!r}.")
-    if max_features is None:
-        if names:
-            raise InputError("keep forces features into a best subset, so it needs max_features.")
-        return None, ()
-    if isinstance(max_features, bool) or not isinstance(max_features, Integral) or max_features < 0:
-        raise InputError(
-            f"max_features must be a whole number that is at least 0, not {max_features!r}."
-        )
-    return int(max_features), tuple(map(str, names))
-
-
-def solve_best_subset(formulation: "Formulation", settings: "Settings") -> "Result":
-    from fitcore.solve import solve
+def solve_best_subset(formulation: Formulation, settings: Settings) -> Result:
     from fitcore.solve.discrete.features import Features
     from fitcore.solve.discrete.subset import solve_subset
 
@@ -55,7 +33,7 @@ def solve_best_subset(formulation: "Formulation", settings: "Settings") -> "Resu
     return solve_subset(features, settings, formulation, f"max_features={limit}")
 
 
-def selected_features(encoding: "Encoding", coef: Array, keep: Sequence[str]) -> tuple[str, ...]:
+def selected_features(encoding: Encoding, coef: Array, keep: Sequence[str]) -> tuple[str, ...]:
     """The features that were forced in or have a coefficient other than 0."""
     kept = _kept_terms(encoding, keep)
     return tuple(
@@ -65,7 +43,7 @@ def selected_features(encoding: "Encoding", coef: Array, keep: Sequence[str]) ->
     )
 
 
-def _kept_terms(encoding: "Encoding", keep: Sequence[str]) -> set[int]:
+def _kept_terms(encoding: Encoding, keep: Sequence[str]) -> set[int]:
     """A feature is named as a whole, or by any one of its columns."""
     places = {
         name: index

@@ -9,8 +9,8 @@ import numpy as np
 from fitcore.certify.certificate import TOLERANCE
 from fitcore.fitting.fit import fit_request
 from fitcore.fitting.formulation import Formulation, training_rows
+from fitcore.fitting.inference.ranges import optima
 from fitcore.fitting.options import Request
-from fitcore.fitting.ranges import optima
 from fitcore.fitting.scores import objective_at
 from fitcore.form.arrays import Array, largest, order_statistic, squared_norms
 from fitcore.form.basis import data_blocks

@@ -8,12 +8,12 @@ from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.form.threads import own_threads
 from fitcore.solve.auto import candidates
-from fitcore.solve.explained import solve_with
+from fitcore.solve.continuous.explained import solve_with
+from fitcore.solve.continuous.unfinished import best_so_far
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
-from fitcore.solve.unfinished import best_so_far
 from fitcore.strategies.subsolver import OutOfTime
 
 Outcome = TypeVar("Outcome")

@@ -8,7 +8,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 import fitcore as fc
 from fitcore.data import prepare
-from fitcore.fitting.target import Classes
+from fitcore.fitting.formulation import Classes
 from fitcore.fitting.validation import make_folds
 
 RNG = np.random.default_rng(0)

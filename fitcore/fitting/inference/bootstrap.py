@@ -16,9 +16,9 @@ from fitcore.fitting.formulation import Formulation, Training
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.inference.shortcut import Shortcut
 from fitcore.fitting.options import Options
-from fitcore.fitting.parallel import in_parallel
 from fitcore.fitting.progress import progress_meter
 from fitcore.fitting.quantiles import solve_together
+from fitcore.fitting.resampling.workers import on_workers
 from fitcore.fitting.subset import solve_best_subset
 from fitcore.form.arrays import Array, Indices, Mask, pick, squared_norms
 from fitcore.form.design import Design
@@ -55,7 +55,7 @@ def bootstrap(
     work = partial(_replicates, replace(sample), shortcuts_of(sample), clusters, seed)
     outcomes: list[Array | str] = []
     with progress_meter("bootstrap", replicates, None) as report:
-        for batch in in_parallel(work, tasks, n_jobs, threads=threads):
+        for batch in on_workers(work, tasks, n_jobs, threads=threads):
             outcomes += batch
             report(len(outcomes))
     return _spread(sample, outcomes)

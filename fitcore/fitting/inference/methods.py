@@ -9,7 +9,6 @@ import numpy as np
 from fitcore.data import Dataset
 from fitcore.data.table import listing
 from fitcore.errors import InputError, did_you_mean
-from fitcore.fitting.groups import cluster_labels, codes_of
 from fitcore.fitting.inference.bootstrap import Spread, bootstrap
 from fitcore.fitting.inference.inference import Inference
 from fitcore.fitting.inference.quantile import QUANTILE_LOSSES, quantile_errors
@@ -21,7 +20,8 @@ from fitcore.fitting.inference.validity import (
     irregularity,
     lonely_columns,
 )
-from fitcore.fitting.parallel import threads_pay
+from fitcore.fitting.resampling.groups import cluster_labels, codes_of
+from fitcore.fitting.resampling.workers import threads_pay
 from fitcore.form.arrays import Indices
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import numpy as np
 
 from fitcore.data import Dataset
 from fitcore.errors import InputError, warn
-from fitcore.fitting.groups import codes_of
-from fitcore.fitting.target import Classes
+from fitcore.fitting.formulation import Classes
+from fitcore.fitting.resampling.groups import codes_of
 from fitcore.form.arrays import Indices, Mask
 
 Split = tuple[Indices, Indices]

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fitcore.errors import FitcoreError, InputError
+from fitcore.fitting.formulation import Classes
 from fitcore.fitting.options import Request
-from fitcore.fitting.parallel import in_parallel
 from fitcore.fitting.progress import progress_meter
-from fitcore.fitting.target import Classes
+from fitcore.fitting.resampling.workers import on_workers
 from fitcore.fitting.validation.folds import Folds, Split
 from fitcore.form.arrays import Array
 
@@ -98,7 +98,7 @@ def cross_validate(
     work = partial(_held_out_error, call, follow, measure)
     errors = []
     with progress_meter("folds", len(folds.splits), progress) as report:
-        for error in in_parallel(work, enumerate(folds.splits, 1), n_jobs, threads=threads):
+        for error in on_workers(work, enumerate(folds.splits, 1), n_jobs, threads=threads):
             errors.append(error)
             report(len(errors))
     weights = call.dataset.columns.get("weights")

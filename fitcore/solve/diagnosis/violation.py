@@ -25,7 +25,7 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
 from fitcore.form.root import root_of
-from fitcore.solve.certified import best_attempt, require_passed
+from fitcore.solve.continuous.certified import best_attempt, require_passed
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum
 

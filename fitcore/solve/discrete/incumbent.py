@@ -10,10 +10,10 @@ from fitcore.form.arrays import Array
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
-from fitcore.solve.certified import certified
+from fitcore.solve.continuous.certified import certified
+from fitcore.solve.continuous.unfinished import check_without_duals
 from fitcore.solve.diagnosis import feasible_point
 from fitcore.solve.run import Run
-from fitcore.solve.unfinished import check_without_duals
 from fitcore.strategies.newton import compress
 from fitcore.strategies.subsolver import NoOptimum
 

@@ -11,21 +11,21 @@ from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.reductions.scaling import Scaled, rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
-from fitcore.solve.certified import certified
-from fitcore.solve.diagnosis import Choices
-from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible
-from fitcore.solve.discrete.mixed_integer import search_program, searches_integers
-from fitcore.solve.explained import aside, explain, solve_with
-from fitcore.solve.labels import Labels
-from fitcore.solve.result import Result, Route
-from fitcore.solve.run import Run
-from fitcore.solve.unfinished import (
+from fitcore.solve.continuous.certified import certified
+from fitcore.solve.continuous.explained import aside, explain, solve_with
+from fitcore.solve.continuous.unfinished import (
     check_without_duals,
     evident_bound,
     in_overtime,
     nothing_found,
     warned,
 )
+from fitcore.solve.diagnosis import Choices
+from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible
+from fitcore.solve.discrete.mixed_integer import search_program, searches_integers
+from fitcore.solve.labels import Labels
+from fitcore.solve.result import Result, Route
+from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
 _COARSE = 1e-3

@@ -8,6 +8,8 @@ import numpy as np
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
+from fitcore.solve.continuous.explained import aside
+from fitcore.solve.continuous.unfinished import best_so_far, in_overtime, nothing_found
 from fitcore.solve.diagnosis import Choices, require_feasible
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent, condensed
@@ -16,14 +18,12 @@ from fitcore.solve.discrete.leaps import is_least_squares, search_least_squares
 from fitcore.solve.discrete.mixed_integer import searches_integers
 from fitcore.solve.discrete.switches import search_switches
 from fitcore.solve.discrete.tree import search_tree, select_forwards
-from fitcore.solve.explained import aside
 from fitcore.solve.labels import Labels
 from fitcore.solve.registry import AUTO
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
 from fitcore.solve.single import on_first_able_backend
-from fitcore.solve.unfinished import best_so_far, in_overtime, nothing_found
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
 _HELPER = "highs"

@@ -12,8 +12,8 @@ from fitcore.form.arrays import Array, spread
 from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Exponential, Logistic, Piecewise
+from fitcore.solve.continuous.explained import aside
 from fitcore.solve.diagnosis import feasible_point
-from fitcore.solve.explained import aside
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run

@@ -19,7 +19,7 @@ def threads_pay(design: Design, backend: str) -> bool:
     return backend == "native" and design.matrix.size >= _FEWEST_CELLS_FOR_THREADS
 
 
-def in_parallel(
+def on_workers(
     work: Callable[[Task], Outcome], tasks: Iterable[Task], n_jobs: int | None, *, threads: bool
 ) -> Iterator[Outcome]:
     """Each task's outcome, in order. With no `n_jobs` and no joblib setting, `threads` decides."""

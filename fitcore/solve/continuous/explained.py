@@ -7,7 +7,7 @@ from fitcore.certify.certificate import Certifier
 from fitcore.errors import SolveError, WrongAnswerError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
-from fitcore.solve.certified import certified
+from fitcore.solve.continuous.certified import certified
 from fitcore.solve.diagnosis import Choices, may_run_away, require_bounded, require_feasible
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result

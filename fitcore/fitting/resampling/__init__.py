@@ -1,0 +1,1 @@
+"""What the bootstrap and cross-validation share: groups of rows, and workers for the refits."""
