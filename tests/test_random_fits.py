@@ -2,7 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import sparse
+from sklearn.svm import LinearSVC
 
+import fitcore as fc
 from tests.random_fits import LOSSES, REGRESSIONS, Case, check, check_seed
 
 
@@ -51,3 +54,27 @@ def test_rules_on_columns_that_all_but_repeat_others(rule, blur, backend):
     X = rng.integers(0, 3, (8, 4)).astype(float)
     X[:, 2], X[:, 3] = 2.0, X[:, 0] + blur * rng.normal(size=8)
     check(Case(X, rng.integers(0, 9, 8).astype(float), "absolute", rule=rule), backend=backend)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "quantile", "squared", "logistic"])
+@pytest.mark.parametrize("rule", ["none", "residual"])
+def test_a_ridge_on_far_more_columns_than_rows(loss, rule):
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(20, 250))
+    case = Case(X, np.sign(X[:, 0]), loss, 0.3, l2=np.linspace(0, 1, 250), rule=rule, limit=0.9)
+    case.column_units, case.column_shifts = 10.0 ** rng.integers(-5, 6, 250), 100.0
+    check(case)
+
+
+def test_a_hinge_on_thousands_of_sparse_columns_matches_liblinear():
+    rng = np.random.default_rng(5)
+    X = sparse.random_array((1200, 6000), density=0.003, format="csr", rng=rng)
+    signs = np.where(X @ rng.normal(size=6000) > 0, 1, -1)
+    model = fc.fit(X, signs, loss="hinge", l2=1 / 1200, intercept=False, backend="native")
+    peer = LinearSVC(loss="hinge", fit_intercept=False, tol=1e-10, max_iter=10**6).fit(X, signs)
+    np.testing.assert_allclose(model.coef, peer.coef_[0], atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", [880, 931, 2647, 2862])
+def test_perfect_fits_and_flat_optima(seed, backend):
+    check_seed(seed, backend)

@@ -77,7 +77,7 @@ class Certifier:
         self._is_restricted = bool(form.has_integers or np.isfinite((form.lower, form.upper)).any())
         self.yardstick = yardstick = Yardstick(form)
         # A direction that only rules see feels a little of the data's force through them.
-        through_rules = 1e-4 * np.divide(
+        through_rules = 1e-2 * np.divide(
             1.0, yardstick.sizes, out=np.zeros(form.n_variables), where=yardstick.sizes > 0.0
         )
         seen = np.where(yardstick.basis.unseen, through_rules, 1.0)
@@ -182,7 +182,7 @@ def _sum_piece(
         rows = rows[np.abs(residual[rows]) > piece.take(rows).rounding(x)]
         broken = piece.take(rows) if rows.size else None
     else:
-        floor = 1e-6 * total(loss.upper - loss.lower, residual.size)
+        floor = 1e-4 * total(loss.upper - loss.lower, residual.size)
     dual = side if dual is None else dual.clip(loss.lower, loss.upper)
     force = np.abs(dual).sum(keepdims=True) + floor
     gaps = np.abs((side - dual) * residual)

@@ -68,7 +68,9 @@ class Yardstick:
         noise = typical = 0.0
         for sample, (terms, size) in zip(self._samples, self._terms, strict=True):
             rounding = ROUNDING * (terms.design.matvec(np.abs(x)) + terms.offset)
-            noise = max(noise, order_statistic(rounding) or largest(rounding))
+            # Rows of zeros say nothing of the rounding that the other rows leave in x.
+            informative = rounding[spread(terms.offset, rounding.size) > 0.0]
+            noise = max(noise, order_statistic(informative if informative.size else rounding))
             if noise > 1e-3 * size > 0.0:  # x is so large that rounding would excuse any answer
                 return np.nan, np.nan
             if self._has_kinks:

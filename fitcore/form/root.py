@@ -13,6 +13,7 @@ from fitcore.form.arrays import (
     PerRow,
     is_dense,
     scale_rows,
+    squared_norms,
     stack_rows,
     to_dense,
 )
@@ -59,6 +60,8 @@ class Root:
 
 def root_of(*parts: Matrix, weights: PerRow = 1.0) -> Root:
     """The root of some matrices stacked, or of one whose squared rows have these weights."""
+    if len(parts) == 1 and is_dense(parts[0]) and 0 < 2 * len(parts[0]) < parts[0].shape[1]:
+        return _wide_root(scale_rows(parts[0], weights**0.5))
     gram = _gram(parts[0], weights)
     for part in parts[1:]:
         gram += _gram(part, 1.0)
@@ -81,6 +84,16 @@ def root_of(*parts: Matrix, weights: PerRow = 1.0) -> Root:
     rows = np.zeros((pivots.size, norms.size))
     rows[:, used] = upper
     return Root(rows, pivots, norms)
+
+
+def _wide_root(matrix: Array) -> Root:
+    """Most columns are dependent, and AᵀA would be far larger than A."""
+    norms = np.sqrt(squared_norms(matrix, 0))
+    used = norms.nonzero()[0]
+    upper, pivots = _echelon(matrix[:, used] / norms[used], ROUNDING)
+    rows = np.zeros((len(pivots), norms.size))
+    rows[:, used] = upper * norms[used]
+    return Root(rows, used[pivots], norms)
 
 
 def _gram(matrix: Matrix, weights: PerRow) -> Array:

@@ -41,6 +41,6 @@ def candidates(backend: str, form: Form) -> list[str]:
 
 def _is_large_and_sparse(form: Form) -> bool:
     """Whether kinked rows over many variables, which no working set will thin, are sparse."""
-    if (form.l1 == 0.0).sum() <= _MOST_SPARSE_COLUMNS_FOR_NATIVE:
+    if ((form.l1 == 0.0) & (form.l2 == 0.0)).sum() <= _MOST_SPARSE_COLUMNS_FOR_NATIVE:
         return False
     return any(b.loss.is_kinked and not is_dense(b.design.matrix) for b in form.blocks)

@@ -15,6 +15,7 @@ from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.form.program import Program
 from fitcore.reductions.centring import centre
+from fitcore.reductions.row_space import in_row_space
 from fitcore.reductions.scaling import rescale
 from fitcore.solve.backend import Answer, Controls, ProgramAnswer, ProgramBackend, Status
 from fitcore.solve.registry import load_backend
@@ -58,6 +59,13 @@ class Run:
     def _solve(self, form: Form, start: Array | None) -> Point:
         if self.settings.reduce and not form.has_integers and is_wide(form):
             return self._over_working_sets(form, start)
+        if self.settings.reduce and form.is_in_memory and (narrow := in_row_space(form)):
+            self.note("row space")
+            try:
+                point = self._solve_over_all_columns(narrow.form, None)
+            except OutOfTime:
+                raise OutOfTime(None) from None
+            return Point(narrow.restore_x(point.x), point.duals)
         return self._solve_over_all_columns(form, start)
 
     def _solve_over_all_columns(self, form: Form, start: Array | None) -> Point:

@@ -21,9 +21,12 @@ from fitcore.strategies.pilot import pilot_fit
 from fitcore.strategies.rows import Selection, fetch_highest, with_values
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
 
+_MOST_COLUMNS = 3000
+"""The pilot fit works with dense square matrices of this size."""
+
 
 def is_long_loss(block: Block) -> bool:
-    if block.n_rows <= 1000 or not block.loss.is_kinked:
+    if block.n_rows <= 1000 or block.design.width > _MOST_COLUMNS or not block.loss.is_kinked:
         return False
     if isinstance(block, Selection) and block.is_final:
         return False

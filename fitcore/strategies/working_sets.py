@@ -15,6 +15,7 @@ SolveStack = Callable[[Form, Array, Array], Point]
 """From a form, multipliers of its `l1` and a start, to a stack of optima, one a row."""
 
 _FIRST_SIZE = 50
+_MOST_PRUNINGS = 12
 
 
 class HasGradient(Protocol):
@@ -80,7 +81,7 @@ def working_sets(
     optional = _may_rest_at_zero(form)
     x = form.clip(np.zeros(form.n_variables) if start is None else start)
     pressures = pressure(form, price(form, Point(x, (None,) * len(form.blocks))).gradient)
-    done, missed = 0, np.zeros(x.size, bool)
+    done, n_misses, missed = 0, 0, np.zeros(x.size, bool)
     while done < multipliers.size:
         levels = multipliers[done : done + batch]
         working = ~optional | (x != 0.0) | missed
@@ -89,7 +90,8 @@ def working_sets(
         is_likely = pressures > min(
             max(2.0 * levels[-1] - before, 0.6 * levels[-1]), 0.9 * levels[-1]
         )
-        working |= _most_pressed(pressures, is_likely & ~working, working)
+        if not n_misses:
+            working |= _most_pressed(pressures, is_likely & ~working, working)
         while (points := _solve_over(form, working, levels, x, solve)) is None:
             working |= _most_pressed(pressures, ~working, working)  # the rules need more columns
 
@@ -102,11 +104,12 @@ def working_sets(
         done, last = done + n_right, min(n_right, levels.size - 1)
         x, pressures = points.x[last], excess[last] * levels[last]
         missed = np.zeros(x.size, bool)
+        n_misses = 0 if n_right else n_misses + 1
         if n_right < levels.size:
-            # With no point done the set only grows, which is what makes the loop end.
+            # After a few misses in a row the set only grows, which is what makes the loop end.
             worst = excess.max(axis=0)
-            missed = working & ((worst > 0.9) | (n_right == 0))
-            missed |= _most_pressed(worst, (worst > 0.95) & ~working, working)
+            missed = working & ((worst > 0.9) | (n_misses > _MOST_PRUNINGS))
+            missed |= _most_pressed(worst, (worst > 0.95) & ~working, missed)
 
 
 def _most_pressed(pressures: Array, candidates: Mask, working: Mask) -> Mask:

@@ -1,4 +1,7 @@
-"""fitcore's own solvers, compiled by numba: an interior-point method and proximal Newton."""
+"""fitcore's own solvers, compiled by numba."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +12,7 @@ from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.solve.backend import Abilities, Answer, Backend, Controls
 from fitcore.strategies.subsolver import OutOfTime
-from fitcore_backends.native import interior_point, proximal_newton
+from fitcore_backends.native import interior_point, method_of_multipliers, proximal_newton
 from fitcore_backends.native.objective import SMOOTH_LOSSES
 
 _MOST_VARIABLES = 5000
@@ -50,6 +53,8 @@ class Native(Backend):
                 return Answer("exact", Point(path[0], (None,)))
             if isinstance(form.blocks[0].loss, Smooth):
                 return Answer("unbounded")
+        if _suits_multipliers(form):
+            return method_of_multipliers.solve(form, controls.start, partial(_minimise, controls))
         if form.n_variables > _MOST_VARIABLES:
             raise UnsupportedError(
                 f"native takes at most {_MOST_VARIABLES:,} variables with a kinked loss or with "
@@ -59,6 +64,16 @@ class Native(Backend):
 
     def solve_path(self, form: Form, multipliers: Array, controls: Controls) -> Array:
         return _follow(form, multipliers, controls, tolerance=2e-9)[0]
+
+
+def _suits_multipliers(form: Form) -> bool:
+    """Whether kinked rows are all there is, over many variables that a ridge keeps in check."""
+    is_ridged = np.count_nonzero(form.l2) > max(1500, 0.9 * form.n_variables)
+    return bool(is_ridged) and len(form.blocks) == 1 and form.blocks[0].loss.is_kinked
+
+
+def _minimise(controls: Controls, form: Form, start: Array, tolerance: float) -> Array:
+    return np.asarray(_follow(form, np.ones(1), replace(controls, start=start), tolerance)[0][0])
 
 
 def _follow(
