@@ -36,7 +36,9 @@ class Certificate:
     @property
     def passed(self) -> bool:
         """Whether all three are at most 1e-8."""
-        return all(value <= TOLERANCE for value in (self.violation, self.stationarity, self.gap))
+        return (
+            self.violation <= TOLERANCE and self.stationarity <= TOLERANCE and self.gap <= TOLERANCE
+        )
 
     def __str__(self) -> str:
         return (

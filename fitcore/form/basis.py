@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
 
 from fitcore.form.arrays import (
     ROUNDING,
@@ -16,8 +15,8 @@ from fitcore.form.arrays import (
     scale_columns,
     scale_rows,
     squared_norms,
-    to_dense,
 )
+from fitcore.form.bordered import Bordered
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
 
@@ -33,24 +32,13 @@ class Basis:
     """
 
     transform: Matrix
+    """Dense, sparse or `Bordered`."""
     unseen: Mask
     """The z that move no row of the data: their columns are zero or depend on earlier ones."""
     anchors: Mask
     """The z whose columns are orthogonal to each other."""
     column_sizes: Array
     """The root mean square of each column of the data, before the change."""
-
-    def apply(self, rows: Matrix) -> Matrix:
-        """rows·transform."""
-        if not is_dense(rows) or rows.size < 20_000 or 8 * self.anchors.sum() > self.anchors.size:
-            return rows @ self.transform
-        anchors = self.anchors.nonzero()[0]
-        scaled = np.multiply(rows, self.transform.diagonal() * ~self.anchors, order="C")
-        if not anchors.size:
-            return scaled
-        mixing = to_dense(self.transform[anchors])
-        # The transposes have the layout in which BLAS can add to `scaled` in place.
-        return blas.dgemm(1.0, mixing.T, rows[:, anchors].T, 1.0, scaled.T, overwrite_c=True).T
 
 
 def free_variables(form: Form) -> Mask:
@@ -167,14 +155,11 @@ def _equilibrating_sizes(matrix: Matrix) -> Array:
 
 def _assemble(diagonal: Array, anchors: Indices, anchor_rows: Array) -> Matrix:
     """A diagonal matrix with the rows `anchors` replaced."""
-    size = diagonal.size
-    if size <= 2 * anchors.size + 256:
-        transform = np.diag(diagonal)
-        transform[anchors] = anchor_rows
-        return transform
-    rows, columns = anchor_rows.nonzero()
-    mixing = sparse.csr_array((anchor_rows[rows, columns], (anchors[rows], columns)), (size, size))
-    return mixing + sparse.diags_array(diagonal, format="csr")
+    if diagonal.size > 8 * anchors.size + 64:
+        return Bordered(diagonal, anchors, anchor_rows)
+    transform = np.diag(diagonal)
+    transform[anchors] = anchor_rows
+    return transform
 
 
 def _sparse_basis(rows: Matrix, free: Mask) -> Basis:
@@ -206,5 +191,5 @@ def _sparse_basis(rows: Matrix, free: Mask) -> Basis:
 
 
 def _embed(matrix: Matrix, rows: Indices, columns: Indices, size: int) -> Matrix:
-    entries = sparse.coo_array(matrix)
+    entries = sparse.coo_array(matrix if is_dense(matrix) else matrix.tocsr())
     return sparse.csr_array((entries.data, (rows[entries.row], columns[entries.col])), (size, size))

@@ -24,6 +24,7 @@ from fitcore.form.arrays import (
     spread,
 )
 from fitcore.form.block import Block, join
+from fitcore.form.bordered import Bordered
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise, Smooth
@@ -56,8 +57,8 @@ class Scaled:
 
     def restore_x(self, z: Array) -> Array:
         """x for z, or for each row of z, with its zeros and bounds exact."""
-        x: Array = self.origin + z @ self.transform.T
-        noise = np.abs(self.origin) + (np.abs(z) + 1.0) @ abs(self.transform).T
+        x: Array = self.origin + (self.transform @ z.T).T
+        noise = np.abs(self.origin) + (abs(self.transform) @ (np.abs(z.T) + 1.0)).T
         x[np.abs(x) < ROUNDING / 16 * noise] = 0.0
         if self.form.lower is self.original.lower:
             return x
@@ -119,8 +120,10 @@ def unjoined(scaled: Form) -> Form:
 
 
 def _resized(matrix: Matrix, sizes: Array, kept: Indices) -> Matrix:
-    if (sizes == 1.0).all():
-        return matrix
+    if isinstance(matrix, Bordered):
+        if kept.size == sizes.size:
+            return matrix.with_columns_scaled(sizes)
+        matrix = matrix.tocsr()
     matrix = scale_columns(matrix, sizes)
     return matrix if kept.size == sizes.size else matrix[:, kept]
 

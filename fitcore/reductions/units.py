@@ -94,7 +94,7 @@ class Units:
         self.diagonal: Array = basis.transform.diagonal()
         for rows in self.blocks:
             is_table = rows.is_data and len(self._data) == 1
-            rows.matrix = basis.apply(table) if is_table else rows.matrix @ basis.transform
+            rows.matrix = (table if is_table else rows.matrix) @ basis.transform
 
     def _size_unseen_columns(self, free: Mask) -> tuple[Array, Array | None]:
         """1 for a column that the data see, 0 for one that can go, else what suits the rules.
