@@ -87,7 +87,9 @@ class Joint:
         gradient = result.checked.gradient[columns]
         checked = Checked(point, form.objective(point.x), result.certificate, gradient)
         redundant = result.redundant[result.redundant < self.size]
-        return replace(result, form=form, checked=checked, redundant=redundant)
+        excess = 0.0 if result.bound is None else result.objective - result.bound
+        bound = checked.objective - excess / len(self.levels)
+        return replace(result, form=form, checked=checked, redundant=redundant, bound=bound)
 
     def variable(self, column: int) -> str | None:
         return self.levels[0].variable(column % self.size)

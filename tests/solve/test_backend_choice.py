@@ -45,7 +45,7 @@ def test_only_auto_moves_on(monkeypatch):
 def test_solvers_are_imported_only_when_used():
     script = (
         "import sys, fitcore\n"
-        "heavy = {'numba', 'cvxpy', 'pulp', 'pyscipopt', 'highspy', 'matplotlib', 'pandas', 'polars'}\n"
+        "heavy = set('numba cvxpy pulp pyscipopt highspy matplotlib pandas polars'.split())\n"
         "assert not heavy & set(sys.modules)\n"
         "fitcore.fit([1, 2, 3], [1, 2, 4], backend='highs')\n"
         "print(*heavy & set(sys.modules))"

@@ -14,8 +14,13 @@ import numpy as np
 import pytest
 
 import fitcore as fc
+from fitcore.fitting.formulation import Formulation, training_rows
+from fitcore.fitting.options import request
+from fitcore.solve import solve
 from fitcore.solve.backend import Answer, Backend, Controls
+from fitcore.solve.continuous.bounds import relaxed_bound
 from fitcore.solve.registry import _registered
+from fitcore.solve.run import Run
 from fitcore.solve.stopping import in_process
 from fitcore.strategies.subsolver import OutOfTime
 
@@ -67,6 +72,23 @@ def test_an_unfinished_fit_is_feasible_and_its_gap_is_honest(loss):
     assert model.coef[:2].sum() >= 1 - 1e-9
     assert model.objective == pytest.approx(model.train.loss)
     assert model.objective - model.gap * abs(model.objective) <= best.objective <= model.objective
+
+
+@pytest.mark.parametrize("loss", ["absolute", "minimax", "huber", "logistic"])
+def test_a_good_point_on_a_long_table_gets_a_close_bound(loss):
+    X, y = noise(0, 50_000)
+    call = request(X, y > 0 if loss == "logistic" else y, {"loss": loss})
+    level = Formulation(*training_rows(call.dataset, call.options))
+    best = solve(level.form, call.settings, level)
+    near = best.x + 1e-3 * np.array([1, -1, 1, -1, 20])[: best.x.size]
+    bound = relaxed_bound(Run("native", call.settings), level.form, near)
+    assert 0.999 * best.objective <= bound <= best.objective * (1 + 1e-9)
+
+
+def test_a_search_with_no_time_at_all_does_not_pass():
+    with pytest.warns(fc.FitcoreWarning, match="time limit"):
+        model = fc.fit(*noise(0, 50, 12), max_features=4, time_limit=1e-9)
+    assert (model.status, model.certificate.passed) == ("time_limit", False)
 
 
 def test_no_feasible_point_in_time_is_an_error(slow):

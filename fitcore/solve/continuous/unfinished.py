@@ -8,10 +8,9 @@ import numpy as np
 
 from fitcore.certify.certificate import TOLERANCE, Certifier, Checked
 from fitcore.errors import SolveError, warn
-from fitcore.form.arrays import Array, spread
-from fitcore.form.block import Block
+from fitcore.form.arrays import Array
 from fitcore.form.form import Form, Point
-from fitcore.form.losses import Exponential, Logistic, Piecewise
+from fitcore.solve.continuous.bounds import evident_bound, relaxed_bound
 from fitcore.solve.continuous.explained import aside
 from fitcore.solve.diagnosis import feasible_point
 from fitcore.solve.labels import Labels
@@ -30,14 +29,23 @@ def in_overtime(run: Run) -> Run:
 
 
 def best_so_far(run: Run, form: Form, labels: Labels, *guesses: Array | None) -> Result:
+    """A feasible point, with a bound on the optimum and a warning."""
+    certifier, late = Certifier(form), in_overtime(run)
+    checked = first_feasible(late, certifier, form, labels, *guesses)
+    bound = max(evident_bound(form), relaxed_bound(late, form, checked.point.x))
+    facts = run.name, run.route(), certifier.redundant, min(bound, checked.objective)
+    return warned(Result(form, checked, "time_limit", *facts))
+
+
+def first_feasible(
+    run: Run, certifier: Certifier, form: Form, labels: Labels, *guesses: Array | None
+) -> Checked:
     """The first of some guesses that is feasible or can quickly be made so."""
-    certifier = Certifier(form)
     with suppress(OutOfTime, NoOptimum, SolveError):
-        for x in _candidates(in_overtime(run), form, labels, guesses):
+        for x in _candidates(run, form, labels, guesses):
             checked = check_without_duals(certifier, form, x)
             if checked.certificate.violation <= TOLERANCE:
-                facts = run.name, run.route(), certifier.redundant, evident_bound(form)
-                return warned(Result(form, checked, "time_limit", *facts))
+                return checked
     raise nothing_found()
 
 
@@ -78,26 +86,3 @@ def _candidates(
             yield tightened(guess)
     if (x := feasible_point(run, form)) is not None:
         yield tightened(x)
-
-
-def evident_bound(form: Form) -> float:
-    """The sum of the least that each row and each variable can cost: a bound without a solve."""
-    pull = np.sign(form.linear) * np.maximum(np.abs(form.linear) - form.l1, 0.0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        x = form.clip(np.where(pull == 0.0, 0.0, -pull / form.l2))
-    if not np.isfinite(x).all():
-        return -np.inf
-    least = float(form.penalty(x, form.l1))
-    curved = (block for block in form.blocks if not isinstance(block.loss, Piecewise))
-    return least + sum(sum(block.scan(_least_loss)) for block in curved)
-
-
-def _least_loss(piece: Block) -> float:
-    from scipy.special import entr
-
-    loss = piece.loss
-    if not isinstance(loss, Exponential | Logistic):
-        return -np.inf
-    tilt = spread(loss.tilt, piece.n_rows)
-    rest = tilt if isinstance(loss, Exponential) else entr(1.0 - tilt)
-    return float((loss.weight * (entr(tilt) + rest)).sum())

@@ -11,11 +11,11 @@ from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.reductions.scaling import Scaled, rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
+from fitcore.solve.continuous.bounds import evident_bound
 from fitcore.solve.continuous.certified import certified
 from fitcore.solve.continuous.explained import aside, explain, solve_with
 from fitcore.solve.continuous.unfinished import (
     check_without_duals,
-    evident_bound,
     in_overtime,
     nothing_found,
     warned,

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from fitcore.certify.certificate import Certifier
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.solve.continuous.explained import aside
-from fitcore.solve.continuous.unfinished import best_so_far, in_overtime, nothing_found
+from fitcore.solve.continuous.unfinished import first_feasible, in_overtime, nothing_found
 from fitcore.solve.diagnosis import Choices, require_feasible
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent, condensed
@@ -45,7 +46,10 @@ def solve_subset(features: Features, settings: Settings, labels: Labels, rule: s
         if best.x is None and features.required.sum() > features.limit:
             raise nothing_found()
         if best.x is None:
-            return best_so_far(run, features.settled(features.required), labels)
+            fewest = features.settled(features.required)
+            checked = first_feasible(in_overtime(run), Certifier(fewest), fewest, labels)
+            best = Incumbent(checked.point.x, checked.objective)
+        assert best.x is not None
         settled = features.settled(features.needed_by(best.x))
         return finished(run, features.form, settled, labels, best)
 
