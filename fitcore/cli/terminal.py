@@ -13,7 +13,8 @@ from fitcore.fitting.model_file import json_values
 
 _PATIENCE_SECONDS = 2.0
 _PLAIN = {"−": "-", "–": "-", "—": "-", "×": "x", "·": "*", "…": "...", "≤": "<=", "≥": ">="}
-_PLAIN |= {"²": "^2", "±": "+/-", "δ": "delta", "ε": "epsilon", "λ": "lambda", "─": "-"}
+_PLAIN |= {"¹": "1", "²": "^2", "±": "+/-"}
+_PLAIN |= {"δ": "delta", "ε": "epsilon", "λ": "lambda", "─": "-"}
 
 
 def prepare_streams() -> None:

@@ -197,3 +197,10 @@ def test_bad_keywords(keywords, message):
 def test_a_path_refuses():
     with pytest.raises(fc.InputError, match="max_features"):
         fc.path(*correlated(0), max_features=2)
+
+
+def test_a_subset_that_separates_the_classes_needs_no_bounds(backend):
+    X = np.random.default_rng(0).normal(size=(40, 6))
+    model = fc.fit(X, X[:, 0] > 2 * X[:, 3], loss="hinge", max_features=2, backend=backend)
+    assert (model.selected, model.status) == (("x1", "x4"), "optimal")
+    assert model.objective == pytest.approx(0, abs=1e-12)

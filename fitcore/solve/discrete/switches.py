@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError, UnsupportedError
-from fitcore.form.arrays import Array
+from fitcore.form.arrays import ROUNDING, Array
 from fitcore.form.form import Form
 from fitcore.form.program import Program
 from fitcore.reductions.scaling import rescale, unjoined
@@ -50,6 +50,9 @@ def search_switches(
         if full := optimum_if_feasible(helper, inner, start):
             found.bound = min(full.objective, found.value)
             best.bound = shift + found.bound * unit
+            if found.value - full.objective <= ROUNDING * inner.n_rows:
+                best.conclude([])  # the other groups have nothing to add, as when a hinge is at 0
+                return
             curved.touch_at(full.point.x)
             reach = _level_set(run, helper, features, full, found)
     is_loose = np.isinf(reach).any(axis=0) & (features.group_of >= 0)
