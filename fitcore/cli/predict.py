@@ -20,7 +20,7 @@ from fitcore.cli.streaming import add_scheduler_argument, for_each_piece, is_str
 from fitcore.cli.terminal import print_json, tell
 from fitcore.cli.values import NAMES
 from fitcore.data import Dropped, TableFile
-from fitcore.data.features.expressions import Expression
+from fitcore.data.features.expressions import Source
 from fitcore.data.partitioned.folder import read_folder
 from fitcore.data.reading.files import read_table
 from fitcore.data.table import NoCompleteRow
@@ -106,7 +106,7 @@ def _with_offset(model: Model, column: str | None) -> Model:
         if model.needs_offset and "offset" not in model.encoding.roles:
             raise InputError("The model was fitted with an offset. Name its column with --offset.")
         return model
-    roles = {**model.encoding.roles, "offset": Expression.column(column)}
+    roles = {**model.encoding.roles, "offset": Source.column(column)}
     return replace(model, encoding=replace(model.encoding, roles=roles), needs_offset=True)
 
 

@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fitcore.data import cells
-from fitcore.data.columns import to_column
+from fitcore.data.conversion.tables import as_table
+from fitcore.data.conversion.vectors import to_column
 from fitcore.data.dataset import Dataset
 from fitcore.data.features.encoding import TARGET, Encoding
-from fitcore.data.features.expressions import Expression, parse
+from fitcore.data.features.expressions import Source, parse
 from fitcore.data.features.terms import Request, make_products
-from fitcore.data.table import Dropped, Table, TableFile, as_table
+from fitcore.data.table import Dropped, Table, TableFile
 from fitcore.errors import InputError
 
 Names: TypeAlias = str | Iterable[str] | None
@@ -85,7 +86,7 @@ def plan_terms(
     drop: Names,
     offered: Sequence[str] | None,
     intercept: bool,
-) -> tuple[list[tuple[Request, ...]], dict[str, Expression], bool]:
+) -> tuple[list[tuple[Request, ...]], dict[str, Source], bool]:
     """The terms, the source of each role, and whether there is an intercept."""
     target = named.get(TARGET, "")
     is_formula = "~" in target and target not in table.columns
@@ -120,13 +121,13 @@ def plan_terms(
     return terms, roles, intercept
 
 
-def _source(text: str, table: Table) -> Expression:
+def _source(text: str, table: Table) -> Source:
     if text not in table.columns and ("(" in text or "`" in text) and text[-1] in ")`":
         try:
-            return Expression.of(parse(text))
+            return Source.of(parse(text))
         except InputError as error:
             raise InputError(f"{text!r} is neither a column nor an expression. {error}") from None
-    return Expression.column(text)
+    return Source.column(text)
 
 
 def _names(given: Names) -> list[str]:

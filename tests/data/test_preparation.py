@@ -222,7 +222,6 @@ def test_pairs(make):
     expected = [[z[i] * z[j] for i in range(10) for j in range(i, 10)] for z in Z]
     assert_array_equal(sparse.csr_array(data.matrix).toarray(), expected)
     assert data.encoding.feature_names[9:11] == ("x1*x10", "x2*x2")
-    assert [index[11] for index in data.encoding.pair_indices] == [1, 2]
 
 
 @pytest.mark.parametrize("X", [np.ones((1, 100_000)), sparse.eye_array(100_000)])

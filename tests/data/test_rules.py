@@ -6,6 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from fitcore import fit
 from fitcore.data.rules.compiler import compile_rules
 from fitcore.errors import InputError
 from fitcore.form.block import Block
@@ -167,3 +168,13 @@ def test_any_text_gives_finite_rules_or_an_input_error(text):
         assert (form.lower < np.inf).all()
         assert (form.upper > -np.inf).all()
         assert all(np.isfinite(block.offset).all() for block in form.blocks)
+
+
+def test_the_price_of_a_limit_on_the_intercept_is_that_of_its_right_side():
+    table = np.random.default_rng(0).normal(size=(50, 3))
+    X, y = table[:, :2], 3 + table.sum(axis=1)
+    tight, eased = (
+        fit(X, y, loss="squared", constraints=f"intercept <= coef{more}") for more in ("", "+ 1e-6")
+    )
+    slope = (eased.objective - tight.objective) / 1e-6
+    assert tight.rules[0].shadow_price == pytest.approx(slope, rel=1e-3)

@@ -4,6 +4,7 @@ from scipy import sparse
 
 import fitcore as fc
 from fitcore.form.losses import ABSOLUTE, AT_MOST_ZERO, EQUAL_TO_ZERO, Piecewise
+from fitcore.solve import Origin
 
 N = 30
 RNG = np.random.default_rng(1)
@@ -152,7 +153,9 @@ def test_labels_speak_the_users_language(coef, fitted):
     assert names == ["offset", "coef[0]", "coef[1]", "coef[2]", None, None, None]
     assert labels.bound(2, True)[:2] == ("coef[1] <= 0.3", None)
     assert labels.row(1, 7)[:2] == ("band", 7)
-    assert [labels.row(2, row) for row in range(7)] == [None] * 6 + [("abs(coef).sum() <= 1", None, ())]
+    assert [labels.row(2, row) for row in range(7)] == [None] * 6 + [
+        Origin("abs(coef).sum() <= 1", None)
+    ]
 
 
 def random_affine(rng, variables, size, depth):

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitcore.data.columns import Column, Labels, Numbers, Place, Vector
+from fitcore.data.conversion.tables import as_table
 from fitcore.data.dataset import Dataset
-from fitcore.data.features.expressions import Expression
+from fitcore.data.features.expressions import Source
 from fitcore.data.features.factors import Category, Learner, Number
 from fitcore.data.features.pairs import pair_count, pairwise_products
 from fitcore.data.features.products import Product, design_matrix
-from fitcore.data.table import Table, as_table, default_names, listing
+from fitcore.data.table import Table, default_names, listing
 from fitcore.errors import InputError
-from fitcore.form.arrays import Indices, Matrix, is_dense
+from fitcore.form.arrays import Matrix, is_dense
 
 TARGET = "y"
 """The target's role, beside those of the extra columns."""
@@ -43,7 +44,7 @@ class Encoding:
 
     inputs: int | tuple[str, ...]
     products: tuple[Product, ...] = ()
-    roles: Mapping[str, Expression] = field(default_factory=dict)
+    roles: Mapping[str, Source] = field(default_factory=dict)
     intercept: bool = True
     pairs: bool = False
 
@@ -78,12 +79,6 @@ class Encoding:
             return self.base_names
         pairs = itertools.combinations_with_replacement(self.base_names, 2)
         return _unique([f"{first}*{second}" for first, second in pairs])
-
-    @property
-    def pair_indices(self) -> tuple[Indices, Indices]:
-        """With `pairs`, feature k is the product of base features i[k] and j[k]: (i, j)."""
-        first, second = np.triu_indices(len(self.base_names))
-        return first, second
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -157,7 +152,7 @@ class Encoding:
     def _is_identity(self) -> bool:
         """Whether the features are just the inputs."""
         return isinstance(self.inputs, int) or [p.factors for p in self.products] == [
-            (Number(Expression.column(name)),) for name in self.inputs
+            (Number(Source.column(name)),) for name in self.inputs
         ]
 
     def learn(self, table: Table) -> "Encoding":
@@ -173,7 +168,7 @@ class Encoding:
         elif not table.rows:
             return np.empty((0, self.width))
         elif isinstance(self.inputs, int):
-            plain = [Product(name, (Number(Expression.column(name)),)) for name in self.base_names]
+            plain = [Product(name, (Number(Source.column(name)),)) for name in self.base_names]
             matrix = design_matrix(plain, table)
         else:
             matrix = design_matrix(self.products, table)

@@ -101,7 +101,7 @@ def spell(tree: ast.expr) -> str:
 
 
 @dataclass(frozen=True)
-class Expression:
+class Source:
     """A column, or arithmetic on columns. `name` is the column's own name or else the text."""
 
     name: str
@@ -109,12 +109,12 @@ class Expression:
     tree: ast.expr | None = None
 
     @classmethod
-    def column(cls, name: str) -> "Expression":
+    def column(cls, name: str) -> "Source":
         """The column of this name, as it is."""
         return cls(name, (name,))
 
     @classmethod
-    def of(cls, tree: ast.expr) -> "Expression":
+    def of(cls, tree: ast.expr) -> "Source":
         """The expression of a parsed tree, which must hold nothing but allowed arithmetic."""
         if isinstance(tree, ast.Name):
             return cls.column(tree.id)
@@ -177,7 +177,7 @@ def _inputs(node: ast.expr) -> list[str]:
 def _value(node: ast.expr, table: Table) -> Array:
     match node:
         case ast.Name(name):
-            return Expression.column(name).numbers(table)
+            return Source.column(name).numbers(table)
         case ast.Constant(int() | float() as number):
             return np.asarray(float(number))
     function, operands = _operation(node)

@@ -12,7 +12,7 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 
 from fitcore.data.columns import Labels
-from fitcore.data.features.expressions import Expression
+from fitcore.data.features.expressions import Source
 from fitcore.data.table import Table, listing
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Array, Indices
@@ -25,7 +25,7 @@ class Number:
     """The expression's value as it is."""
 
     kind: ClassVar[str] = "number"
-    source: Expression
+    source: Source
 
     def names(self) -> list[str]:
         """The names of the features."""
@@ -41,7 +41,7 @@ class Category:
     """An indicator for each level, or for each but the first, which is then the reference."""
 
     kind: ClassVar[str] = "category"
-    source: Expression
+    source: Source
     levels: tuple[Level, ...]
     drop_first: bool = True
 
@@ -107,7 +107,7 @@ class Standardized:
     """(x − center) / scale. Without a scale, x is only centred."""
 
     kind: ClassVar[str] = "standardized"
-    source: Expression
+    source: Source
     center: float
     scale: float | None
 
@@ -138,7 +138,7 @@ class Polynomial:
     """
 
     kind: ClassVar[str] = "polynomial"
-    source: Expression
+    source: Source
     centers: tuple[float, ...]
     norms: tuple[float, ...]
 
@@ -182,7 +182,7 @@ class Spline:
     """
 
     kind: ClassVar[str] = "spline"
-    source: Expression
+    source: Source
     knots: tuple[float, ...]
     degree: int | None
     fixed: bool = False
@@ -233,7 +233,7 @@ class Powers:
     """x, x², … up to a degree."""
 
     kind: ClassVar[str] = "powers"
-    source: Expression
+    source: Source
     degree: int
 
     def __post_init__(self) -> None:
@@ -256,11 +256,11 @@ Learner: TypeAlias = Standardized | Polynomial | Spline
 Factor: TypeAlias = Number | Category | Powers | Learner
 
 
-def _numbered(function: str, source: Expression, count: int) -> list[str]:
+def _numbered(function: str, source: Source, count: int) -> list[str]:
     return [f"{function}({source.name})[{k}]" for k in range(1, count + 1)]
 
 
-def _require_distinct(x: Array, count: int, source: Expression) -> None:
+def _require_distinct(x: Array, count: int, source: Source) -> None:
     if (distinct := len(np.unique(x))) < count:
         raise InputError(
             f"{source.name} has {distinct} distinct values, too few for a curve with {count - 1} "

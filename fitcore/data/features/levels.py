@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fitcore.data.columns import Labels, Numbers
-from fitcore.data.features.expressions import Expression
+from fitcore.data.features.expressions import Source
 from fitcore.data.features.factors import Category, Level, Number
 from fitcore.data.table import Table
 from fitcore.errors import InputError
@@ -17,7 +17,7 @@ IDENTIFIER_LEVELS, IDENTIFIER_SHARE = 10, 0.8
 """A column of text with this many levels, and this many levels a row, is an identifier."""
 
 
-def infer_factor(source: Expression, table: Table) -> Number | Category:
+def infer_factor(source: Source, table: Table) -> Number | Category:
     """The factor of a column that the user said nothing about."""
     if source.tree is not None or isinstance(column := table[source.name], Numbers):
         return Number(source)
@@ -43,7 +43,7 @@ def observed_levels(column: Labels) -> list[object]:
     return sorted(levels, key=lambda level: (0, level) if _is_number(level) else (1, str(level)))
 
 
-def category(source: Expression, levels: Sequence[object]) -> Category:
+def category(source: Source, levels: Sequence[object]) -> Category:
     """The factor with these levels, the first of which is the reference."""
     if len(levels) > MAX_LEVELS:
         raise InputError(

@@ -11,7 +11,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 from fitcore.data.features.encoding import Encoding
-from fitcore.data.features.expressions import Expression, parse
+from fitcore.data.features.expressions import Source, parse
 from fitcore.data.features.factors import MAX_BASIS, Category, Factor
 from fitcore.data.features.products import Product, refuse_oversized
 from fitcore.data.features.terms import MAX_ORDER
@@ -39,7 +39,7 @@ def _write_factor(factor: Factor) -> dict[str, Any]:
     return {"kind": factor.kind, **_write_source(factor.source), **state}
 
 
-def _write_source(source: Expression) -> dict[str, str]:
+def _write_source(source: Source) -> dict[str, str]:
     return {"column" if source.tree is None else "expression": source.name}
 
 
@@ -90,13 +90,11 @@ def _read_factor(document: object) -> Factor:
     return factor
 
 
-def _read_source(document: object) -> Expression:
+def _read_source(document: object) -> Source:
     if isinstance(document, dict) and "expression" in document:
         entry = _object(document, "a factor or role", ["expression"])
-        return Expression.of(parse(_read(entry, "expression", str)))
-    return Expression.column(
-        _read(_object(document, "a factor or role", ["column"]), "column", str)
-    )
+        return Source.of(parse(_read(entry, "expression", str)))
+    return Source.column(_read(_object(document, "a factor or role", ["column"]), "column", str))
 
 
 def _object(document: object, what: str, keys: Iterable[str]) -> dict[str, Any]:

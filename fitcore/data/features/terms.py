@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fitcore.data.features.expressions import Expression
+from fitcore.data.features.expressions import Source
 from fitcore.data.features.factors import Category, Factor
 from fitcore.data.features.levels import category, infer_factor
 from fitcore.data.features.products import Product, refuse_oversized
@@ -20,15 +20,15 @@ class Request:
     """A factor as the user wrote it, and how to make it once the training rows are known."""
 
     name: str
-    source: Expression = field(compare=False)
-    make: Callable[[Expression, Table], Factor] = field(default=infer_factor, compare=False)
+    source: Source = field(compare=False)
+    make: Callable[[Source, Table], Factor] = field(default=infer_factor, compare=False)
     is_category: bool = field(default=False, compare=False)
     """Whether the user made it a category, whatever its cells hold."""
 
     @classmethod
     def column(cls, name: str) -> "Request":
         """The request for a column as it is."""
-        return cls(name, Expression.column(name))
+        return cls(name, Source.column(name))
 
 
 def make_products(

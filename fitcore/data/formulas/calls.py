@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fitcore.data.features.expressions import Expression, spell
+from fitcore.data.features.expressions import Source, spell
 from fitcore.data.features.factors import (
     MAX_BASIS,
     Factor,
@@ -32,10 +32,10 @@ def request_for(tree: ast.expr) -> Request:
         case ast.Call(ast.Name("I"), [inner], []):
             tree = inner
         case ast.Call(ast.Name("offset"), [inner], []):
-            source = Expression.of(inner)
+            source = Source.of(inner)
             return Request(f"offset({source.name})", source)
         case ast.Call(ast.Name(name), [first, *rest], keywords) if name in _CALLS:
-            source, function = Expression.of(first), _CALLS[name]
+            source, function = Source.of(first), _CALLS[name]
             arguments = [_literal(argument) for argument in rest]
             options = {str(keyword.arg): _literal(keyword.value) for keyword in keywords}
             signature = inspect.signature(function)
@@ -50,7 +50,7 @@ def request_for(tree: ast.expr) -> Request:
                 lambda x, table: function(x, table, *arguments, **options),
                 is_category=function is _category,
             )
-    source = Expression.of(tree)
+    source = Source.of(tree)
     return Request(source.name, source)
 
 
@@ -78,7 +78,7 @@ def _whole(name: str, value: object, least: int) -> int:
     return value
 
 
-def _category(x: Expression, table: Table, reference: object = None) -> Factor:
+def _category(x: Source, table: Table, reference: object = None) -> Factor:
     levels = observed_levels(x.evaluate(table).labels())
     if reference is not None and str(reference) not in map(str, levels):
         raise InputError(f"{x.name} has no level {reference!r}; it has {listing(levels)}.")
@@ -87,7 +87,7 @@ def _category(x: Expression, table: Table, reference: object = None) -> Factor:
     return category(x, levels)
 
 
-def _poly(x: Expression, table: Table, degree: object = 1, raw: object = False) -> Factor:
+def _poly(x: Source, table: Table, degree: object = 1, raw: object = False) -> Factor:
     count = _whole("degree", degree, 1)
     if not isinstance(raw, bool):
         raise InputError("poly takes one column and one degree; raw is True or False.")
@@ -96,7 +96,7 @@ def _poly(x: Expression, table: Table, degree: object = 1, raw: object = False) 
     return Polynomial(x, (0.0,) * count, (1.0,) * (count + 1)).learn(table)
 
 
-def _spline(x: Expression, table: Table, df: object, knots: Any, degree: int | None) -> Factor:
+def _spline(x: Source, table: Table, df: object, knots: Any, degree: int | None) -> Factor:
     least = degree or 1
     if knots is None:
         count = _whole("df", least if df is None else df, least) - least + 2
@@ -110,12 +110,12 @@ def _spline(x: Expression, table: Table, df: object, knots: Any, degree: int | N
 
 
 def _bs(
-    x: Expression, table: Table, df: object = None, knots: object = None, degree: object = 3
+    x: Source, table: Table, df: object = None, knots: object = None, degree: object = 3
 ) -> Factor:
     return _spline(x, table, df, knots, _whole("degree", degree, 1))
 
 
-def _cr(x: Expression, table: Table, df: object = None, knots: object = None) -> Factor:
+def _cr(x: Source, table: Table, df: object = None, knots: object = None) -> Factor:
     return _spline(x, table, 3 if df is None and knots is None else df, knots, None)
 
 

@@ -15,7 +15,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 
 from fitcore.data.features.encoding import TARGET
-from fitcore.data.features.expressions import BARE_NAME, QUOTED_NAME, STRING, Expression, parse
+from fitcore.data.features.expressions import BARE_NAME, QUOTED_NAME, STRING, Source, parse
 from fitcore.data.features.terms import Request
 from fitcore.data.formulas.calls import request_for
 from fitcore.data.table import Table
@@ -41,7 +41,7 @@ class Formula:
     """A formula's terms, lowest order first, and the sources of its target and offset."""
 
     terms: list[tuple[Request, ...]]
-    roles: dict[str, Expression]
+    roles: dict[str, Source]
     intercept: bool
 
 
@@ -56,7 +56,7 @@ def parse_formula(text: str, table: Table, others: Sequence[str]) -> Formula:
     roles = {}
     if left:
         is_column = left in table.columns
-        roles[TARGET] = Expression.column(left) if is_column else Expression.of(parse(left))
+        roles[TARGET] = Source.column(left) if is_column else Source.of(parse(left))
 
     pieces = _pieces(right)
     written = [piece for piece in pieces if isinstance(piece, Request)]

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fitcore.data.columns import Numbers, to_column
-from fitcore.data.table import Table, as_table, row_in_memory
+from fitcore.data.columns import Numbers
+from fitcore.data.conversion.tables import as_table
+from fitcore.data.conversion.vectors import to_column
+from fitcore.data.table import Table, row_in_memory
 from fitcore.errors import InputError, UnsupportedError
 from fitcore.form.partitions import Reader, is_lazy
 

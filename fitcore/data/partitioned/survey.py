@@ -12,7 +12,7 @@ import numpy as np
 
 from fitcore.data.columns import Column, Labels, Numbers
 from fitcore.data.features.encoding import TARGET
-from fitcore.data.features.expressions import Expression
+from fitcore.data.features.expressions import Source
 from fitcore.data.features.levels import MAX_LEVELS
 from fitcore.data.partitioned.excerpts import Kinds, kinds_of, merge_kinds, stacked
 from fitcore.data.partitioned.sources import open_partition
@@ -46,8 +46,8 @@ class Plan:
 
     columns: Sequence[str] | None
     """None for a numeric matrix, all of whose columns are features."""
-    roles: Mapping[str, Expression]
-    categories: Mapping[str, Expression]
+    roles: Mapping[str, Source]
+    categories: Mapping[str, Source]
     """What the formula puts in C()."""
     missing: str
     is_complete: bool = False

@@ -3,7 +3,8 @@
 import polars as pl
 
 from fitcore.data import cells
-from fitcore.data.columns import Column, to_column
+from fitcore.data.columns import Column
+from fitcore.data.conversion.vectors import to_column
 from fitcore.data.reading.layout import Layout
 from fitcore.data.reading.text import as_utf8
 
@@ -59,6 +60,6 @@ def _column(series: pl.Series, notation: cells.Notation) -> Column:
     if series.dtype == pl.Float64:
         return to_column(series, series.name)
 
-    from fitcore.data.arrow import from_text
+    from fitcore.data.reading.tolerant import from_text
 
     return from_text(series.to_arrow(), notation)

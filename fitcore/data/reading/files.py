@@ -11,11 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from fitcore.data import cells
+from fitcore.data.conversion.tables import as_table
 from fitcore.data.reading.delimited import read_delimited, read_verbatim
 from fitcore.data.reading.layout import find_layout
 from fitcore.data.reading.proben1 import is_proben1, read_proben1
 from fitcore.data.reading.text import Text, as_utf8, is_large, is_utf8
-from fitcore.data.table import TableFile, as_table, listing
+from fitcore.data.table import TableFile, listing
 from fitcore.errors import InputError, did_you_mean
 
 _HEAD_BYTES = 1 << 20

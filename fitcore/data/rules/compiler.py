@@ -129,7 +129,9 @@ def compile_rules(
     if callable(constraints):
         groups = [[constraint] for constraint in dict.fromkeys(listed(constraints(coef)))]
     else:
-        vocabulary = Vocabulary(coef, coef.positions, shift, over_rows)
+        # Python would turn `shift <= coef` round, since `coef` is of a subclass of Variable.
+        plain_shift = None if shift is None else shift.affine_part
+        vocabulary = Vocabulary(coef, coef.positions, plain_shift, over_rows)
         groups = [parse_rule(text, vocabulary) for text in _texts(constraints)]
     lowered = Lowered(
         as_expression(0.0),

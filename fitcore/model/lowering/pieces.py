@@ -56,8 +56,9 @@ class Lineariser:
             if term.loss is None:
                 rest += self._ceiling(term)
             else:
-                self.pieces.append(piece := Piece(term.argument, term.loss.weighted(term.scale)))
-                if piece.loss.is_constraint:  # its weight has become infinite
+                loss = term.loss if term.scale == 1.0 else term.loss.weighted(term.scale)
+                self.pieces.append(piece := Piece(term.argument, loss))
+                if loss.is_constraint:  # its weight has become infinite
                     raise piece.overflow()
         return rest
 

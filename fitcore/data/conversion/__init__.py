@@ -1,0 +1,1 @@
+"""From arrays, lists, series and frames in memory to columns and tables."""
