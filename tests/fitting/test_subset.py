@@ -204,3 +204,13 @@ def test_a_subset_that_separates_the_classes_needs_no_bounds(backend):
     model = fc.fit(X, X[:, 0] > 2 * X[:, 3], loss="hinge", max_features=2, backend=backend)
     assert (model.selected, model.status) == (("x1", "x4"), "optimal")
     assert model.objective == pytest.approx(0, abs=1e-12)
+
+
+def test_narrow_columns_far_from_zero_under_a_rule_on_every_row():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 5))
+    y = X @ rng.normal(size=5) + rng.normal(size=40)
+    keywords = {"loss": "squared", "constraints": "abs(residual) <= 4", "max_features": 2}
+    plain, shifted = (fc.fit(table, y, **keywords) for table in (X, 1e-4 * X + 1e4))
+    assert shifted.selected == plain.selected
+    assert shifted.objective == pytest.approx(plain.objective, rel=1e-6)

@@ -69,6 +69,15 @@ def test_default_delta_of_a_target_that_is_mostly_tied(sales):
     assert deltas[1] == pytest.approx(deltas[0], rel=1e-9)
 
 
+def test_default_delta_when_the_sample_misplaces_the_median(monkeypatch):
+    monkeypatch.setattr("fitcore.fitting.formulation.scales._MOST_VALUES_FETCHED_AHEAD", 0)
+    y = np.random.default_rng(0).normal(size=250_000)
+    X = np.ones((y.size, 1))
+    lazy = da.from_array(X, (125_000, 1)), da.from_array(y, 125_000)
+    near, far = (fc.fit(*data, loss="huber", intercept=False) for data in ((X, y), lazy))
+    assert far.options.delta == pytest.approx(near.options.delta, rel=1e-9)
+
+
 def test_arrays_however_they_are_chunked(sales):
     X, y, w = sales[["a", "b", "c"]].to_numpy(), sales.y.to_numpy(), sales.w.to_numpy()
     lazy = da.from_array(X, (7000, 2))

@@ -57,7 +57,11 @@ def solve_subset(features: Features, settings: Settings, labels: Labels, rule: s
 
 
 def _search(run: Run, features: Features, labels: Labels, best: Incumbent) -> None:
-    features = replace(features.past_required(), form=condensed(features.form))
+    form = features.form
+    # Condensing costs a few digits, and gains little while a rule runs over all the rows.
+    n_ruled = sum(block.n_rows for block in form.blocks if block.loss.is_constraint)
+    form = form.collected() if 2 * n_ruled >= form.n_rows else condensed(form)
+    features = replace(features.past_required(), form=form)
     if features.limit < 0:
         best.conclude([])
     elif run.settings.backend != AUTO and searches_integers(run):
