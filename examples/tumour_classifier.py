@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import fitcore as fc
-from fitcore.data import prepare, read_table
+from fitcore.data import prepare
 
 BACKENDS = ("pulp", "scip", "highs", "cvxpy")
 TRAINING_ROWS = 350
@@ -22,7 +22,7 @@ TRAINING_ROWS = 350
 
 def read_biopsies(path):
     """The nine scores of each biopsy, its sign, and the scores' names."""
-    table = read_table(path)
+    table = fc.read_table(path)
     rows = prepare(table, table.target or "class")
     is_benign = rows.target == (table.positive or "benign")
     return rows.matrix, np.where(is_benign, 1.0, -1.0), rows.encoding.feature_names

@@ -130,8 +130,8 @@ def request(X: object, y: object, keywords: Mapping[str, Any], **columns: object
             y = X.target
             if options.get("positive") is None:
                 options["positive"] = X.positive
-    if y is None:
-        raise InputError("Give the target: a vector, a column's name or a formula.")
+    if y is None or (isinstance(y, str) and y.lstrip().startswith("~")):
+        raise InputError("Give the target: a vector, a column's name, or a formula y ~ terms.")
     named = {key: options.pop(key) for key in ("l1", "l2") if hasattr(options.get(key), "keys")}
     checked, started = _checked(**options), Settings.of(**settings)
     if is_lazy(X):

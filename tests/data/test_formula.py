@@ -181,3 +181,8 @@ def test_a_damaged_encoding_works_or_is_refused():
                 encoding = Encoding.from_json(document)
                 assert encoding.transform(SMALL).shape[1] == len(encoding.feature_names)
         parent[key] = original
+
+
+def test_a_comparison_with_text_gets_a_remedy():
+    with pytest.raises(InputError, match="reference="):
+        prepare(SMALL, "y ~ I(g == 'a')")

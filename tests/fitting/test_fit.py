@@ -152,3 +152,8 @@ def test_penalties_that_carry_names_are_matched_by_name():
         fc.fit(X, y, l2={"a": 1})
     with pytest.raises(fc.InputError, match="'d', which is no feature"):
         fc.fit(X, y, l2=named | {"d": 1})
+
+
+def test_a_formula_needs_a_target():
+    with pytest.raises(fc.InputError, match="Give the target"):
+        fc.fit({"x": [1, 2]}, "~ x")

@@ -162,6 +162,12 @@ def _operation(node: ast.expr) -> tuple[Callable[..., Any], list[ast.expr]]:
             if keywords or len(arguments) != count:
                 raise InputError(f"{name} takes exactly {count} unnamed argument(s).")
             return known[name], arguments
+        case ast.Constant(str() as text):
+            raise InputError(
+                f"A formula cannot compute with text such as {text!r}. A column of text has an "
+                "indicator for each level already: choose the one left out with "
+                "C(column, reference=...), or a target's +1 class with positive."
+            )
     raise InputError("A formula allows only columns, numbers, arithmetic and known functions.")
 
 
