@@ -200,7 +200,7 @@ class _Problem:
         for _ in range(6):
             dual = np.minimum(np.maximum(dual, lower), upper)
             imbalance = balance - dual @ rows
-            if largest(np.abs(imbalance)) <= _EXACT * self.gradient_unit:
+            if largest(np.abs(imbalance)) <= 1e-9 * self.gradient_unit:
                 return dual
             room = np.minimum(np.minimum(dual - lower, upper - dual), 1.0 + np.abs(dual)) + 1e-9
             dual = dual + room * (rows @ _factorise(rows.T @ scale_rows(rows, room))(imbalance))

@@ -48,8 +48,6 @@ class Scaled:
     dual_factors: list[PerRow]
     """What turns the new slopes of each original block into the old."""
     objective_unit: float
-    unit: float
-    """The residual that became 1."""
 
     def is_in_range(self, z: Array) -> bool:
         """Whether z is too near the start to have met a kink or bound that was moved in."""
@@ -87,9 +85,12 @@ class Scaled:
         return Point(self.restore_x(point.x), tuple(duals))
 
 
-def rescale(form: Form, start: Array | None, least_unit: float = 0.0) -> Scaled:
-    """Scale about `start`, or about a rough least-squares fit if there is none."""
-    units = Units(form, start, least_unit)
+def rescale(form: Form, start: Array | None, zoom: float = 1.0) -> Scaled:
+    """Scale about `start`, or about a rough least-squares fit if there is none.
+
+    A typical residual becomes 1 / `zoom`.
+    """
+    units = Units(form, start, zoom)
     kept = units.sizes.nonzero()[0]
     blocks, dual_factors = [], []
     for rows, residual in zip(units.blocks, units.residuals, strict=True):
@@ -106,7 +107,7 @@ def rescale(form: Form, start: Array | None, least_unit: float = 0.0) -> Scaled:
     scaled, z = _over_new_variables(units, transform, kept)
     scaled.blocks = _joined(blocks, z, form.has_integers)
     undo = form, units.origin, transform, kept, dual_factors
-    return Scaled(scaled, z, *undo, units.objective, units.residual)
+    return Scaled(scaled, z, *undo, units.objective)
 
 
 def unjoined(scaled: Form) -> Form:

@@ -52,7 +52,7 @@ class Units:
     integers.
     """
 
-    def __init__(self, form: Form, start: Array | None, least_residual: float) -> None:
+    def __init__(self, form: Form, start: Array | None, zoom: float) -> None:
         self.form, free = form, free_variables(form)
         self.all_free = bool(free.all())
         self._change_basis(free)
@@ -75,7 +75,7 @@ class Units:
         reach = self._distances_to_zero()
         self.residual = 1.0  # a smooth loss has a scale of its own
         if not has_smooth_rows:
-            self.residual = max(self._residual_unit(largest(reach), start), least_residual)
+            self.residual = zoom * self._residual_unit(largest(reach), start)
         self.sizes *= self.residual
         self.objective = self._objective_unit()
         if not self.all_free:

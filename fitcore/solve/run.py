@@ -42,7 +42,7 @@ class Run:
         self.name, self.settings = backend_name, settings
         self.surveys = settings.surveys
         self.backend = load_backend(backend_name)
-        self.certify_seconds = 0.0
+        self.certify_seconds, self.zoom = 0.0, 1.0
         self._steps: dict[str, None] = {}
         self._largest, self._solves, self._solver_seconds = (0, 0), 0, 0.0
 
@@ -69,7 +69,7 @@ class Run:
         return self._solve_over_all_columns(form, start)
 
     def _solve_over_all_columns(self, form: Form, start: Array | None) -> Point:
-        if self.settings.reduce and not form.has_integers:
+        if self.settings.reduce and form.n_variables and not form.has_integers:
             if has_long_curved_rows(form) and not self._is_good_at(form):
                 return newton(form, start, self)
             if any(is_long_constraint(block) for block in form.blocks):
@@ -145,7 +145,9 @@ class Run:
             least = multipliers[-1]
             scaled = rescale(form.with_l1(form.l1 * least), start)
             controls, began = self._controls(scaled.start), perf_counter()
-            path = self.backend.solve_path(scaled.form, multipliers / least, controls)
+            path = np.zeros((multipliers.size, 0))
+            if scaled.form.n_variables:
+                path = self.backend.solve_path(scaled.form, multipliers / least, controls)
             self._record((scaled.form.n_rows, scaled.form.n_variables), began)
             return Point(scaled.restore_x(path), (None,) * len(form.blocks))
         points = []
@@ -175,8 +177,8 @@ class Run:
         self.note("scaling")
         self.note(self.name)
 
-    def _call_solver(self, form: Form, start: Array | None, least_unit: float = 0.0) -> Point:
-        scaled = rescale(form, start, least_unit)
+    def _call_solver(self, form: Form, start: Array | None, is_retry: bool = False) -> Point:
+        scaled = rescale(form, start, self.zoom * (1e4 if is_retry else 1.0))
         controls, began = self._controls(scaled.start), perf_counter()
         if scaled.form.n_variables:
             answer = self.backend.solve(scaled.form, controls)
@@ -190,8 +192,8 @@ class Run:
         point = answer.point
         if point is None or point.x.shape != scaled.start.shape or not np.isfinite(point.x).all():
             raise WrongAnswerError(f"{self.name} reported a solution, but gave no usable values.")
-        if not scaled.is_in_range(point.x) and not least_unit:
-            return self._call_solver(form, start, 1e4 * scaled.unit)
+        if not scaled.is_in_range(point.x) and not is_retry:
+            return self._call_solver(form, start, is_retry=True)
         if self.settings.polish and answer.status != "exact":
             began = perf_counter()
             point = self._polished(scaled.form, point, answer.status)

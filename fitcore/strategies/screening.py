@@ -26,7 +26,9 @@ _MOST_COLUMNS = 3000
 
 
 def is_long_loss(block: Block) -> bool:
-    if block.n_rows <= 1000 or block.design.width > _MOST_COLUMNS or not block.loss.is_kinked:
+    if block.n_rows <= 1000 or not block.loss.is_kinked:
+        return False
+    if not 0 < block.design.width <= _MOST_COLUMNS:
         return False
     if isinstance(block, Selection) and block.is_final:
         return False

@@ -88,3 +88,9 @@ def test_the_default_grid_reaches_columns_in_small_units():
     path = fc.path(X, y, loss="squared")
     assert not path.coef[0].any()
     assert path.coef[-1] == pytest.approx(fc.fit(X, y, loss="squared").coef, rel=0.01)
+
+
+def test_a_long_path_through_the_origin_starts_with_no_variables():
+    X, y, _ = problem("absolute", rows=3000)
+    path = fc.path(X, y, intercept=False, points=3)
+    assert path.objective[0] == pytest.approx(np.abs(y).mean())

@@ -59,28 +59,48 @@ def solve(form: Form, controls: Controls) -> Answer:
     matrix = stack_rows(matrices)
     numbers = table.offset, table.lower, table.upper, table.softness, form.linear, form.l2
     problem = _Problem(columns_of(matrix), selected, *numbers, form.is_linear)
-    x, best_x = controls.start.copy(), controls.start.copy()
-    work, progress = np.empty((_BEST + 1, table.offset.size)), np.array([np.inf, 0.0])
+    cost = matrix.size * (form.n_variables + 50) + form.n_variables**3 + 1
+    # From a start far off, a small μ allows only tiny steps. A large one takes a few more to shrink.
+    for mu in (1.0, 1e4):
+        status, x, slopes, error = _run(problem, controls, mu, int(_WORK_BETWEEN_CHECKS / cost) + 1)
+        if status == "time_limit":
+            return Answer(status, point_from_slopes(form, x, None))
+        if error < 1e-7:
+            break
+    return Answer(status, point_from_slopes(form, x, slopes))
 
-    iterations = int(_WORK_BETWEEN_CHECKS / (matrix.size * (x.size + 50) + x.size**3 + 1)) + 1
-    for first in range(0, _MOST_ITERATIONS, iterations):
-        last = min(first + iterations, _MOST_ITERATIONS)
-        outcome = _iterate(problem, x, best_x, work, progress, first, last)
+
+def _run(
+    problem: _Problem, controls: Controls, mu: float, between_checks: int
+) -> tuple[Status, Array, Array, float]:
+    """The verdict, and the best x with its slopes and error."""
+    x, best_x = controls.start.copy(), controls.start.copy()
+    work, progress = np.empty((_BEST + 1, problem.offset.size)), np.array([np.inf, 0.0])
+    for first in range(0, _MOST_ITERATIONS, between_checks):
+        last = min(first + between_checks, _MOST_ITERATIONS)
+        outcome = _iterate(problem, mu, x, best_x, work, progress, first, last)
         if outcome != _RUNNING:
             break
         if controls.seconds_left <= 0.0:
-            return Answer("time_limit", point_from_slopes(form, best_x, None))
-    return Answer(_STATUSES[outcome], point_from_slopes(form, best_x, work[_BEST]))
+            return "time_limit", best_x, work[_BEST], progress[0]
+    return _STATUSES[outcome], best_x, work[_BEST], progress[0]
 
 
 @entry
 def _iterate(
-    problem: _Problem, x: Array, best_x: Array, work: Array, progress: Array, first: int, last: int
+    problem: _Problem,
+    first_mu: float,
+    x: Array,
+    best_x: Array,
+    work: Array,
+    progress: Array,
+    first: int,
+    last: int,
 ) -> int:
     """Run some iterations. `progress` holds the least error so far and the iterations since."""
     gradient, step, factor = np.empty(x.size), np.empty(x.size), np.empty((x.size, x.size))
     if first == 0:
-        _start(problem, x, work)
+        _start(problem, first_mu, x, work)
     for _ in range(first, last):
         mu, error, outcome = _measure(problem, x, work, gradient)
         progress[1] += 1.0
@@ -90,7 +110,7 @@ def _iterate(
             copy(work[_SLOPE], work[_BEST])
         if outcome != _RUNNING:
             return outcome if outcome == _SOLVED or progress[0] > 1e-6 else _STALLED
-        if progress[1] > (2.0 if progress[0] < 1e-7 else 40.0) or np.isnan(error):
+        if progress[1] > (2.0 if progress[0] < 1e-7 else 25.0) or np.isnan(error):
             return _STALLED
 
         _factorise(problem, work, factor)
@@ -124,9 +144,9 @@ def _add_transposed_product(problem: _Problem, rows: Array, x: Array) -> None:
 
 
 @inner
-def _start(problem: _Problem, x: Array, work: Array) -> None:
+def _start(problem: _Problem, mu: float, x: Array, work: Array) -> None:
     """A point at which every product equals μ, however large some residuals are."""
-    residual, mu = work[_MISFIT], 1.0
+    residual, reach = work[_MISFIT], np.sqrt(mu)
     for i in range(residual.size):
         residual[i] = -problem.offset[i]
     _add_product(problem, x, residual)
@@ -140,9 +160,9 @@ def _start(problem: _Problem, x: Array, work: Array) -> None:
             far = upper - lower - near
             upper_room, lower_room = (near, far) if r > 0.0 else (far, near)
         elif has_upper:
-            upper_room = mu / (max(r, 0.0) + 1.0)
+            upper_room = mu / (max(r, 0.0) + reach)
         elif has_lower:
-            lower_room = mu / (max(-r, 0.0) + 1.0)
+            lower_room = mu / (max(-r, 0.0) + reach)
         slope = lower + lower_room if has_lower else upper - upper_room if has_upper else 0.0
         work[_SLOPE, i], work[_UPPER_ROOM, i], work[_LOWER_ROOM, i] = slope, upper_room, lower_room
         work[_HAS_UPPER, i], work[_HAS_LOWER, i] = has_upper, has_lower

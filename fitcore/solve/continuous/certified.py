@@ -9,19 +9,23 @@ from fitcore.form.form import Form
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
-# Each attempt rescales about the last answer, which gains the solver's accuracy once more.
-_ATTEMPTS = 4
+# Each attempt rescales about the last answer. Smaller units tell a row at its kink from one that is
+# very near it; larger ones keep rounding from doing so.
+_ZOOMS = (1.0, 1.0, 1e-3, 1e3, 1e-5)
 
 
 def best_attempt(run: Run, form: Form, start: Array | None, certifier: Certifier) -> Checked:
     """The first answer that passes the certificate, or else the last."""
     if (form.lower > form.upper).any():
         raise NoOptimum(is_infeasible=True)
-    for attempt in range(_ATTEMPTS):
+    for attempt, zoom in enumerate(_ZOOMS):
+        run.zoom = zoom
         try:
             point = run.solve(form, start)
         except OutOfTime as stop:
             raise OutOfTime(start if attempt else stop.x) from None
+        finally:
+            run.zoom = 1.0
         began = perf_counter()
         checked = certifier.check(point, form.l1)
         run.certify_seconds += perf_counter() - began
