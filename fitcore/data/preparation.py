@@ -1,9 +1,9 @@
 """`prepare`: from whatever the user passed to `fit`, to a dataset."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +12,9 @@ from fitcore.data.conversion.tables import as_table
 from fitcore.data.conversion.vectors import to_column
 from fitcore.data.dataset import Dataset
 from fitcore.data.features.encoding import TARGET, Encoding
-from fitcore.data.features.expressions import Source, parse
-from fitcore.data.features.terms import Request, make_products
-from fitcore.data.table import Dropped, Table, TableFile
+from fitcore.data.table import Dropped, Names, Table, TableFile
 from fitcore.errors import InputError
 
-Names: TypeAlias = str | Iterable[str] | None
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -62,11 +59,14 @@ def prepare(
         encoding = Encoding(table.width, intercept=intercept, pairs=pairs)
         train, test, dropped = _partition(table, missing, train_rows)
     else:
+        from fitcore.data.features.terms import make_products
+        from fitcore.data.planning import listed_names, plan_terms
+
         table = table.by_column()
         offered = X.features if isinstance(X, TableFile) else None
         terms, roles, intercept = plan_terms(table, named, features, drop, offered, intercept)
         used = {name: None for term in terms for request in term for name in request.source.inputs}
-        order = _names(features) or table.columns
+        order = listed_names(features) or table.columns
         inputs = tuple([name for name in order if name in used] if table.named else table.columns)
         extra = [name for source in roles.values() for name in source.inputs]
         train, test, dropped = _partition(table.select([*used, *extra]), missing, train_rows)
@@ -77,64 +77,6 @@ def prepare(
     dataset.dropped = dropped
     dataset.held_out = encoding.encode(test, encoding.roles) if test else None
     return dataset
-
-
-def plan_terms(
-    table: Table,
-    named: Mapping[str, str],
-    features: Names,
-    drop: Names,
-    offered: Sequence[str] | None,
-    intercept: bool,
-) -> tuple[list[tuple[Request, ...]], dict[str, Source], bool]:
-    """The terms, the source of each role, and whether there is an intercept."""
-    target = named.get(TARGET, "")
-    is_formula = "~" in target and target not in table.columns
-    roles = {
-        role: _source(text, table)
-        for role, text in named.items()
-        if not (is_formula and role == TARGET)
-    }
-    chosen, unwanted = _names(features), set(table.select(_names(drop)).columns)
-    busy = {name for source in roles.values() for name in source.inputs}
-    if features is None:
-        chosen = [name for name in offered or table.columns if name not in busy]
-    chosen = [name for name in table.select(chosen).columns if name not in unwanted]
-
-    if is_formula:
-        from fitcore.data.formulas.formula import parse_formula
-
-        formula = parse_formula(target, table, chosen)
-        if repeated := formula.roles.keys() & (roles.keys() | table.vectors.keys()):
-            raise InputError(f"{min(repeated)} is given both in the formula and as a keyword.")
-        terms, roles = formula.terms, formula.roles | roles
-        intercept = intercept and formula.intercept
-        unwanted |= set(table.columns).difference(chosen) if features is not None else set()
-    else:
-        terms = [(Request.column(name),) for name in chosen]
-
-    for term in terms:
-        if TARGET in roles and [request.name for request in term] == [roles[TARGET].name]:
-            raise InputError(f"{term[0].name} is the target, so it cannot be a feature too.")
-        if clash := unwanted.intersection(name for part in term for name in part.source.inputs):
-            raise InputError(f"The formula uses {min(clash)}, which features or drop leaves out.")
-    return terms, roles, intercept
-
-
-def _source(text: str, table: Table) -> Source:
-    if text not in table.columns and ("(" in text or "`" in text) and text[-1] in ")`":
-        try:
-            return Source.of(parse(text))
-        except InputError as error:
-            raise InputError(f"{text!r} is neither a column nor an expression. {error}") from None
-    return Source.column(text)
-
-
-def _names(given: Names) -> list[str]:
-    if given is None:
-        return []
-    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return list(dict.fromkeys(cells.clean(str(name)) for name in names))
 
 
 def _partition(

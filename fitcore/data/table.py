@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fitcore.data.columns import Column, Numbers, Place, surely_finite
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Indices, Matrix, Rows, is_dense, take_rows
+
+Names: TypeAlias = str | Iterable[str] | None
 
 LISTED = 10
 """How many names a message lists."""

@@ -25,8 +25,8 @@ from fitcore.fitting.validation import CrossValidation, check_measure, cross_val
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory
 from fitcore.form.threads import own_threads
-from fitcore.solve import Result, solve_path
-from fitcore.solve.path import lowest_emptying_penalty
+from fitcore.solve import Result
+from fitcore.solve.path import lowest_emptying_penalty, solve_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

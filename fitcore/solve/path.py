@@ -9,7 +9,7 @@ from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, largest
 from fitcore.form.form import Form, Point
 from fitcore.solve.continuous.explained import solve_with
-from fitcore.solve.diagnosis import may_run_away
+from fitcore.solve.diagnosis.runaway import may_run_away
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run

@@ -9,7 +9,6 @@ from fitcore.form.form import Form
 from fitcore.form.threads import own_threads
 from fitcore.solve.auto import candidates
 from fitcore.solve.continuous.explained import solve_with
-from fitcore.solve.continuous.unfinished import best_so_far
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
@@ -30,6 +29,8 @@ def solve(form: Form, settings: Settings, labels: Labels, start: Array | None = 
         try:
             return solve_with(run, form, labels, start)
         except OutOfTime as stop:
+            from fitcore.solve.continuous.unfinished import best_so_far
+
             return best_so_far(run, form, labels, stop.x, start)
 
     return on_first_able_backend(form, settings, work)

@@ -5,20 +5,20 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fitcore.data.columns import Column, Labels, Numbers, Place, Vector
 from fitcore.data.conversion.tables import as_table
 from fitcore.data.dataset import Dataset
-from fitcore.data.features.expressions import Source
-from fitcore.data.features.factors import Category, Learner, Number
-from fitcore.data.features.pairs import pair_count, pairwise_products
-from fitcore.data.features.products import Product, design_matrix
 from fitcore.data.table import Table, default_names, listing
 from fitcore.errors import InputError
 from fitcore.form.arrays import Matrix, is_dense
+
+if TYPE_CHECKING:  # a numeric matrix needs none of what makes features from columns
+    from fitcore.data.features.expressions import Source
+    from fitcore.data.features.products import Product
 
 TARGET = "y"
 """The target's role, beside those of the extra columns."""
@@ -43,8 +43,8 @@ class Encoding:
     """
 
     inputs: int | tuple[str, ...]
-    products: tuple[Product, ...] = ()
-    roles: Mapping[str, Source] = field(default_factory=dict)
+    products: tuple["Product", ...] = ()
+    roles: Mapping[str, "Source"] = field(default_factory=dict)
     intercept: bool = True
     pairs: bool = False
 
@@ -63,7 +63,7 @@ class Encoding:
         """The number of features."""
         inputs = self.inputs
         count = inputs if isinstance(inputs, int) else sum(p.width for p in self.products)
-        return pair_count(count) if self.pairs else count
+        return count * (count + 1) // 2 if self.pairs else count
 
     @cached_property
     def base_names(self) -> tuple[str, ...]:
@@ -95,7 +95,7 @@ class Encoding:
     @cached_property
     def learns(self) -> bool:
         """Whether any feature depends on the training rows' values, as a spline's knots do."""
-        return any(isinstance(f, Learner) for product in self.products for f in product.factors)
+        return any(product.learns for product in self.products)
 
     def transform(self, X: object, *, missing: str = "error") -> Matrix:
         """The design matrix of new rows. Columns are matched by name, an array's by position.
@@ -142,17 +142,13 @@ class Encoding:
         factors = [factor for product in self.products for factor in product.factors]
         used = [name for factor in factors for name in factor.source.inputs]
         table = table.select([*(names if isinstance(inputs, int) else used), *extra])
-        return table.as_spelt(
-            factor.source.name
-            for factor in factors
-            if isinstance(factor, Category) and isinstance(factor.levels[0], str)
-        )
+        return table.as_spelt(name for p in self.products for name in p.text_categories)
 
     @cached_property
     def _is_identity(self) -> bool:
         """Whether the features are just the inputs."""
         return isinstance(self.inputs, int) or [p.factors for p in self.products] == [
-            (Number(Source.column(name)),) for name in self.inputs
+            product.factors for product in _plain(self.inputs)
         ]
 
     def learn(self, table: Table) -> "Encoding":
@@ -167,12 +163,17 @@ class Encoding:
                 matrix = matrix.copy("K")
         elif not table.rows:
             return np.empty((0, self.width))
-        elif isinstance(self.inputs, int):
-            plain = [Product(name, (Number(Source.column(name)),)) for name in self.base_names]
-            matrix = design_matrix(plain, table)
         else:
-            matrix = design_matrix(self.products, table)
-        return pairwise_products(matrix, table.locate) if self.pairs else matrix
+            from fitcore.data.features.products import design_matrix
+
+            is_plain = isinstance(self.inputs, int)
+            matrix = design_matrix(_plain(self.base_names) if is_plain else self.products, table)
+        if not self.pairs:
+            return matrix
+
+        from fitcore.data.features.pairs import pairwise_products
+
+        return pairwise_products(matrix, table.locate)
 
     def encode(self, table: Table, roles: Iterable[str]) -> Dataset:
         """The dataset of such a table, with its own vectors and those of these roles."""
@@ -200,6 +201,12 @@ class Encoding:
         from fitcore.data.features.serialization import read_encoding
 
         return read_encoding(document)
+
+
+def _plain(names: Iterable[str]) -> list["Product"]:
+    from fitcore.data.features.products import Product
+
+    return [Product.column(name) for name in names]
 
 
 def _role_values(role: str, name: str, column: Column, place: Place) -> Vector:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.data.columns import Numbers, surely_finite
+from fitcore.data.features.expressions import Source
 from fitcore.data.features.factors import Category, Factor, Learner, Number
 from fitcore.data.table import Table
 from fitcore.errors import InputError
@@ -39,6 +40,22 @@ class Product:
 
     term: str
     factors: tuple[Factor, ...]
+
+    @classmethod
+    def column(cls, name: str) -> "Product":
+        """A numeric column as it is."""
+        return cls(name, (Number(Source.column(name)),))
+
+    @property
+    def learns(self) -> bool:
+        """Whether it depends on the training rows' values, as a spline's knots do."""
+        return any(isinstance(factor, Learner) for factor in self.factors)
+
+    @property
+    def text_categories(self) -> list[str]:
+        """The columns whose levels are text, even if they look like numbers."""
+        categories = (factor for factor in self.factors if isinstance(factor, Category))
+        return [factor.source.name for factor in categories if isinstance(factor.levels[0], str)]
 
     @cached_property
     def shape(self) -> list[int]:

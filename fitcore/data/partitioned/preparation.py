@@ -15,8 +15,9 @@ from fitcore.data.partitioned.dataset import PartitionedDataset
 from fitcore.data.partitioned.excerpts import as_text, stacked
 from fitcore.data.partitioned.sources import outline, reader_of
 from fitcore.data.partitioned.survey import PLACE, Plan, Survey
-from fitcore.data.preparation import NOTHING, Names, plan_terms, prepare
-from fitcore.data.table import Dropped, Table
+from fitcore.data.planning import plan_terms
+from fitcore.data.preparation import NOTHING, prepare
+from fitcore.data.table import Dropped, Names, Table
 from fitcore.errors import InputError
 from fitcore.form.arrays import Indices, evenly_scattered
 from fitcore.form.partitions import NeedsMemory, Partitions, Span, absent

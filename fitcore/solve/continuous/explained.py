@@ -1,18 +1,21 @@
 """A solve that ends in a certified optimum, or in the reason why there is none."""
 
 from dataclasses import replace
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from fitcore.certify.certificate import Certifier
 from fitcore.errors import SolveError, WrongAnswerError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.solve.continuous.certified import certified
-from fitcore.solve.diagnosis import Choices, may_run_away, require_bounded, require_feasible
+from fitcore.solve.diagnosis.runaway import may_run_away, require_bounded
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+
+if TYPE_CHECKING:
+    from fitcore.solve.diagnosis.conflict import Choices
 
 
 def solve_with(
@@ -38,9 +41,11 @@ def explain(
     run: Run,
     form: Form,
     labels: Labels,
-    choices: Choices | None = None,
+    choices: "Choices | None" = None,
 ) -> NoReturn:
     """Raise the form's own fault if it has one, and otherwise the solver's."""
+    from fitcore.solve.diagnosis.conflict import require_feasible
+
     try:
         require_feasible(aside(run), form, labels, choices)
         require_bounded(aside(run), form, labels)

@@ -12,7 +12,7 @@ from fitcore.form.arrays import Array
 from fitcore.form.form import Form, Point
 from fitcore.solve.continuous.bounds import evident_bound, relaxed_bound
 from fitcore.solve.continuous.explained import aside
-from fitcore.solve.diagnosis import feasible_point
+from fitcore.solve.diagnosis.conflict import feasible_point
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run

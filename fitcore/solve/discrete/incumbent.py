@@ -12,7 +12,7 @@ from fitcore.form.form import Form
 from fitcore.form.root import root_of
 from fitcore.solve.continuous.certified import certified
 from fitcore.solve.continuous.unfinished import check_without_duals
-from fitcore.solve.diagnosis import feasible_point
+from fitcore.solve.diagnosis.conflict import feasible_point
 from fitcore.solve.run import Run
 from fitcore.strategies.newton import compress
 from fitcore.strategies.subsolver import NoOptimum

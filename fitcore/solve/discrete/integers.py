@@ -20,7 +20,7 @@ from fitcore.solve.continuous.unfinished import (
     nothing_found,
     warned,
 )
-from fitcore.solve.diagnosis import Choices
+from fitcore.solve.diagnosis.conflict import Choices
 from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible
 from fitcore.solve.discrete.mixed_integer import search_program, searches_integers
 from fitcore.solve.labels import Labels

@@ -11,7 +11,7 @@ from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.solve.continuous.explained import aside
 from fitcore.solve.continuous.unfinished import first_feasible, in_overtime, nothing_found
-from fitcore.solve.diagnosis import Choices, require_feasible
+from fitcore.solve.diagnosis.conflict import Choices, require_feasible
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent, condensed
 from fitcore.solve.discrete.integers import finished
