@@ -30,7 +30,9 @@ def workspace(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::fitcore.FitcoreWarning")
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+)
 def test_the_examples_run(page, workspace):
     namespace = {"__name__": "__manual__"}
     for language, code in BLOCK.findall(page.read_text()):
@@ -55,5 +57,7 @@ def test_every_public_name_is_documented(name):
     assert public.__doc__
     assert re.search(rf"`(fc\.)?{name}\b", (PROJECT / "docs" / "reference.md").read_text())
     for attribute, member in vars(public).items() if inspect.isclass(public) else ():
-        if not attribute.startswith("_") and (inspect.isfunction(member) or isinstance(member, property)):
+        if not attribute.startswith("_") and (
+            inspect.isfunction(member) or isinstance(member, property)
+        ):
             assert inspect.getdoc(member), attribute

@@ -78,3 +78,19 @@ def test_a_hinge_on_thousands_of_sparse_columns_matches_liblinear():
 @pytest.mark.parametrize("seed", [880, 931, 2647, 2862])
 def test_perfect_fits_and_flat_optima(seed, backend):
     check_seed(seed, backend)
+
+
+@pytest.mark.parametrize("size", [1, 60, 1e6])
+def test_poisson_written_as_expressions_from_a_cold_start(size, backend):
+    counts, level = size * np.array([1.0, 2.0, 6.0]), fc.Variable()
+    problem = fc.Problem((fc.exp(level + np.zeros(3)) - counts * level).mean())
+    assert problem.solve(backend=backend)[level] == pytest.approx(np.log(3 * size))
+
+
+def test_a_rule_over_several_sets_of_dependent_columns(backend):
+    rng = np.random.default_rng(6)
+    make = rng.integers(0, 12, 100)
+    X = np.hstack([np.eye(12)[make], np.eye(4)[make // 3], np.eye(2)[make // 6]])
+    model = fc.fit(X, make**2, loss="squared", constraints="sum(coef) == 1", backend=backend)
+    np.testing.assert_allclose(model.predict(X), make**2, atol=1e-9)
+    assert np.abs(model.coef).max() < 1e3

@@ -10,6 +10,7 @@ from fitcore.form.arrays import (
     Mask,
     Matrix,
     PerRow,
+    is_dense,
     largest,
     order_statistic,
     scale_columns,
@@ -59,6 +60,8 @@ class Units:
         self.sizes, resting = self._size_unseen_columns(free)
         for rows in self._rules:
             rows.factor = _inverse(row_norms(rows.matrix, self.sizes))
+        if self._rules or resting is not None:
+            self._drop_dependent_columns(free)
 
         has_smooth_rows = any(isinstance(block.loss, Smooth) for block in form.blocks)
         centre = np.zeros(form.n_variables) if start is None else start
@@ -109,23 +112,31 @@ class Units:
         for rows in self.blocks:  # all that these columns hold is rounding
             is_real = ~basis.unseen if rows.is_data else sizes > 0.0
             rows.matrix = scale_columns(rows.matrix, is_real.astype(float))
-        slope = form.linear @ basis.transform
-        slope *= np.abs(slope) > 1e-10 * (np.abs(form.linear) @ abs(basis.transform))
 
-        own_slope = slope * _inverse(self.diagonal)
+        own_slope = self._slope() * _inverse(self.diagonal)
         pull = np.clip(own_slope, -form.l1, form.l1) - own_slope
         with np.errstate(divide="ignore"):
             resting = form.clip(np.divide(pull, form.l2, out=0.0 * pull, where=pull != 0.0))
         sizes[(sizes == 0.0) & (np.isinf(resting) | form.integer)] = 1.0
-
-        candidates = np.flatnonzero(free & basis.unseen & (sizes > 0.0))
-        if 1 < candidates.size <= _MOST_COLUMNS_TO_CHECK_FOR_RANK:
-            rules = [
-                scale_rows(r.matrix, _inverse(row_norms(r.matrix, sizes))) for r in self._rules
-            ]
-            needed = root_of(*(matrix[:, candidates] for matrix in (*rules, slope[None]))).pivots
-            sizes[np.delete(candidates, needed)] = 0.0
         return sizes, np.where(np.isinf(resting), 0.0, resting)
+
+    def _slope(self) -> Array:
+        """The linear term in the new basis, without what is only rounding."""
+        linear, transform = self.form.linear, self.basis.transform
+        slope = linear @ transform
+        return np.where(np.abs(slope) > 1e-10 * (np.abs(linear) @ abs(transform)), slope, 0.0)
+
+    def _drop_dependent_columns(self, free: Mask) -> None:
+        """Drop the free variables that repeat others in the data, the rules and the objective."""
+        candidates = np.flatnonzero(free & ~self.basis.anchors & (self.sizes > 0.0))
+        is_table_dense = all(is_dense(rows.matrix) for rows in self._data)
+        if not is_table_dense:  # the basis has dealt with those that only the data see
+            candidates = candidates[self.basis.unseen[candidates]]
+        if 1 < candidates.size <= _MOST_COLUMNS_TO_CHECK_FOR_RANK:
+            parts = [scale_rows(rows.matrix[:, candidates], rows.factor) for rows in self.blocks]
+            slope = self._slope()[None, candidates]
+            size = largest(np.abs(slope) * self.sizes[candidates]) or 1.0
+            self.sizes[np.delete(candidates, root_of(*parts, slope / size).pivots)] = 0.0
 
     def _moved(self, x: Array, target: Array, which: Mask) -> Array:
         """x with some bounded or penalised variables at `target`, and the free ones following."""

@@ -25,7 +25,7 @@ def solve(form: Form, start: Array, minimise: Callable[[Form, Array, float], Arr
     (block,) = form.blocks
     kinked, matrix = block.loss, block.design.matrix
     assert isinstance(kinked, Piecewise)
-    # How far a unit of slope moves a row, were it alone. Softer than this is quick but gains little.
+    # How far a unit of slope would move a row on its own. Rounds much softer than this gain little.
     give = float(np.mean(squared_norms(matrix, 1)) / np.median(form.l2))
     softness = min(max(0.1 * give, 1e-3), 10.0)
     x, slopes, error = start, np.zeros(block.n_rows), 1.0

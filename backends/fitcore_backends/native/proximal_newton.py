@@ -112,7 +112,7 @@ def _advance(
             work += rebuild_cost * (size - n_factored) / size + step_cost
             size = n_factored = step_by_factor(support, descent[:size], n_remembered, x)
 
-        length, force = _line_search(objective, support, l1, x, state)
+        length, force = _line_search(objective, support, l1, x, state, force)
         if length < 1.0:  # some who left the support have not reached their kinks after all
             size = _readmit(objective, support, x, size)
             staleness += 1.0 if length > 0.3 else 1e9
@@ -224,7 +224,7 @@ def _remember(support: Support, x: Array, state: Array, slot: int, size: int) ->
 
 @inner
 def _line_search(
-    objective: Objective, support: Support, l1: float, x: Array, state: Array
+    objective: Objective, support: Support, l1: float, x: Array, state: Array, old_force: float
 ) -> tuple[float, float]:
     """Draw x back towards the old point until the slope along the step is not far past zero."""
     old_x, gradient, old_gradient = state[_OLD_X], state[_GRADIENT], state[_OLD_GRADIENT]
@@ -239,7 +239,7 @@ def _line_search(
         force, rise = evaluate(objective, x, used[:count], gradient), 0.0
         for j in used[:count]:
             rise += (gradient[j] - old_gradient[j]) * step[j]
-        if rise <= 1.5 * fall or fall <= 1e-24 * force or not length > 1e-20:
+        if rise <= 1.5 * fall or fall <= 1e-24 * old_force or not length > 1e-20:
             return length, force
         length *= min(max(fall / rise, 0.1), 0.6)
         for j in used[:count]:
