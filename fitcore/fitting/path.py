@@ -26,7 +26,7 @@ from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory
 from fitcore.form.threads import own_threads
 from fitcore.solve import Result
-from fitcore.solve.path import lowest_emptying_penalty, solve_path
+from fitcore.solve.path import EmptyFit, solve_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -220,9 +220,12 @@ def follow(
     form, design = formulation.form, formulation.training.design
     if not form.l1.any():
         raise InputError("A path needs at least one penalised feature.")
-    highest, start = lowest_emptying_penalty(form, call.settings, formulation.start)
+    is_all_penalised = np.count_nonzero(form.l1) == design.width - design.intercept
+    mean_fit = formulation.mean_fit if is_all_penalised else None
+    empty = EmptyFit(form, call.settings, formulation.start, known=mean_fit)
+    start = empty.point.x
     if l1 is None:
-        l1 = highest * np.geomspace(1.0, _depth(formulation), points)
+        l1 = empty.lowest_penalty() * np.geomspace(1.0, _depth(formulation), points)
 
     rising, places = np.unique(l1, return_inverse=True)
     falling = solve_path(

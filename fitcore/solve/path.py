@@ -1,12 +1,15 @@
 """One form, solved and certified at many strengths of its L1 penalty."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, largest
+from fitcore.form.basis import data_blocks
 from fitcore.form.form import Form, Point
 from fitcore.solve.continuous.explained import solve_with
 from fitcore.solve.diagnosis.runaway import may_run_away
@@ -67,29 +70,37 @@ def solve_path(
         ) from None
 
 
-def lowest_emptying_penalty(
-    form: Form, settings: Settings, start: Array | None
-) -> tuple[float, Array]:
-    """A multiple of `form.l1` at which every penalised variable is zero, and the optimum there.
+class EmptyFit:
+    """The optimum with every penalised variable at zero, unless it is `known` already.
 
-    It is the least one, unless ties make the duals ambiguous. Rules are left out, since they may
-    forbid the zeros.
+    Rules are left out, since they may forbid the zeros.
     """
-    losses = [block for block in form.blocks if not block.loss.is_constraint]
-    # Minimax loss is itself a pair of constraints, the last two.
-    unruled = replace(Form.over(form.n_variables, losses or form.blocks[-2:]), linear=form.linear)
-    x, columns = np.zeros(form.n_variables), np.flatnonzero(form.l1 == 0.0)
-    empty = replace(unruled, l2=form.l2).restricted_to(columns)
 
-    def fit_the_rest(run: Run) -> Point:
-        return run.solve(empty, None if start is None else start[columns])
+    def __init__(
+        self, form: Form, settings: Settings, start: Array | None, *, known: Array | None
+    ) -> None:
+        losses = [block for block in form.blocks if not block.loss.is_constraint]
+        # Minimax loss is itself constraints: those that hold the objective up.
+        blocks = losses or list(compress(form.blocks, data_blocks(form)))
+        bare = Form.over(form.n_variables, blocks)
+        self._form = replace(bare, linear=form.linear, l1=form.l1, l2=form.l2)
+        x = np.zeros(form.n_variables) if known is None else known
+        self.point = Point(x, (None,) * len(blocks))
+        if known is not None:
+            return
+        columns = np.flatnonzero(form.l1 == 0.0)
+        rest = self._form.restricted_to(columns)
 
-    try:
-        point = on_first_able_backend(form, replace(settings, reduce=True), fit_the_rest)
-    except (NoOptimum, OutOfTime):  # the path itself will meet this, and explain it
-        point = Point(x[columns], (None,) * len(empty.blocks))
-    x[columns] = point.x
-    pressures = pressure(unruled.with_l1(form.l1), price(unruled, Point(x, point.duals)).gradient)
-    # At the threshold itself rounding, or a tie under a kinked loss, could let a variable in.
-    margin = 1.0 + (1e-4 if unruled.blocks[0].loss.is_kinked else 1e-9)
-    return largest(pressures) * margin or 1.0, x
+        def fit_the_rest(run: Run) -> Point:
+            return run.solve(rest, None if start is None else start[columns])
+
+        with suppress(NoOptimum, OutOfTime):  # the path itself will meet these, and explain them
+            found = on_first_able_backend(form, replace(settings, reduce=True), fit_the_rest)
+            x[columns], self.point.duals = found.x, found.duals
+
+    def lowest_penalty(self) -> float:
+        """A multiple of the L1 penalty that gives this fit: the least, unless duals are tied."""
+        pressures = pressure(self._form, price(self._form, self.point).gradient)
+        # At the threshold itself rounding, or a tie under a kinked loss, could let a variable in.
+        is_kinked = any(block.loss.is_kinked for block in self._form.blocks)
+        return largest(pressures) * (1.0 + (1e-4 if is_kinked else 1e-9)) or 1.0

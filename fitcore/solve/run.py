@@ -89,15 +89,16 @@ class Run(SolverCalls):
     ) -> Iterator[Sequence[Checked]]:
         """The optima at decreasing multiples of the L1 penalty, checked a batch at a time."""
         is_quick = self.backend.has_quick_path(form)
+        solve = self.call_for_path if is_quick else self._at_each_penalty
         if self.settings.reduce and is_wide(form):
             self.note("column working sets")
             batch = _POINTS_PER_WORKING_SET if is_quick else 1
-            yield from working_sets(form, multipliers, start, self._at_each_penalty, check, batch)
+            yield from working_sets(form, multipliers, start, solve, check, batch)
             return
         batch = _POINTS_PER_CALL if is_quick else 1
         for first in range(0, multipliers.size, batch):
             levels = multipliers[first : first + batch]
-            points = self._at_each_penalty(form, levels, start)
+            points = solve(form, levels, start)
             start = points.x[-1]
             yield check(points, levels)
 
@@ -114,8 +115,6 @@ class Run(SolverCalls):
 
     def _at_each_penalty(self, form: Form, multipliers: Array, start: Array) -> Point:
         """A stack of optima, over all the form's columns."""
-        if multipliers.size > 1 and self.backend.has_quick_path(form):
-            return self.call_for_path(form, multipliers, start)
         points = []
         for multiplier in multipliers:
             points.append(self._thin_rows(form.with_l1(form.l1 * multiplier), start))

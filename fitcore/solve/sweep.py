@@ -61,8 +61,8 @@ def sweep(
     if not (in_lanes and is_long and spare_threads() and _size(form) > _LEAST_NUMBERS_FOR_LANES):
         return Sweep(follow(run, multipliers), run.route(), certifier.redundant)
 
-    # A second lane strides to the later points. On wide data those cost far more than the early.
-    split = int(multipliers.size * (0.5 if form.n_rows > form.n_variables else 0.83))
+    # A second lane strides to the later points. Those cost more, far more on wide data.
+    split = int(multipliers.size * (0.62 if form.n_rows > form.n_variables else 0.86))
     coarse = multipliers[_COARSE_STEP : split - _COARSE_STEP // 2 : _COARSE_STEP]
     other = Run(run.name, run.settings)
     run.cancelled = other.cancelled = cancelled = Event()

@@ -16,6 +16,8 @@ SolveStack = Callable[[Form, Array, Array], Point]
 
 _FIRST_SIZE = 50
 _MOST_PRUNINGS = 12
+_LEAST_RATIO = 0.6
+"""Penalties further apart than this have too little in common to share a working set."""
 
 
 class HasGradient(Protocol):
@@ -83,7 +85,10 @@ def working_sets(
     pressures = pressure(form, price(form, Point(x, (None,) * len(form.blocks))).gradient)
     done, n_misses, missed = 0, 0, np.zeros(x.size, bool)
     while done < multipliers.size:
-        levels = multipliers[done : done + batch]
+        # While the support is small a solve costs little beside a pass over all the columns.
+        stretch = 2 if batch > 1 and np.count_nonzero(x) < _FIRST_SIZE // 2 else 1
+        levels = multipliers[done : done + stretch * batch]
+        levels = levels[levels >= _LEAST_RATIO**stretch * levels[0]]
         working = ~optional | (x != 0.0) | missed
         # The strong rule: pressure seldom grows faster than the penalty falls.
         before = multipliers[done - 1] if done else levels[0]

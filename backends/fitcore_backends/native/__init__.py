@@ -63,7 +63,7 @@ class Native(Backend):
         return interior_point.solve(form, controls)
 
     def solve_path(self, form: Form, multipliers: Array, controls: Controls) -> Array:
-        return _follow(form, multipliers, controls, tolerance=2e-9)[0]
+        return _follow(form, multipliers, controls, tolerance=4e-9)[0]
 
 
 def _suits_multipliers(form: Form) -> bool:

@@ -60,7 +60,7 @@ def solve(form: Form, controls: Controls) -> Answer:
     numbers = table.offset, table.lower, table.upper, table.softness, form.linear, form.l2
     problem = _Problem(columns_of(matrix), selected, *numbers, form.is_linear)
     cost = matrix.size * (form.n_variables + 50) + form.n_variables**3 + 1
-    # From a start far off, a small μ allows only tiny steps. A large one takes a few more to shrink.
+    # From a start far off a small μ allows only tiny steps, but a large one takes longer to shrink.
     for mu in (1.0, 1e4):
         status, x, slopes, error = _run(problem, controls, mu, int(_WORK_BETWEEN_CHECKS / cost) + 1)
         if status == "time_limit":

@@ -17,6 +17,7 @@ from fitcore_backends.native.support import (
     MEMORY,
     Support,
     factorise,
+    sort_members,
     step_by_conjugate_gradients,
     step_by_factor,
 )
@@ -96,6 +97,8 @@ def _advance(
         old_size, entries = size, objective.entries_per_column * size
         step_cost = 2.0 * entries + 30.0 * objective.offset.size + size * size
         if size > support.factor.shape[0]:
+            sort_members(support)
+            _descent(objective, support, gradient, l1, descent[:size])
             freeze_curvature(objective, support.weights)
             accuracy = min(max(0.3 * limit / error, 0.01 if n_steps else 0.05), 0.3)
             size, n_products = step_by_conjugate_gradients(

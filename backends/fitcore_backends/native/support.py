@@ -117,6 +117,15 @@ def _apply_inverse(support: Support, vector: Array, n_remembered: int) -> None:
 
 
 @inner
+def sort_members(support: Support) -> None:
+    """Columns are read much faster in the order in which they are stored."""
+    size = 0
+    for j in range(support.side.size):
+        if support.side[j]:
+            support.members[size], size = j, size + 1
+
+
+@inner
 def step_by_conjugate_gradients(
     columns: Columns, l2: Array, support: Support, descent: Array, accuracy: float, x: Array
 ) -> tuple[int, int]:

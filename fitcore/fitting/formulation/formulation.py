@@ -55,6 +55,21 @@ class Formulation:
         x[0] = np.log((shares @ training.target or 1.0) / exposure) - highest
         return x
 
+    @property
+    def mean_fit(self) -> Array | None:
+        """The fit of the intercept alone, for the losses under which it follows from the mean."""
+        training, loss = self.training, self.options.loss
+        if loss not in ("squared", "logistic") or not training.design.intercept:
+            return None
+        x, mean = np.zeros(self.form.n_variables), np.sum(training.shares * training.target)
+        if loss == "squared":
+            x[0] = mean - np.sum(training.shares * training.offset)
+        elif abs(mean) < 1.0 and isinstance(training.offset, float):
+            x[0] = 2.0 * np.arctanh(mean)
+        else:
+            return None
+        return x
+
     def rule_reports(self, result: Result) -> tuple["RuleReport", ...]:
         if self.rules is None:
             return ()
