@@ -18,7 +18,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any, NamedTuple
 
 import dask
@@ -123,6 +123,7 @@ def measure(files: list[str]) -> Measurement:
 
 
 def seconds_to_scan(frame: Any) -> float:
+    sleep(1.0)  # until the scheduler forgets the last scan, it would hand back that result
     began = perf_counter()
     frame.sum(skipna=False).compute()
     return perf_counter() - began

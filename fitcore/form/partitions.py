@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeAlias, TypeVar
 
 from fitcore.errors import InputError
+from fitcore.form.threads import own_threads
 
 Part = TypeVar("Part")
 Other = TypeVar("Other")
@@ -94,7 +95,8 @@ class Reader:
 
 def _naming_errors(task: Callable[[Any], Other], name: str, given: Any) -> Other:
     try:
-        return task(given)
+        with own_threads():  # the workers' BLAS threads would fight over the cores
+            return task(given)
     except InputError as error:
         if name in str(error):
             raise

@@ -110,13 +110,13 @@ class Band:
         half_width = max(1e-4 * order_statistic(others, 0.1), 1e3 * noise) or 1.0
         return replace(self, half_width=half_width, count=n_tied * self.block.n_rows / sizes.size)
 
-    def model_of_sample(self, x: Array) -> tuple[Array, list[Matrix]]:
-        """The sample's gradient and curvature under a wide band.
+    def model_of_sample(self, x: Array, most: float = 0.4) -> tuple[Array, list[Matrix]]:
+        """The sample's gradient and curvature under a band that holds at `most` this share.
 
         Rows outside it get some curvature too, fading with distance, so that no step runs off.
         """
         survey, sample = self.survey, self.survey.sample
-        share = min(max(2.0 * survey.rarer_side, 5 * sample.design.width / sample.n_rows), 0.4)
+        share = min(max(2.0 * survey.rarer_side, 5 * sample.design.width / sample.n_rows), most)
         self.aim(x, share * survey.block.n_rows)
         position = self.sample_positions(sample.residual(x))
         distance = np.abs(position)

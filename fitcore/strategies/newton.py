@@ -52,6 +52,8 @@ def newton(form: Form, start: Array | None, solver: Subsolver) -> Point:
         effort.stride > 1 and here.root and here.root.pivots.size < x.size
     ):  # it missed a rare column
         here = _evaluate(curved, x, effort := _Effort(caution=1.0))
+    # The certificate's measure is smaller than `error` by the root of the number of rows.
+    tolerance = min(2e-12 * sum(block.n_rows for block in curved) ** 0.5, 1e-9)
     error, root, has_every_row = np.inf, None, False
     for step_number in range(_MOST_STEPS_IF_SMOOTH if is_smooth else _MOST_STEPS):
         if here.root is not None:
@@ -66,7 +68,7 @@ def newton(form: Form, start: Array | None, solver: Subsolver) -> Point:
         move = root.rows @ step
         # A step that is small beside the noise hardly changes the curvature, and a gradient alone
         # is far cheaper.
-        is_near = float(np.linalg.norm(move)) < 0.01 * here.noise
+        is_near = float(np.linalg.norm(move)) < 0.03 * here.noise
         is_settled = is_square or (
             is_near and has_every_row and (is_smooth or effort.caution < 0.02)
         )
@@ -80,7 +82,7 @@ def newton(form: Form, start: Array | None, solver: Subsolver) -> Point:
         previous = error
         error = _model_error(root, move, here, there, x) if length == 1.0 else np.inf
         has_stalled = 0.5 * previous < error <= 1e-9 or (is_square and previous < np.inf)
-        if has_every_row and (error <= 1e-11 or has_stalled):
+        if has_every_row and (error <= tolerance or has_stalled):
             break
         if length < 1.0:
             effort = _Effort(min(100.0 * effort.caution, 1.0), effort.stride)

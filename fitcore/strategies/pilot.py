@@ -90,7 +90,11 @@ class _Descent:
                 is_settled = max(moves) < 0.5
             if is_settled:
                 break
-        return x, [root_of(*rows) for _, rows in models]
+        curvatures = [root_of(*rows) for _, rows in models]
+        # A very large sample can do better than a wide band lets it, which saves a whole pass.
+        if (share := max(band.survey.share_in_doubt for band in self.bands)) < 0.06:
+            x, _ = self._step(x, [band.model_of_sample(x, 2.0 * share) for band in self.bands])
+        return x, curvatures
 
     def close_in(self, x: Array) -> Array:
         """Take steps on all the rows until the optimum should lie within `rows_to_keep` of x."""

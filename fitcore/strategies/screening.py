@@ -4,6 +4,7 @@ A pilot fit says which side of the optimum most rows are on. There their losses 
 are folded into one row: max(Σ u·r, 0), which is never more than their true loss. If the optimum of
 that smaller problem leaves every folded row on its side, it is the optimum of the whole. Otherwise
 the rows that crossed are unfolded and it is solved again; at worst that ends with all the rows.
+On a very long table the first choice of rows is generous, and is itself screened.
 """
 
 from collections.abc import Callable, Sequence

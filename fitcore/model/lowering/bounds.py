@@ -34,7 +34,7 @@ class Bounds:
         self.pieces = pieces
         self.lower = concatenate([variable.lower for variable in variables], sizes)
         self.upper = concatenate([variable.upper for variable in variables], sizes)
-        self.integer = np.repeat(np.array([v.integer for v in variables], bool), sizes)
+        self.integer = np.array([v.integer for v in variables], bool).repeat(sizes)
         self.own = self.lower.copy(), self.upper.copy()
         """The bounds that the variables were declared with."""
         self._sides: list[tuple[Indices, Array]] = []

@@ -8,7 +8,7 @@ from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.form.losses import ABSOLUTE, AT_MOST_ZERO, EQUAL_TO_ZERO, Piecewise
 from fitcore.model.constraint import Constraint
-from fitcore.model.expression import Expression
+from fitcore.model.expression import Expression, as_expression
 from fitcore.model.garbage import collector_paused
 from fitcore.model.lowering.blocks import place
 from fitcore.model.lowering.bounds import Bounds, is_bound
@@ -39,10 +39,11 @@ class Lowered:
     ) -> None:
         expressions = [objective, *(constraint.excess for constraint in constraints)]
         found = dict.fromkeys(term.variable for term in terms_within(expressions))
-        self.layout = Layout(dict.fromkeys([*leading, *sorted(found, key=lambda v: bool(v.shape))]))
+        self.layout = Layout(dict.fromkeys([*leading, *sorted(found, key=lambda v: v.size > 1)]))
         self.constraints = constraints
         self.epigraphs: list[Epigraph] = []
-        pieces, affine = self._break_up(objective, reduce)
+        self._bounded: tuple[list[Piece], int] | None = None
+        pieces, cost, constant = self._break_up(objective, reduce)
 
         limits: list[Piece] = []
         self.penalties: list[Piece] = []
@@ -56,7 +57,7 @@ class Lowered:
                 self.penalties.append(piece)
             else:
                 rows.append(piece)
-        self.bounds = Bounds(limits, self.layout)
+        self._bound_by(limits)
         is_kept = np.ones(self.layout.width, bool)
         for epigraph in self.epigraphs:
             is_kept[epigraph.columns] = False
@@ -67,15 +68,15 @@ class Lowered:
             tuple(placement.block for placement in self.placements),
             self.bounds.lower[kept],
             self.bounds.upper[kept],
-            self._cost(affine)[kept],
+            cost[kept],
             l1[kept],
             l2[kept],
             self.bounds.integer[kept],
-            float(affine.constant),
+            constant,
         )
 
-    def _break_up(self, objective: Expression, reduce: bool) -> tuple[list[Piece], Expression]:
-        """The affine pieces of the whole problem, and the affine rest of its objective."""
+    def _break_up(self, objective: Expression, reduce: bool) -> tuple[list[Piece], Array, float]:
+        """The affine pieces of the whole problem, and the cost and constant of its objective."""
         lineariser = Lineariser(self.layout)
         affine = lineariser.minimise(objective)
         stated = [
@@ -83,19 +84,20 @@ class Lowered:
             for each in self.constraints
             if each.excess.size
         ]
-        if reduce and stated and (cost := self._cost(affine)).max(initial=0.0) > 0.0:
+        cost, added = self._cost(affine), as_expression(affine.constant)
+        if reduce and stated and cost.max(initial=0.0) > 0.0:
             limits: list[Piece] = []
             rows: list[Piece] = []
             for piece in stated:
                 (limits if is_bound(piece) else rows).append(piece)
-            bounds = Bounds(limits, self.layout)
+            self._bound_by(limits)
             self.epigraphs = list(
-                find_epigraphs(rows, lineariser.pieces, cost, bounds, self.layout)
+                find_epigraphs(rows, lineariser.pieces, cost, self.bounds, self.layout)
             )
         for epigraph in self.epigraphs:
             lineariser.pieces += epigraph.losses
             rest = epigraph.rest
-            affine += lineariser.minimise(rest) if isinstance(rest, Expression) else rest
+            added += lineariser.minimise(rest) if isinstance(rest, Expression) else rest
         absorbed = {piece for epigraph in self.epigraphs for piece in epigraph.constraints}
         for piece in stated:
             if piece in absorbed:
@@ -104,7 +106,15 @@ class Lowered:
                 lineariser.pieces.append(piece)
             else:
                 lineariser.require(piece.expression, piece.owner)
-        return lineariser.pieces, affine
+        whole = self._cost(added)  # over the auxiliaries that have been made since, too
+        whole[: cost.size] += cost
+        return lineariser.pieces, whole, float(added.constant)
+
+    def _bound_by(self, limits: list[Piece]) -> None:
+        """Work out the bounds, unless nothing has been added since the search for epigraphs."""
+        if self._bounded != (limits, self.layout.width):
+            self.bounds = Bounds(limits, self.layout)
+            self._bounded = limits, self.layout.width
 
     def _cost(self, affine: Expression) -> Array:
         cost = np.zeros(self.layout.width)

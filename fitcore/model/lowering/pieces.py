@@ -108,7 +108,7 @@ def locate(starts: Indices, row: int) -> tuple[int, int]:
 def concatenate(values: Sequence[PerRow], sizes: Sequence[int]) -> Array:
     """One number a row, from one number or one array a piece."""
     if not any(isinstance(value, np.ndarray) for value in values):
-        return np.repeat(np.array(values, float), sizes)
+        return np.array(values, float).repeat(sizes)
     return np.concatenate([spread(value, size) for value, size in zip(values, sizes, strict=True)])
 
 
@@ -126,9 +126,12 @@ def stack(pieces: Sequence[Piece], layout: Layout) -> Entries:
             else:
                 parts.append(_entries(term, np.atleast_1d(columns), first, size))
         starts.append(first + size)
-    table = np.array(singles).reshape(-1, 3)
-    parts.append((table[:, 0].astype(np.intp), table[:, 1].astype(np.intp), table[:, 2]))
-    rows, all_columns, values = (np.concatenate(part) for part in zip(*parts, strict=True))
+    if singles or not parts:
+        table = np.array(singles).reshape(-1, 3)
+        parts.append((table[:, 0].astype(np.intp), table[:, 1].astype(np.intp), table[:, 2]))
+    rows, all_columns, values = (
+        parts[0] if len(parts) == 1 else (np.concatenate(part) for part in zip(*parts, strict=True))
+    )
     sizes = [piece.expression.size for piece in pieces]
     constant = concatenate([piece.expression.constant for piece in pieces], sizes)
     entries = Entries(rows, all_columns, values, constant, np.array(starts))
