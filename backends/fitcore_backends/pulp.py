@@ -7,6 +7,7 @@ cannot be stopped, splits paths at spaces, and reads answers that some builds ro
 import math
 import re
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import cbcbox
 import numpy as np
 import pulp
+from scipy import sparse
 
 from fitcore.errors import InputError, SolveError
 from fitcore.form.arrays import Array
@@ -51,7 +53,8 @@ class Pulp(ProgramBackend):
 
     def solve_program(self, program: Program, controls: Controls) -> ProgramAnswer:
         if self.is_cbc:
-            work = partial(_solve_with_cbc, program, controls)
+            solve = _search_with_cbc if program.has_integers else _solve_with_cbc
+            work = partial(solve, program, controls)
             is_quick = program.matrix.nnz <= _ENTRIES_BUILT_PER_SECOND * (controls.seconds + 0.3)
         else:
             work = partial(_solve_with_driver, str(self.variant), program, controls)
@@ -83,6 +86,23 @@ def _solver(name: str, controls: Controls, **defaults: object) -> Any:
         return pulp.getSolver(name, **defaults | dict(controls.options))
     except TypeError as error:
         raise InputError(f"PuLP does not accept the options: {error}.") from error
+
+
+def _search_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:
+    """Branch and bound, with each free continuous column as the difference of two positive ones.
+
+    CBC 2.929 can leave a free column at zero in a node, and then prunes the optimum.
+    """
+    is_free = np.isinf(program.lower) & np.isinf(program.upper) & ~program.integer
+    split = replace(program, lower=np.where(is_free, 0.0, program.lower))
+    split = split.with_columns(-program.cost[is_free], 0.0, np.inf)
+    split.matrix = sparse.hstack([program.matrix, -program.matrix[:, is_free]], format="csc")
+    answer = _solve_with_cbc(split, controls)
+    if answer.values is None:
+        return answer
+    values, negative_parts = np.split(answer.values, [is_free.size])
+    values[is_free] -= negative_parts
+    return replace(answer, values=values)
 
 
 def _solve_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:

@@ -53,6 +53,7 @@ def least_squares(X, y):
     [
         *product(["native", "highs"], KINDS),
         *product(["scip", "pulp", "cvxpy"], ["ruled", "signed"]),
+        ("pulp", "minimax"),
         ("scip", "huber"),
         ("scip", "logistic"),
     ],
