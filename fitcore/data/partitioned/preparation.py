@@ -130,7 +130,7 @@ def _in_proportion(sample: Table, counts: Sequence[int]) -> Indices:
     rate = taken.max() / max(counts)
     wanted = np.diff(np.ceil(rate * np.cumsum([0, *counts]))).astype(int)
     starts = np.cumsum(taken) - taken
-    parts = zip(starts, wanted, taken, strict=True)
+    parts = zip(starts, wanted, taken.tolist(), strict=True)
     return np.concatenate([start + evenly_scattered(n, among) for start, n, among in parts if n])
 
 
