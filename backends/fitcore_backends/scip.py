@@ -107,6 +107,7 @@ def _configure(model: pyscipopt.Model, program: Program, controls: Controls) -> 
         "misc/catchctrlc": False,  # its handler prints, and is shared by all threads
         "nlp/disable": True,  # Ipopt is neither interruptible nor safe on several threads
         "heuristics/completesol/maxunknownrate": 1.0,
+        "constraints/SOS1/sepafreq": -1,  # in SCIP 10 these cuts can remove the optimum
     }
     for name, value in (defaults | dict(controls.options)).items():
         try:

@@ -68,6 +68,14 @@ def test_matches_exhaustive_search(backend, kind):
     assert model.gap < 1e-5
 
 
+@pytest.mark.parametrize(("seed", "size"), [(30, 3), (45, 2), (75, 1)])
+def test_no_cut_of_scip_removes_the_best_subset(seed, size):
+    X, y = correlated(seed)
+    keywords = KINDS["ruled"] | {"weights": 1.0 + np.arange(30) % 3}
+    model = fc.fit(X, y, max_features=size, backend="scip", **keywords)
+    assert model.objective == pytest.approx(exhaustive(X, y, size, **keywords), rel=1e-8)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_least_squares_with_dependent_or_too_many_columns(seed):
     X, y = correlated(seed, n_rows=(40, 8)[seed % 2], n_columns=10)
