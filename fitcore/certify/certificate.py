@@ -8,7 +8,7 @@ for every feasible x*, where the sum runs over the kinked rows. So a feasible x 
 sum (the gap) and g (the stationarity) both vanish. Either alone proves nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import isnan
 
@@ -56,6 +56,18 @@ class Checked:
     certificate: Certificate
     gradient: Array
     """linear + l2·x + Aᵀu."""
+    bound: float
+    """What no feasible point can beat; −∞ if nothing is proved."""
+    tolerance: float
+    """The excess of `objective` over `bound` that counts as none."""
+
+    def with_bound(self, bound: float) -> "Checked":
+        """The same point, judged by a bound that was proved in another way."""
+        bound, certificate = min(bound, self.objective), self.certificate
+        if self.objective - bound > self.tolerance:
+            gap = (self.objective - bound) / abs(self.objective) if self.objective else np.inf
+            certificate = replace(certificate, gap=max(gap, 2.0 * TOLERANCE))
+        return replace(self, bound=bound, certificate=certificate)
 
 
 @dataclass(slots=True)
@@ -126,11 +138,17 @@ class Certifier:
             gap /= energy or float(np.abs(x) @ np.abs(form.linear)) or gap
         if isnan(noise) or (self._is_restricted and (form.clip(x) != x).any()):
             violation = np.inf
+        violation *= violation > TOLERANCE
+
+        def checked(point: Point, value: float, error: float, slope: Array) -> Checked:
+            certificate = Certificate(violation, error, gap)
+            bound = value if certificate.passed else -np.inf
+            return Checked(point, value, certificate, slope, bound, TOLERANCE * abs(value))
+
         if x.ndim == 1:
-            certificate = Certificate(violation, float(stationarity), gap)
-            return [Checked(points, float(objective), certificate, gradient)]
+            return [checked(points, float(objective), float(stationarity), gradient)]
         return [
-            Checked(Point(row, points.duals), value, Certificate(violation, error, gap), slope)
+            checked(Point(row, points.duals), value, error, slope)
             for row, value, error, slope in zip(
                 x, objective.tolist(), stationarity.tolist(), gradient, strict=True
             )

@@ -84,12 +84,12 @@ class Joint:
         columns = slice(index * self.size, (index + 1) * self.size)
         duals = result.checked.point.duals[index * self.n_blocks : (index + 1) * self.n_blocks]
         form, point = self.levels[index].form, Point(result.x[columns], duals)
-        gradient = result.checked.gradient[columns]
-        checked = Checked(point, form.objective(point.x), result.certificate, gradient)
+        whole, objective = result.checked, form.objective(point.x)
+        excess, tolerance = whole.objective - whole.bound, whole.tolerance
+        shares = objective - excess / len(self.levels), tolerance / len(self.levels)
+        checked = Checked(point, objective, whole.certificate, whole.gradient[columns], *shares)
         redundant = result.redundant[result.redundant < self.size]
-        excess = 0.0 if result.bound is None else result.objective - result.bound
-        bound = checked.objective - excess / len(self.levels)
-        return replace(result, form=form, checked=checked, redundant=redundant, bound=bound)
+        return replace(result, form=form, checked=checked, redundant=redundant)
 
     def variable(self, column: int) -> str | None:
         return self.levels[0].variable(column % self.size)

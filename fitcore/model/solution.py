@@ -72,8 +72,7 @@ class Solution:
     @property
     def bound(self) -> float:
         """What no feasible point can beat. With integer variables, this is the solver's claim."""
-        bound = self._result.bound
-        return self.objective if bound is None else min(bound, self.objective)
+        return min(self._result.bound, self.objective)
 
     @property
     def gap(self) -> float:

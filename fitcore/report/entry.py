@@ -12,6 +12,7 @@ from fitcore.solve import Route
 
 Status = Literal[
     "optimal",
+    "within_gap",
     "time_limit",
     "unpolished",
     "wrong",

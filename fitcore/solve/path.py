@@ -52,9 +52,7 @@ def solve_path(
                 and (index > 0 or not may_run_away(here, checked.point.x, found.redundant))
             )
             if checked is not None and is_proved:
-                results.append(
-                    Result(here, checked, "optimal", run.name, found.route, found.redundant)
-                )
+                results.append(Result(here, checked, run.name, found.route, found.redundant))
                 continue
             near = checked.point.x if checked else results[-1].x if results else start
             results.append(solve_with(run, here, labels, near))

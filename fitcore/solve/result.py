@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from fitcore.certify.certificate import Certificate, Checked
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.form import Form
+from fitcore.solve.status import Status, relative_gap, status_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,27 +49,38 @@ class Route:
 class Result:
     form: Form
     checked: Checked
-    status: Literal["optimal", "time_limit", "unpolished"]
+    """Its `bound` must hold for all of `form`, whatever was held fixed to reach the point."""
     backend: str
     route: Route
     redundant: Indices
     """The free variables whose columns in the data are zero or repeat earlier ones."""
-    bound: float | None = None
-    """What no feasible point can beat, if the certificate does not settle that."""
+    allowed_gap: float = 0.0
+    is_polished: bool = True
+    """False for a solver's own answer, of which nothing is claimed."""
+
+    @property
+    def status(self) -> Status:
+        if not self.is_polished:
+            return "unpolished"
+        violation, tolerance = self.certificate.violation, self.checked.tolerance
+        return status_of(self.objective, self.bound, violation, tolerance, self.allowed_gap)
+
+    @property
+    def bound(self) -> float:
+        """What no feasible point can beat."""
+        return self.checked.bound
 
     @property
     def gap(self) -> float:
-        """How far the objective may be above the optimum, as a share of itself."""
+        """How far the objective may be above the optimum, as a share of itself; 0 if optimal."""
         return self.joint_gap([self])
 
     @staticmethod
     def joint_gap(results: Sequence["Result"]) -> float:
         """The gap of the sum of their objectives."""
-        excess = sum(part.objective - part.bound for part in results if part.bound is not None)
-        if excess <= 0.0:
-            return 0.0
-        size = abs(sum(part.objective for part in results))
-        return excess / size if size else np.inf
+        unproved = (part for part in results if part.status in ("within_gap", "time_limit"))
+        objective = sum(part.objective for part in results)
+        return relative_gap(objective, objective - sum(p.objective - p.bound for p in unproved))
 
     @property
     def x(self) -> Array:

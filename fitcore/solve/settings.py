@@ -20,6 +20,8 @@ class Settings:
     reduce: bool
     options: Mapping[str, object]
     verbose: bool
+    gap: float = 0.0
+    """A search may stop once its point is proved within this share of the optimum."""
     polish: bool = True
     """False returns the solver's own answer, certified or not, to show how accurate it is."""
     surveys: dict[int, Any] | None = None

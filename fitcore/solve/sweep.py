@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from threading import Event
 from typing import NamedTuple
@@ -102,4 +103,4 @@ def _carried_back(
         pairs = zip(points, multipliers, strict=False)
         return [certifier.check(one.point, form.l1 * multiplier) for one, multiplier in pairs]
     constant = last.objective - points[-1].objective
-    return [Checked(p.point, p.objective + constant, p.certificate, p.gradient) for p in points]
+    return [replace(p, objective=p.objective + constant, bound=p.bound + constant) for p in points]

@@ -33,7 +33,7 @@ def solve_with(
         except OutOfTime:
             raise OutOfTime(checked.point.x) from None
     facts = run.name, run.route(), certifier.redundant
-    return Result(form, checked, "optimal" if run.settings.polish else "unpolished", *facts)
+    return Result(form, checked, *facts, is_polished=run.settings.polish)
 
 
 def explain(

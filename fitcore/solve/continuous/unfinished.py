@@ -33,8 +33,8 @@ def best_so_far(run: Run, form: Form, labels: Labels, *guesses: Array | None) ->
     certifier, late = Certifier(form), in_overtime(run)
     checked = first_feasible(late, certifier, form, labels, *guesses)
     bound = max(evident_bound(form), relaxed_bound(late, form, checked.point.x))
-    facts = run.name, run.route(), certifier.redundant, min(bound, checked.objective)
-    return warned(Result(form, checked, "time_limit", *facts))
+    facts = run.name, run.route(), certifier.redundant, run.settings.gap
+    return warned(Result(form, checked.with_bound(bound), *facts))
 
 
 def first_feasible(

@@ -63,13 +63,8 @@ def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumben
             raise nothing_found() from None
     bound = max(checked.objective - (best.value - best.bound), evident_bound(form))
     route = Route.joined([run.route(), late.route()])
-    facts = run.name, route, certifier.redundant, min(bound, checked.objective)
-    result = Result(form, checked, "optimal" if is_proved else "time_limit", *facts)
-    if not is_proved:
-        # The refit is optimal only for the choices made, which must not pass for the whole.
-        certificate = replace(checked.certificate, gap=max(result.gap, checked.certificate.gap))
-        result.checked = replace(checked, certificate=certificate)
-    return warned(result)
+    checked = checked.with_bound(checked.objective if is_proved else bound)
+    return warned(Result(form, checked, run.name, route, certifier.redundant, run.settings.gap))
 
 
 def _search(run: Run, form: Form) -> Incumbent:
