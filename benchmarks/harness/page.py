@@ -5,6 +5,7 @@ from itertools import cycle
 from pathlib import Path
 
 from benchmarks.harness.output import PROJECT, Record, latest
+from benchmarks.harness.published import Published
 from benchmarks.harness.report import Chart, Table, Target
 
 INTRODUCTION = """\
@@ -31,7 +32,8 @@ METHOD = """\
 
 It needs Linux, `pip install -e ".[bench]"` and, for the R peers, Debian's `r-cran-quantreg
 r-cran-glmnet r-cran-conquer r-cran-leaps r-cran-domc libopenblas0-pthread`. PROBEN1 files are
-read from the folder that `FITCORE_PROBEN1` names. A missing peer or file is listed as missing.
+read from the folder that `FITCORE_PROBEN1` names, and the public programs from `FITCORE_PROGRAMS`
+(`benchmarks/program_files.py` gives their format). A missing peer or file is listed as missing.
 
 | Command | What it does |
 |---|---|
@@ -42,7 +44,8 @@ read from the folder that `FITCORE_PROBEN1` names. A missing peer or file is lis
 | `python -m benchmarks --publish` | Writes this page from each section's last complete run |
 
 Results are kept as JSON in `benchmarks/output/`. Runs with `--only` or `--reuse-peers` are drafts,
-and are never published."""
+and are never published. A section with no results there keeps its text and headline rows on this
+page, so `python -m benchmarks --full programs --publish` renews that section alone."""
 
 
 def markdown(table: Table) -> str:
@@ -76,25 +79,32 @@ def section(record: Record, *, with_method: bool = False) -> str:
 
 
 def publish(names: Sequence[str], docs: Path = PROJECT / "docs") -> Path:
-    """Write the page and its figures from each section's latest results."""
+    """Write the page and its figures from each section's latest results, or keep its old text."""
     records = {name: record for name in names if (record := latest(name))}
     if not records:
         raise SystemExit("There are no results yet: run python -m benchmarks --full.")
-    absent = ", ".join(f"`{name}`" for name in names if name not in records)
+    path = docs / "benchmarks.md"
+    old = Published(path)
+    kept = {name: text for name in names if name not in records and (text := old.section(name))}
+    absent = ", ".join(f"`{name}`" for name in names if name not in records | kept)
     targets = [row for record in records.values() for row in target_rows(record)]
+    first = next(iter(records.values()))["machine"]
+    if kept:  # they ran on the page's machine, so it is the renewed ones that note a difference
+        targets, first = old.headlines_with(targets, list(records)), old.machine
     parts = [INTRODUCTION, headlines(targets), absent and f"Not run: {absent}.", METHOD]
 
-    first = next(iter(records.values()))["machine"]
     parts += ["## Machine", markdown(Table(["Item", "Value"], list(first.items())))]
-    for record in records.values():
+    for name in names:
+        if not (record := records.get(name)):
+            parts.append(kept.get(name, ""))
+            continue
         parts.append(section(record, with_method=True))
-        if changes := [value for key, value in record["machine"].items() if value != first[key]]:
+        if changes := [text for key, text in record["machine"].items() if text != first.get(key)]:
             parts.append(f"This section ran with: {'; '.join(changes)}.")
         for chart in (Chart(**chart) for chart in record["charts"]):
             image = f"images/{chart.name}.svg"
             draw(chart, docs / image)
             parts.append(f"![{chart.title}]({image})")
-    path = docs / "benchmarks.md"
     path.write_text(paragraphs(*parts) + "\n", "utf-8")
     return path
 

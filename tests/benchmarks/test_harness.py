@@ -16,9 +16,12 @@ from benchmarks.harness import (
     Race,
     Report,
     Suite,
+    Table,
+    Target,
     contestant,
     output,
     page,
+    published,
     race_table,
     speedup_target,
 )
@@ -98,3 +101,32 @@ def test_the_page_shows_losses_and_leaves_out_drafts(tmp_path, monkeypatch):
     text = page.publish(["one", "two"], tmp_path).read_text("utf-8")
     assert "0.5×, **slower**" in text and "Not run: `two`" in text
     assert (tmp_path / "images" / "curve.svg").exists()
+
+
+def test_one_section_can_be_renewed_alone(tmp_path, monkeypatch):
+    def save(name, note, measured, processor):
+        target = Target(f"|{name}| ({note})", measured, 2)
+        report = Report([Table(["Result"], [[f"{name} {note}"]])], [target])
+        about = {"title": name.title(), "method": "", "date": "", "seconds": 1, "full": True}
+        record = asdict(report) | about | {"publishable": True, "machine": {"CPU": processor}}
+        (tmp_path / "full" / f"{name}.json").write_text(json.dumps(record))
+
+    def publish():
+        return page.publish(["one", "two", "three"], tmp_path).read_text("utf-8")
+
+    monkeypatch.setattr(output, "OUTPUT", tmp_path)
+    monkeypatch.setattr(published, "title_of", str.title)
+    (tmp_path / "full").mkdir()
+    for name in ("one", "two", "three"):
+        save(name, "old", 1.0, "slow")
+    publish()
+    save("two", "new", 3.0, "quick")
+    from_all_results = publish()
+
+    save("two", "old", 1.0, "slow")
+    publish()
+    for path in (tmp_path / "full").iterdir():
+        path.unlink()
+    save("two", "new", 3.0, "quick")
+    assert publish() == from_all_results
+    assert "one old" in from_all_results and "ran with: quick" in from_all_results
