@@ -17,4 +17,5 @@ SECTIONS = (
     "overhead",
     "interfaces",
     "solvers",
+    "programs",
 )

@@ -26,6 +26,12 @@ def tables():
     return folder_or_skip("FITCORE_TABLES", SHARED_DATA / "tables")
 
 
+@pytest.fixture
+def programs():
+    """The folder of public programs, as `.npz` files that `benchmarks.program_files` reads."""
+    return folder_or_skip("FITCORE_PROGRAMS", SHARED_DATA / "programs")
+
+
 @pytest.fixture(params=["native", "highs", "scip", "pulp", "cvxpy"])
 def backend(request):
     return request.param
