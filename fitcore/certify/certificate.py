@@ -1,25 +1,42 @@
 """The proof that a point is optimal, recomputed from the user's own data.
 
-With slopes u for the rows and g = linear + l2·x + Aᵀu + (a subgradient of the L1 terms and bounds),
+Give each row a slope u, and let g = linear + l2·x + Aᵀu. For every feasible x*,
 
-    objective(x) − objective(x*) ≤ Σ [φ(r) − u·r] + g·(x − x*)
+    objective(x) − objective(x*) ≤ Σ over rows [φ(r) + φ*(u) − u·r] + Σ over variables [own gap].
 
-for every feasible x*, where the sum runs over the kinked rows. So a feasible x is optimal if that
-sum (the gap) and g (the stationarity) both vanish. Either alone proves nothing.
+A variable's own gap is 0 if its penalty and bounds balance g, and infinite if it is free and they
+do not, however small g is. So the slopes are repaired until each such entry of g is a rounding
+error of its own terms, and what that costs is counted. No unit or condition number enters.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
-from math import isnan
+from functools import cached_property
+from math import inf
 
 import numpy as np
 
-from fitcore.certify.yardstick import Yardstick
-from fitcore.form.arrays import ROUNDING, Array, Indices, largest, total
-from fitcore.form.block import Block
+from fitcore.certify.floors import Floors, floors_of
+from fitcore.certify.measures import Measures, column_sizes, measure
+from fitcore.certify.repair import GRADIENT_ROUNDING, Rows, repair_duals, repair_point
+from fitcore.certify.shrinking import Shrinker, can_shrink
+from fitcore.certify.variable_terms import VariableTerms
+from fitcore.form.arrays import ROUNDING, Array, Indices, PerRow, largest
+from fitcore.form.basis import data_blocks
 from fitcore.form.form import Form, Point
+from fitcore.form.redundancy import redundant_variables
 
 TOLERANCE = 1e-8
+
+_EVALUATION = ROUNDING / 16
+"""The share of its terms by which the objective as computed may be off."""
+_LEAST_SHARE_OF_ENERGY = 1e-6
+"""An objective that is smaller than this share of its moving parts is 0 by cancellation."""
+_MANY_VARIABLES = 100
+"""With more, shrinking the slopes is quicker than repairing them."""
+_MOST_BLUR_FROM_RULES = 1e-4
+"""Duals whose rounding is more than this share of the objective's terms prove nothing."""
+_HOPELESS = 1e-3
+"""With a stationarity above this, no repair is tried."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +44,11 @@ class Certificate:
     """How far a point is from optimal, in three numbers that have no units."""
 
     violation: float
-    """The worst broken constraint, against a typical residual."""
+    """The most that a constraint fails by more than rounding, against its terms."""
     stationarity: float
     """The largest entry of the gradient, against the terms that cancel in it."""
     gap: float
-    """The duality gap, against the loss of typical residuals."""
+    """A bound on the objective's error, against the part of it that the variables can move."""
 
     @property
     def passed(self) -> bool:
@@ -49,7 +66,7 @@ class Certificate:
 
 @dataclass(slots=True)
 class Checked:
-    """A point with what one pass over the data says about it."""
+    """A point with what the data say about it."""
 
     point: Point
     objective: float
@@ -67,148 +84,183 @@ class Checked:
         if self.objective - bound > self.tolerance:
             gap = (self.objective - bound) / abs(self.objective) if self.objective else np.inf
             certificate = replace(certificate, gap=max(gap, 2.0 * TOLERANCE))
+        elif not (certificate.passed or certificate.violation):
+            certificate = Certificate(0.0, 0.0, 0.0)  # other slopes than its own have proved it
         return replace(self, bound=bound, certificate=certificate)
 
 
-@dataclass(slots=True)
-class _Sums:
-    """What a piece of a block adds, for each point of a stack."""
-
-    loss: Array
-    gradient: Array
-    force: Array
-    """Σ|u|, with a floor for rows that are fitted exactly."""
-    gap: float = 0.0
-    broken: Block | None = None
-    """The constraints that fail by more than rounding."""
-
-
 class Certifier:
-    """Checks points of one form."""
+    """Checks points of one form, with its redundant variables held at 0.
 
-    def __init__(self, form: Form) -> None:
-        self._form = form
-        self._is_restricted = bool(form.has_integers or np.isfinite((form.lower, form.upper)).any())
-        self.yardstick = yardstick = Yardstick(form)
-        # A direction that only rules see feels a little of the data's force through them.
-        through_rules = 1e-2 * np.divide(
-            1.0, yardstick.sizes, out=np.zeros(form.n_variables), where=yardstick.sizes > 0.0
-        )
-        seen = np.where(yardstick.basis.unseen, through_rules, 1.0)
-        self._share_of_force = seen + yardstick.cancellation * (ROUNDING / TOLERANCE)
+    `as_stored` also counts columns as redundant that repeat others to the precision that their
+    values were stored in.
+    """
 
-    @property
-    def redundant(self) -> Indices:
+    def __init__(self, form: Form, *, as_stored: bool = False) -> None:
+        self.redundant: Indices = redundant_variables(form, as_stored=as_stored)
         """The free variables whose columns in the data are zero or repeat earlier ones."""
-        return (self.yardstick.basis.unseen & self.yardstick.free).nonzero()[0]
+        self.form = form.held_at_zero(self.redundant)
 
-    def check(self, point: Point, l1: Array) -> Checked:
-        """Check a point of the form with `l1` in place of its own, as along a path."""
-        (checked,) = self.check_stack(point, l1)
-        return checked
+    def check(self, point: Point, l1: Array, *, with_floors: bool = True) -> Checked:
+        """Check a point of the form with `l1` in place of its own, as along a path.
+
+        Without `floors`, each row and each entry of the gradient must hold by its own terms.
+        """
+        if self.form.n_variables > _MANY_VARIABLES and self._shrinker:
+            return self.check_stack(Point(point.x[None], point.duals), l1[None])[0]
+        return self._check(point, l1, with_floors)
 
     def check_stack(self, points: Point, l1: Array) -> list[Checked]:
-        """Check one point, or a stack of points with a row of `l1` each and no kinked rows."""
-        form, x, yardstick = self._form, points.x, self.yardstick
-        noise, typical = yardstick.residual_sizes(x)
-        unit = typical + noise / TOLERANCE
-        summarise = partial(_sum_piece, x, noise, unit)
-        ridge = form.l2 * x if np.count_nonzero(form.l2) else 0.0
-        objective, gradient = form.penalty(x, l1), form.linear + ridge
-        # The sizes of the terms that cancel in each entry of the gradient.
-        pull = (np.abs(form.linear) + np.abs(ridge)) @ yardstick.magnitudes
-        force = np.zeros(1)
-        gap = violation = 0.0
-        for block, dual, is_data in zip(form.blocks, points.duals, yardstick.is_data, strict=True):
-            for sums in block.scan(summarise, *(() if dual is None else (dual,))):
-                objective, gradient = objective + sums.loss, gradient + sums.gradient
-                gap += sums.gap
-                if sums.broken is not None:
-                    violation = max(self._violation(sums.broken, x, unit), violation)
-                if is_data:
-                    force = force + sums.force
-            if not is_data and dual is not None:
-                pull = pull + self._pull_of_rules(block, dual)
+        """Check a stack of points, with a row of `l1` each."""
+        if not (self._shrinker and (self.form.clip(points.x) == points.x).all()):
+            return [self._check(points.row(index), row) for index, row in enumerate(l1)]
+        found, checks = self._shrinker.gaps(points.x, l1), []
+        for index, (objective, gradient, gap, energy, error, terms) in enumerate(
+            zip(*found, strict=True)
+        ):
+            point, budget = points.row(index), _budget(energy, objective)
+            noise = _EVALUATION * (terms + abs(objective))
+            checked = _judged(point, objective, gradient, (0.0, error), gap, budget, noise)
+            checks.append(checked if checked.certificate.passed else self._check(point, l1[index]))
+        return checks
 
-        if not any(yardstick.is_data):
-            force = force + largest(pull * yardstick.sizes)
-        stationarity = self._stationarity(x, l1, gradient, pull + force * self._share_of_force)
-        if gap:
-            energy = unit * float(force[0]) + float(np.abs(x) @ (l1 + form.l2 * np.abs(x)))
-            gap /= energy or float(np.abs(x) @ np.abs(form.linear)) or gap
-        if isnan(noise) or (self._is_restricted and (form.clip(x) != x).any()):
-            violation = np.inf
-        violation *= violation > TOLERANCE
+    def refine(self, point: Point, l1: Array) -> Point:
+        """A Newton step on the point's active set, in the user's own variables."""
+        form = self.form
+        state = _State(form, point, l1, in_full=True)
+        rows = state.rows
+        repair = repair_duals(rows, state.own, state.gradient, state.terms, state.budget)
+        slopes, duals = iter(repair.slopes), []
+        for block, pieces, dual in zip(form.blocks, state.measures, point.duals, strict=True):
+            repaired = [(piece.witnesses.places, next(slopes)) for piece in pieces]
+            if isinstance(dual, np.ndarray) and block.loss.is_kinked:
+                dual = dual.copy()
+                for places, values in repaired:
+                    dual[places] = values
+            duals.append(dual)
+        step = repair.step if rows.curvature.any() or form.l2.any() else np.zeros(point.x.size)
+        return Point(repair_point(rows, state.own, state.terms, step), tuple(duals))
 
-        def checked(point: Point, value: float, error: float, slope: Array) -> Checked:
-            certificate = Certificate(violation, error, gap)
-            bound = value if certificate.passed else -np.inf
-            return Checked(point, value, certificate, slope, bound, TOLERANCE * abs(value))
+    @cached_property
+    def _shrinker(self) -> Shrinker | None:
+        if not can_shrink(self.form):
+            return None
+        return Shrinker(self.form, column_sizes(self.form.blocks[0].design))
 
-        if x.ndim == 1:
-            return [checked(points, float(objective), float(stationarity), gradient)]
-        return [
-            checked(Point(row, points.duals), value, error, slope)
-            for row, value, error, slope in zip(
-                x, objective.tolist(), stationarity.tolist(), gradient, strict=True
-            )
-        ]
-
-    def _violation(self, broken: Block, x: Array, unit: float) -> float:
-        excess = np.abs(broken.residual(x)) - broken.rounding(x)
-        return largest(excess / np.maximum(unit * self.yardstick.reach(broken), 1e-300))
-
-    def _pull_of_rules(self, block: Block, dual: Array) -> Array:
-        transform, magnitudes = self.yardstick.basis.transform, self.yardstick.magnitudes
-
-        def pull(piece: Block, dual: Array) -> Array:
-            active = dual.nonzero()[0]
-            matrix, force = piece.take(active).design.to_matrix(), np.abs(dual[active])
-            rounding = (force @ abs(matrix)) @ magnitudes * (ROUNDING / TOLERANCE)
-            return np.asarray(force @ abs(matrix @ transform) + rounding)
-
-        return np.asarray(sum(block.scan(pull, dual)))
-
-    def _stationarity(self, x: Array, l1: Array, gradient: Array, pull: Array) -> Array:
-        """How far the gradient is from one that the penalties and bounds can balance at x."""
-        form, transform = self._form, self.yardstick.basis.transform
-        error = gradient @ transform
-        if not self.yardstick.all_free:
-            l1 = l1 * transform.diagonal()
-            slack = l1 * (x == 0.0)
-            error += np.sign(x) * l1
-            error -= error.clip(-slack, slack)
-            if self._is_restricted:
-                is_blocked = np.where(error > 0.0, x <= form.lower, x >= form.upper)
-                error[is_blocked | form.integer] = 0.0
-            pull = pull + l1
-        return np.asarray((np.abs(error) / (pull + 1e-300)).max(axis=-1, initial=0.0))
+    def _check(self, point: Point, l1: Array, with_floors: bool = True) -> Checked:
+        quick = _State(self.form, point, l1, in_full=False)
+        checked = quick.judged(with_floors)
+        is_sampled = any(piece.is_sampled for piece in quick.pieces)
+        if checked.certificate.passed or checked.certificate.violation or not is_sampled:
+            return checked
+        return _State(self.form, point, l1, in_full=True).judged(with_floors)
 
 
-def _sum_piece(
-    x: Array, noise: float, unit: float, piece: Block, dual: Array | None = None
-) -> _Sums:
-    residual, loss = piece.residual(x), piece.loss
-    if not loss.is_kinked:
-        slope, curvature = loss.derivatives(residual)
-        force = np.abs(slope).sum(axis=-1) + curvature.sum(axis=-1) * (noise / TOLERANCE)
-        value = loss.value(residual).sum(axis=-1)
-        return _Sums(value, piece.design.rmatvec(slope), force[..., None])
+class _State:
+    """A point and its slopes, measured on every row."""
 
-    side, broken, floor = loss.slope(residual), None, 0.0
-    if loss.is_constraint:
-        rows = np.isinf(side).nonzero()[0]
-        side[rows] = 0.0
-        rows = rows[np.abs(residual[rows]) > piece.take(rows).rounding(x)]
-        broken = piece.take(rows) if rows.size else None
-    else:
-        floor = 1e-4 * total(loss.upper - loss.lower, residual.size)
-    dual = side if dual is None else dual.clip(loss.lower, loss.upper)
-    force = np.abs(dual).sum(keepdims=True) + floor
-    gaps = np.abs((side - dual) * residual)
-    gap = float(gaps.sum())
-    if gap > 1e-12 * unit * force[0]:  # worth asking how much of it is rounding
-        rows = gaps.nonzero()[0]
-        sizes = np.abs(residual[rows])
-        gap = float(gaps[rows] @ np.maximum(1.0 - piece.take(rows).rounding(x) / sizes, 0.0))
-    return _Sums(side.dot(residual), piece.design.rmatvec(dual), force, gap, broken)
+    def __init__(self, form: Form, point: Point, l1: Array, *, in_full: bool) -> None:
+        self.form, self.point, x = form, point, point.x
+        self.measures = measure(form, point, in_full=in_full)
+        self.pieces: list[Measures] = [piece for block in self.measures for piece in block]
+        self.own = own = VariableTerms.at(form, x, l1)
+        sizes, ridge = np.abs(x), form.l2 * x
+        self.objective = float(form.penalty(x, l1))
+        self.gradient = form.linear + ridge
+        self.terms = self.own_terms = forces = np.abs(form.linear) + np.abs(ridge) + l1
+        energy = float(forces.dot(sizes * (own.balanced.lower == own.balanced.upper)))
+        self.gap = self.excused_gap = 0.0
+        for piece in self.pieces:
+            self.objective += piece.loss
+            self.gradient = self.gradient + piece.gradient
+            self.terms, forces = self.terms + piece.terms, forces + piece.forces
+            energy += piece.energy
+            self.gap, self.excused_gap = self.gap + piece.gap, self.excused_gap + piece.excused_gap
+        self.imbalance = own.balanced.excess(self.gradient)
+        self.stationarity = largest(np.abs(self.imbalance) / (forces + self.terms + 1e-300))
+        self.noise = _EVALUATION * (float(self.terms.dot(sizes)) + abs(self.objective))
+        self.budget = _budget(energy, self.objective) + 1e-100
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows.of([piece.witnesses for piece in self.pieces], self.point.x)
+
+    @cached_property
+    def floors(self) -> Floors:
+        floors = floors_of(self.rows.matrix, self.point.x, self.terms)
+        return floors._replace(x=floors.x * (self.form.lower < self.form.upper))
+
+    def judged(self, with_floors: bool) -> Checked:
+        violation = self._violation(0.0)
+        if with_floors and 0.0 < violation < inf:
+            violation = self._violation(self.floors.x)
+        gap, excused = inf, 0.0
+        if not (violation or self.stationarity > _HOPELESS or self._is_blurred()):
+            gap, excused = self._gap(self.terms)
+            if with_floors and gap > self.budget:
+                gap, excused = self._gap(self.terms + self.floors.terms / 16)
+        numbers, noise = (violation, self.stationarity), self.noise + self.excused_gap + excused
+        return _judged(self.point, self.objective, self.gradient, numbers, gap, self.budget, noise)
+
+    def _violation(self, floor: PerRow) -> float:
+        x, worst = self.point.x, 0.0
+        if (self.form.clip(x) != x).any() or not np.isfinite(self.objective):
+            return inf
+        for rows in (piece.broken for piece in self.pieces if piece.broken is not None):
+            rounding = rows.rounding(np.maximum(np.abs(x), floor)) + 1e-300
+            worst = max(worst, largest(np.abs(rows.residual(x)) / rounding - 1.0))
+        return ROUNDING * worst
+
+    def _gap(self, terms: Array) -> tuple[float, float]:
+        """The bound on the objective's error beyond rounding, and what repairs leave within it."""
+        is_real = np.abs(self.imbalance) > GRADIENT_ROUNDING * terms
+        if not is_real.any():
+            return self.gap, 0.0
+        gap = self.gap + float(self.own.gaps(self.imbalance * is_real).sum())
+        if gap <= self.budget:
+            return gap, 0.0
+        repair = repair_duals(self.rows, self.own, self.gradient, terms, self.budget)
+        if self.gap + repair.gap < gap:
+            return max(self.gap + repair.gap, 0.0), repair.excused_gap
+        return gap, 0.0
+
+    def _is_blurred(self) -> bool:
+        """Whether x or the duals are so large that rounding would excuse any answer."""
+        form = self.form
+        if not any(block.loss.is_constraint for block in form.blocks):
+            verdicts = {piece.is_blurred for piece in self.pieces}
+            return True in verdicts and False not in verdicts
+        verdicts, of_rules, sizes = set(), 0.0, np.abs(self.point.x)
+        of_objective = float(self.own_terms.dot(sizes))
+        for pieces, is_data in zip(self.measures, data_blocks(form), strict=True):
+            terms = sum(float(piece.terms.dot(sizes)) for piece in pieces)
+            if is_data:
+                verdicts |= {piece.is_blurred for piece in pieces}
+                of_objective += terms
+            else:
+                of_rules += terms
+        if of_objective > 0.0 and _EVALUATION * of_rules > _MOST_BLUR_FROM_RULES * (
+            of_objective + abs(self.objective)
+        ):
+            return True
+        return True in verdicts and False not in verdicts
+
+
+def _budget(energy: float, objective: float) -> float:
+    """The gap that counts as none: a share of the objective, or of the part of it that can move."""
+    return TOLERANCE * min(energy, max(abs(objective), _LEAST_SHARE_OF_ENERGY * energy))
+
+
+def _judged(
+    point: Point,
+    objective: float,
+    gradient: Array,
+    numbers: tuple[float, float],
+    gap: float,
+    budget: float,
+    noise: float,
+) -> Checked:
+    share = TOLERANCE * float(gap) / float(budget) if budget else inf if gap else 0.0
+    certificate = Certificate(float(numbers[0]), float(numbers[1]), share)
+    bound, tolerance = objective - gap - noise, budget + 2.0 * noise
+    return Checked(point, float(objective), certificate, gradient, float(bound), float(tolerance))

@@ -37,13 +37,9 @@ _STIFFNESS = 1e6
 
 def polish(form: Form, point: Point) -> Point | None:
     """The exact optimum near `point`, or None if its active set is not the optimum's."""
-    has_kinks = bool(form.blocks) and form.blocks[0].loss.is_kinked
-    kinked = form.blocks[0] if has_kinks else _no_rows(form.n_variables)
-    problem = _Problem(form, kinked, form.blocks[int(has_kinks) :])
-    x = form.clip(point.x)
-    dual = point.duals[0] if has_kinks else np.zeros(0)
-    if dual is None:
-        dual = problem.recover_dual(x)
+    problem, has_kinks, x = _Problem(form), _has_kinks(form), form.clip(point.x)
+    dual = with_duals(form, point).duals[0] if has_kinks else np.zeros(0)
+    assert dual is not None
     # Slopes are near 1, except those of a nearly perfect fit under a weak penalty.
     slopes = dual, *(block.loss.slope(block.residual(x)) for block in problem.curved)
     weak = 3.0 * max(largest(np.abs(values)) for values in slopes)
@@ -51,6 +47,17 @@ def polish(form: Form, point: Point) -> Point | None:
         if exact := problem.settle(x, dual, unit):
             return Point(exact[0], (exact[1],) * has_kinks + (None,) * len(problem.curved))
     return None
+
+
+def with_duals(form: Form, point: Point) -> Point:
+    """The point, with the slopes that best balance it if its solver gave none."""
+    if not _has_kinks(form) or point.duals[0] is not None:
+        return point
+    return Point(point.x, (_Problem(form).recover_dual(form.clip(point.x)), *point.duals[1:]))
+
+
+def _has_kinks(form: Form) -> bool:
+    return bool(form.blocks) and form.blocks[0].loss.is_kinked
 
 
 def _no_rows(n_variables: int) -> Block:
@@ -65,8 +72,10 @@ class _Variables:
 
 
 class _Problem:
-    def __init__(self, form: Form, kinked: Block, curved: tuple[Block, ...]) -> None:
-        self.form, self.kinked, self.curved = form, kinked, curved
+    def __init__(self, form: Form) -> None:
+        has_kinks = _has_kinks(form)
+        kinked = form.blocks[0] if has_kinks else _no_rows(form.n_variables)
+        self.form, self.kinked, self.curved = form, kinked, form.blocks[int(has_kinks) :]
         self.lower = spread(kinked.loss.lower, kinked.n_rows)
         self.upper = spread(kinked.loss.upper, kinked.n_rows)
         self.has_kinked_variables = bool(form.kinked_variables.any())

@@ -75,7 +75,7 @@ def fit_request(call: Request, *, quiet: bool = False) -> Model:
 def warn_about_data(call: Request, formulation: Formulation, result: Result) -> None:
     if call.dataset.dropped:
         warn(str(call.dataset.dropped))
-    if result.redundant.size and formulation.rules is None:
+    if result.redundant.size:
         names = [name for column in result.redundant if (name := formulation.variable(column))]
         warn(
             f"Redundant columns, which are zero or repeat what earlier ones say: {listing(names)}. "

@@ -145,7 +145,7 @@ def request(X: object, y: object, keywords: Mapping[str, Any], **columns: object
     for key, values in named.items():
         ordered: Any = {key: penalty(key, _in_order(values, dataset.encoding.feature_names))}
         checked = replace(checked, **ordered)
-    return Request(dataset, checked, started)
+    return Request(dataset, checked, replace(started, as_stored=True))
 
 
 def _in_order(penalties: Any, features: tuple[str, ...]) -> object:

@@ -83,6 +83,12 @@ def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
     return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
 
 
+def selector(columns: Indices, width: int) -> Matrix:
+    """Some rows of the identity."""
+    count = columns.size
+    return sparse.csr_array((np.ones(count), columns, np.arange(count + 1)), (count, width))
+
+
 def evenly_scattered(count: int, among: int) -> Indices:
     """`count` of the indices below `among`, in order: one from each of `count` equal stretches.
 

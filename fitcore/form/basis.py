@@ -133,11 +133,11 @@ def sizes_by_rules(basis: Basis, rules: Matrix) -> Array:
         if not (is_reached.any() and is_waiting.any()):
             break
     if is_waiting.any():
-        sizes[is_waiting] = _equilibrating_sizes(entries[:, is_waiting.nonzero()[0]])
+        sizes[is_waiting] = equilibrating_sizes(entries[:, is_waiting.nonzero()[0]])
     return sizes
 
 
-def _equilibrating_sizes(matrix: Matrix) -> Array:
+def equilibrating_sizes(matrix: Matrix) -> Array:
     """Column factors that, with row factors, bring the entries' logarithms nearest to zero.
 
     Unlike scaling by norms, this (Curtis and Reid, 1972) undoes any units of rows and columns.
@@ -145,11 +145,12 @@ def _equilibrating_sizes(matrix: Matrix) -> Array:
     entries = sparse.coo_array(matrix)
     entries.eliminate_zeros()
     rows, columns, logs = entries.row, entries.col, np.log(np.abs(entries.data))
-    per_row, per_column = np.maximum(np.bincount(rows), 1), np.bincount(columns)
     column_logs = np.zeros(matrix.shape[1])
+    per_row = np.maximum(np.bincount(rows), 1)
+    per_column = np.maximum(np.bincount(columns, minlength=column_logs.size), 1)
     for _ in range(20):
         row_logs = np.bincount(rows, logs - column_logs[columns]) / per_row
-        column_logs = np.bincount(columns, logs - row_logs[rows]) / per_column
+        column_logs = np.bincount(columns, logs - row_logs[rows], column_logs.size) / per_column
     return np.exp(-column_logs)
 
 

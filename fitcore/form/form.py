@@ -1,7 +1,7 @@
 """The canonical problem, and a candidate answer to it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -65,6 +65,13 @@ class Form:
     def with_l1(self, l1: Array) -> Self:
         per_variable = self.lower, self.upper, self.linear, l1, self.l2, self.integer
         return type(self)(self.blocks, *per_variable, self.constant)
+
+    def held_at_zero(self, columns: Indices) -> Self:
+        if not columns.size:
+            return self
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[columns] = upper[columns] = 0.0
+        return replace(self, lower=lower, upper=upper)
 
     def collected(self) -> Self:
         """The form with all its rows in memory, as a solver needs them."""

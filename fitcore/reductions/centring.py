@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fitcore.form.arrays import Array, Matrix, is_dense
+from fitcore.form.arrays import ROUNDING, Array, Matrix, is_dense
 from fitcore.form.basis import free_variables
 from fitcore.form.block import Block
 from fitcore.form.form import Form
@@ -41,7 +41,7 @@ def centre(form: Form) -> Centred | None:
     table, mapping = block.design.matrix, block.design.mapping
     first = table[0]
     spreads = np.abs(table[:: len(table) // 8 + 1] - first).sum(axis=0)
-    is_far = (np.abs(first) > _SHARED_DIGITS * spreads) & (spreads > 0.0)
+    is_far = (np.abs(first) > _SHARED_DIGITS * spreads) & (spreads > 8.0 * ROUNDING * np.abs(first))
     if not is_far.any():
         return None
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fitcore.form.arrays import Array, Indices, Matrix, spread
+from fitcore.form.arrays import Array, Indices, Matrix, selector, spread
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
@@ -69,7 +69,7 @@ def primal_program(form: Form) -> Program:
     soft = np.flatnonzero(table.softness)
     n_linear, n_parts = above.size + below.size, above.size + below.size + soft.size
     parts = [
-        sign * _selector(rows, table.offset.size).T
+        sign * selector(rows, table.offset.size).T
         for sign, rows in ((-1.0, above), (1.0, below), (-1.0, soft))
     ]
     return Program(
@@ -119,14 +119,9 @@ def point_from_slopes(form: Form, x: Array, slopes: Array | None) -> Point:
 
 def selector_block(columns: Indices, n_variables: int, loss: Piecewise) -> Block:
     """A loss on each of some variables."""
-    return Block(Design(_selector(columns, n_variables)), 0.0, loss)
-
-
-def _selector(columns: Indices, width: int) -> Matrix:
-    count = columns.size
-    return sparse.csr_array((np.ones(count), columns, np.arange(count + 1)), (count, width))
+    return Block(Design(selector(columns, n_variables)), 0.0, loss)
 
 
 def _stacked(form: Form, selected: Indices) -> Matrix:
     matrices = [sparse.csr_array(block.design.to_matrix()) for block in form.blocks]
-    return sparse.vstack([*matrices, _selector(selected, form.n_variables)], format="csr")
+    return sparse.vstack([*matrices, selector(selected, form.n_variables)], format="csr")

@@ -48,13 +48,16 @@ class Scaled:
     dual_factors: list[PerRow]
     """What turns the new slopes of each original block into the old."""
     objective_unit: float
+    is_rescaled: bool = True
 
     def is_in_range(self, z: Array) -> bool:
         """Whether z is too near the start to have met a kink or bound that was moved in."""
-        return float(np.abs(z - self.start).sum()) < 0.1 * FAR
+        return not self.is_rescaled or float(np.abs(z - self.start).sum()) < 0.1 * FAR
 
     def restore_x(self, z: Array) -> Array:
         """x for z, or for each row of z, with its zeros and bounds exact."""
+        if not self.is_rescaled:
+            return self.original.clip(z)
         x: Array = self.origin + (self.transform @ z.T).T
         noise = np.abs(self.origin) + (abs(self.transform) @ (np.abs(z.T) + 1.0)).T
         x[np.abs(x) < ROUNDING / 16 * noise] = 0.0
@@ -105,9 +108,22 @@ def rescale(form: Form, start: Array | None, zoom: float = 1.0) -> Scaled:
 
     transform = _resized(units.basis.transform, units.sizes, kept)
     scaled, z = _over_new_variables(units, transform, kept)
-    scaled.blocks = _joined(blocks, z, form.has_integers)
+    # No certificate would notice an integer optimum that moving an outlier in had cut off.
+    scaled.blocks = _joined(blocks, z, keep_outliers=form.has_integers)
     undo = form, units.origin, transform, kept, dual_factors
     return Scaled(scaled, z, *undo, units.objective)
+
+
+def unscaled(form: Form, start: Array | None) -> Scaled:
+    """The form laid out as a scaled one is, in the units that it has."""
+    size = form.n_variables
+    z = np.zeros(size) if start is None else start
+    blocks = [Block(Design(b.design.to_matrix()), b.offset, b.loss) for b in form.blocks]
+    identity = Bordered(np.ones(size), np.zeros(0, np.intp), np.zeros((0, size)))
+    factors: list[PerRow] = [1.0] * len(blocks)
+    undo = form, np.zeros(size), identity, np.arange(size), factors
+    joined = form.with_blocks(_joined(blocks, z, keep_outliers=True))
+    return Scaled(joined, z, *undo, 1.0, is_rescaled=False)
 
 
 def unjoined(scaled: Form) -> Form:
@@ -148,12 +164,12 @@ def _over_new_variables(units: Units, transform: Matrix, kept: Indices) -> tuple
     return Form((), lower, upper, linear, l1, l2, integer, constant), z
 
 
-def _joined(blocks: list[Block], start: Array, has_integers: bool) -> tuple[Block, ...]:
+def _joined(blocks: list[Block], start: Array, *, keep_outliers: bool) -> tuple[Block, ...]:
     smooth = [block for block in blocks if isinstance(block.loss, Smooth)]
     kinked = [block for block in blocks if block.loss.is_kinked]
     soft = [b for b in blocks if isinstance(b.loss, Piecewise) and not b.loss.is_kinked]
     piecewise = [join(group) for group in (kinked, soft) if group]
-    if not has_integers:  # no certificate would notice an integer optimum that was cut off
+    if not keep_outliers:
         piecewise = [_with_outliers_moved_in(block, start) for block in piecewise]
     return *piecewise, *smooth
 

@@ -33,6 +33,9 @@ from fitcore.form.losses import Smooth
 from fitcore.form.root import root_of
 
 _MOST_COLUMNS_TO_CHECK_FOR_RANK = 1000
+_NOISE_BESIDE_BOUNDS = 1e-12
+"""Right-hand sides below this share of the bounds are rounding errors that were meant to be 0."""
+_AS_GOOD_AS_INFINITE = 1e15
 
 
 @dataclass(slots=True)
@@ -58,6 +61,8 @@ class Units:
         self.all_free = bool(free.all())
         self._change_basis(free)
         self.sizes, resting = self._size_unseen_columns(free)
+        if not self.all_free:
+            self.sizes[(form.lower == form.upper) & ~form.integer] = 0.0
         for rows in self._rules:
             rows.factor = _inverse(row_norms(rows.matrix, self.sizes))
         if self._rules or resting is not None:
@@ -72,7 +77,7 @@ class Units:
         if resting is not None:
             centre = self._moved(centre, resting, ~free & (self.sizes == 0.0))
         self.origin = self.centre = centre
-        self.residuals = [block.residual(centre) for block in form.blocks]
+        self.residuals = [_residual(block, centre) for block in form.blocks]
         """Each block's, at the origin."""
 
         reach = self._distances_to_zero()
@@ -181,7 +186,17 @@ class Units:
             if not unit:
                 distances = sizes * rows.factor
                 fallback = max(fallback, order_statistic(distances[distances > 0.0], 0.25))
-        return unit or fallback or 1.0
+        unit = unit or fallback
+        if not self._data and unit < _NOISE_BESIDE_BOUNDS * (room := self._typical_room()):
+            return room
+        return unit or 1.0
+
+    def _typical_room(self) -> float:
+        """How far variables can go before they meet a bound; 0 if none has one."""
+        distances = np.abs(np.array((self.form.lower, self.form.upper)) - self.centre)
+        steps = np.abs(self.diagonal) * self.sizes
+        is_real = (distances > 0.0) & (distances < _AS_GOOD_AS_INFINITE) & (steps > 0.0)
+        return order_statistic((distances * _inverse(steps))[is_real], 0.25)
 
     def _objective_unit(self) -> float:
         """The loss of a typical row at a typical residual or, with no loss, the steepest term."""
@@ -220,7 +235,15 @@ class Units:
         is_anchored = ((form.l1 > 0.0) | form.integer) & (self.sizes > 0.0)
         if self.centre[is_anchored].any():
             self.origin = self._moved(self.centre, np.zeros(form.n_variables), is_anchored)
-            self.residuals = [block.residual(self.origin) for block in form.blocks]
+            self.residuals = [_residual(block, self.origin) for block in form.blocks]
+
+
+def _residual(block: Block, x: Array) -> Array:
+    """A constraint's rounding must not be taken for a violation, and so become the unit."""
+    residual = block.residual(x)
+    if block.loss.is_constraint:
+        residual[np.abs(residual) <= block.rounding(x) / 4] = 0.0
+    return residual
 
 
 def _inverse(values: Array) -> Array:

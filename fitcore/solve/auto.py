@@ -36,7 +36,7 @@ def candidates(backend: str, form: Form) -> list[str]:
         return ["highs", "native", "cvxpy"]
     if form.n_variables > _MOST_SPARSE_COLUMNS_FOR_NATIVE and _is_large_and_sparse(form):
         return ["highs", "cvxpy"] if form.is_linear else ["cvxpy", "highs"]
-    return ["native", "highs", "cvxpy"]
+    return ["native", "highs", "cvxpy"] if form.is_linear else ["native", "cvxpy", "highs"]
 
 
 def _is_large_and_sparse(form: Form) -> bool:

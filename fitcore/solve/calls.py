@@ -1,17 +1,20 @@
 """Calling a backend: scale the form, solve, polish, undo, and keep a record of it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from threading import Event
 from time import perf_counter
 
 import numpy as np
 
-from fitcore.certify.polish import polish
+from fitcore.certify.polish import polish, with_duals
 from fitcore.certify.solver_error import solver_error
 from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form, Point
 from fitcore.form.program import Program
-from fitcore.reductions.scaling import rescale
+from fitcore.reductions.scaling import Scaled, rescale, unscaled
 from fitcore.solve.backend import Answer, Controls, ProgramAnswer, ProgramBackend, Status
 from fitcore.solve.registry import load_backend
 from fitcore.solve.result import Route
@@ -20,6 +23,8 @@ from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
 # How far polishing may improve a scaled answer. Beyond that the solver was wrong, not imprecise.
 _ALLOWED_ERROR = {"optimal": 1e-5, "inaccurate": 1e-3}
+_WIDER_UNITS = 1e4
+"""For a second try, if the answer is so far off that it may have met a kink that was moved in."""
 
 
 class SolverCalls:
@@ -28,8 +33,7 @@ class SolverCalls:
     def __init__(self, backend_name: str, settings: Settings) -> None:
         self.name, self.settings = backend_name, settings
         self.backend = load_backend(backend_name)
-        self.zoom = 1.0
-        """A factor on the unit of residuals, which a second attempt changes."""
+        self._rescales, self._has_been_wrong = True, False
         self.cancelled: Event | None = None
         """For calls made on a helper thread: set when the thread that waits is interrupted."""
         self.certify_seconds = 0.0
@@ -38,20 +42,14 @@ class SolverCalls:
 
     def call(self, form: Form, start: Array | None, *, is_retry: bool = False) -> Point:
         """The solver's polished answer to a form that it takes."""
-        scaled = rescale(form, start, self.zoom * (1e4 if is_retry else 1.0))
+        scaled = rescale(form, start, _WIDER_UNITS) if is_retry else self.scaled(form, start)
         controls, began = self._controls(scaled.start), perf_counter()
         if scaled.form.n_variables:
             answer = self.backend.solve(scaled.form, controls)
         else:
-            answer = Answer("optimal", Point(scaled.start, (None,) * len(scaled.form.blocks)))
+            answer = _answer_without_variables(scaled.form)
         self._record((scaled.form.n_rows, scaled.form.n_variables), began)
-        point = answer.point
-        if answer.status == "time_limit":
-            raise OutOfTime(None if point is None else scaled.restore_x(point.x))
-        if answer.status in ("infeasible", "unbounded"):
-            raise NoOptimum(is_infeasible=answer.status == "infeasible")
-        if point is None or point.x.shape != scaled.start.shape or not np.isfinite(point.x).all():
-            raise WrongAnswerError(f"{self.name} reported a solution, but gave no usable values.")
+        point = self._point_of(answer, scaled)
         if not scaled.is_in_range(point.x) and not is_retry:
             return self.call(form, start, is_retry=True)
         if self.settings.polish and answer.status != "exact":
@@ -59,6 +57,27 @@ class SolverCalls:
             point = self._polished(scaled.form, point, answer.status)
             self.certify_seconds += perf_counter() - began
         return scaled.restore(point)
+
+    def call_as_written(self, form: Form) -> Point:
+        """The solver's own answer to a form that it takes, in the user's units."""
+        plain = unscaled(form, None)
+        controls, began = replace(self._controls(plain.start), as_written=True), perf_counter()
+        answer = self.backend.solve(plain.form, controls)
+        self._record((form.n_rows, form.n_variables), began)
+        point = self._point_of(answer, plain)
+        return plain.restore(with_duals(plain.form, point))
+
+    def scaled(self, form: Form, start: Array | None) -> Scaled:
+        return rescale(form, start) if self._rescales else unscaled(form, start)
+
+    @contextmanager
+    def unscaled(self) -> Iterator[None]:
+        """For forms whose units have been chosen already."""
+        before, self._rescales = self._rescales, False
+        try:
+            yield
+        finally:
+            self._rescales = before
 
     def call_for_path(self, form: Form, multipliers: Array, start: Array) -> Point:
         """A stack of optima from a backend that has a quick path."""
@@ -104,16 +123,40 @@ class SolverCalls:
         self.note("scaling")
         self.note(self.name)
 
+    def _point_of(self, answer: Answer, scaled: Scaled) -> Point:
+        point = answer.point
+        if answer.status == "time_limit":
+            raise OutOfTime(None if point is None else scaled.restore_x(point.x))
+        if answer.status in ("infeasible", "unbounded"):
+            raise NoOptimum(is_infeasible=answer.status == "infeasible")
+        if point is None or point.x.shape != scaled.start.shape or not np.isfinite(point.x).all():
+            raise WrongAnswerError(f"{self.name} reported a solution, but gave no usable values.")
+        return point
+
     def _polished(self, form: Form, point: Point, status: Status) -> Point:
         """Polish a solver's answer, but never let that hide a wrong one."""
-        exact = polish(form, point)
-        if (error := solver_error(form, point, exact)) > _ALLOWED_ERROR[status]:
+        balanced = with_duals(form, point)
+        exact = polish(form, balanced)
+        error = solver_error(form, point, exact)
+        if self._has_been_wrong and not self._rescales:  # corrections must not cover up for it
+            error *= max(form.n_rows, 1)
+        if error > _ALLOWED_ERROR[status]:
             if status == "inaccurate":
-                return point
+                return balanced
+            self._has_been_wrong |= self._rescales
             raise WrongAnswerError(
                 f"{self.name} reported an optimum that is wrong: its objective or constraints "
                 f"are off by {error:.1e} of their size. Try another backend."
             )
         if exact is not None:
             self.note("polish")
-        return exact or point
+        return exact or balanced
+
+
+def _answer_without_variables(form: Form) -> Answer:
+    x = np.zeros(0)
+    for block in form.blocks:
+        residual = block.residual(x)
+        if block.loss.is_constraint and residual[np.isinf(block.loss.slope(residual))].any():
+            return Answer("infeasible")
+    return Answer("exact", Point(x, (None,) * len(form.blocks)))

@@ -24,6 +24,8 @@ class Settings:
     """A search may stop once its point is proved within this share of the optimum."""
     polish: bool = True
     """False returns the solver's own answer, certified or not, to show how accurate it is."""
+    as_stored: bool = False
+    """Whether columns that repeat others to the precision they were stored in are left out."""
     surveys: dict[int, Any] | None = None
     """Shared by solves over the same designs, so that each is surveyed once."""
 

@@ -38,7 +38,8 @@ def sweep(
     in_lanes: bool,
 ) -> Sweep:
     """The optima at decreasing, positive multiples of the L1 penalty, certified or not."""
-    certifier = Certifier(form)
+    certifier = Certifier(form, as_stored=run.settings.as_stored)
+    form = certifier.form
     if run.settings.reduce and has_long_curved_rows(form) and form.blocks[-1].loss.is_square:
         run.note("least-squares compression")
         short = form.with_blocks((*form.blocks[:-1], compress(form.blocks[-1:], start)))
@@ -81,10 +82,7 @@ def _size(form: Form) -> int:
 
 
 def _check(certifier: Certifier, form: Form, points: Point, multipliers: Array) -> list[Checked]:
-    l1 = np.outer(multipliers, form.l1)
-    if any(block.loss.is_kinked for block in form.blocks):
-        return [certifier.check(points.row(index), row) for index, row in enumerate(l1)]
-    return certifier.check_stack(points, l1)
+    return certifier.check_stack(points, np.outer(multipliers, form.l1))
 
 
 def _carried_back(

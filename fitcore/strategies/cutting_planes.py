@@ -15,7 +15,7 @@ from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Piecewise
 from fitcore.reductions.programs import selector_block
-from fitcore.reductions.scaling import rescale, unjoined
+from fitcore.reductions.scaling import unjoined
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
 
 _MOST_ROUNDS = 40
@@ -25,7 +25,7 @@ _SPACING = np.concatenate((-_DISTANCES, [0.0], _DISTANCES[::-1]))
 
 def cutting_planes(form: Form, start: Array | None, solver: Subsolver) -> Point:
     solver.note("cutting planes")
-    scaled = rescale(form, start)
+    scaled = solver.scaled(form, start)
     try:
         return scaled.restore(_refine(scaled.form, scaled.start, solver))
     except OutOfTime as stop:

@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form, Point
+from fitcore.reductions.scaling import Scaled
 
 
 class Subsolver(Protocol):
@@ -15,6 +16,9 @@ class Subsolver(Protocol):
 
     def solve_as_is(self, form: Form, start: Array | None) -> Point:
         """The same, without shrinking the form first."""
+
+    def scaled(self, form: Form, start: Array | None) -> Scaled:
+        """The form in the units in which a solver gets it."""
 
     def note(self, step: str) -> None:
         """Record a step of the route."""

@@ -25,7 +25,7 @@ def test_both_gap_and_stationarity_are_needed(unit, outlier):
     form = median_of(np.array([1.0, 2.0, 3.0, 4.0, outlier]) * unit)
     assert certify(form, [3 * unit], [1, 1, 0, -1, -1]).passed
     no_gap = certify(form, [0.0], [-1] * 5)
-    assert (no_gap.gap, no_gap.passed) == (0.0, False)
+    assert (no_gap.gap, no_gap.passed) == (np.inf, False)
     stationary = certify(form, [3.0001 * unit], [1, 1, 0, -1, -1])
     assert (stationary.stationarity, stationary.passed) == (0.0, False)
 

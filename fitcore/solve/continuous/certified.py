@@ -1,44 +1,53 @@
-"""A form without integers, solved until its certificate passes."""
+"""A form without integers, solved and then improved until its certificate passes."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import cycle, islice
 from time import perf_counter
 
-from fitcore.certify.certificate import Certifier, Checked
-from fitcore.errors import WrongAnswerError
+import numpy as np
+
+from fitcore.certify.certificate import TOLERANCE, Certifier, Checked
+from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import Array
-from fitcore.form.form import Form
+from fitcore.form.form import Form, Point
+from fitcore.form.losses import Smooth
+from fitcore.reductions.correction import Correction, Focus
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
-# Each attempt rescales about the last answer. Smaller units tell a row at its kink from one that is
-# very near it; larger ones keep rounding from doing so.
-_ZOOMS = (1.0, 1.0, 1e-3, 1e3, 1e-5)
+Failure = NoOptimum | SolveError
+
+_FOCUSES = (
+    Focus(residuals=True, slopes=True),
+    Focus(residuals=False, slopes=True),
+    Focus(residuals=True, slopes=True, heeds_idle_rules=True),
+    Focus(residuals=False, slopes=False, heeds_idle_rules=True),
+    Focus(residuals=True, slopes=False),
+    Focus(residuals=False, slopes=False),
+)
+_MOST_CORRECTIONS = 12
+_MOST_NEWTON_CORRECTIONS = 30
+_MOST_REFINEMENTS = 3
+_NEGLIGIBLE = 10.0
+"""A change in the objective of so many tolerances says nothing of which point is better."""
+_MOST_ENTRIES_AS_WRITTEN = 3_000_000
+_MOST_ENTRIES_TO_CORRECT = 50_000_000
 
 
-def best_attempt(run: Run, form: Form, start: Array | None, certifier: Certifier) -> Checked:
-    """The first answer that passes the certificate, or else the last."""
-    if (form.lower > form.upper).any():
-        raise NoOptimum(is_infeasible=True)
-    for attempt, zoom in enumerate(_ZOOMS):
-        run.zoom = zoom
-        try:
-            point = run.solve(form, start)
-        except OutOfTime as stop:
-            raise OutOfTime(start if attempt else stop.x) from None
-        finally:
-            run.zoom = 1.0
-        began = perf_counter()
-        checked = certifier.check(point, form.l1)
-        run.certify_seconds += perf_counter() - began
-        if checked.certificate.passed or not run.settings.polish:
-            break
-        start = point.x
-        run.note("refinement")
-    return checked
+def certified(
+    run: Run,
+    form: Form,
+    start: Array | None,
+    certifier: Certifier,
+    diagnose: Callable[[], None] | None = None,
+) -> Checked:
+    """The optimum. Raises `NoOptimum`, `OutOfTime` or `SolveError`.
 
-
-def certified(run: Run, form: Form, start: Array | None, certifier: Certifier) -> Checked:
-    """The optimum. Raises `NoOptimum`, `OutOfTime` or `SolveError`."""
-    checked = best_attempt(run, form, start, certifier)
+    If the first answer cannot be certified, `diagnose` may raise the form's own fault before more
+    time goes into other ways of solving it.
+    """
+    checked = best_attempt(run, form, start, certifier, diagnose)
     if run.settings.polish:
         require_passed(run, checked)
     return checked
@@ -46,7 +55,168 @@ def certified(run: Run, form: Form, start: Array | None, certifier: Certifier) -
 
 def require_passed(run: Run, checked: Checked) -> None:
     if not checked.certificate.passed:
-        raise WrongAnswerError(
-            f"The answer from {run.name} failed the certificate ({checked.certificate}), "
-            "so it is not known to be optimal. Try another backend."
+        raise SolveError(
+            f"fitcore could not prove the best point that it reached with {run.name} optimal "
+            f"({checked.certificate}). Try another backend."
         )
+
+
+@np.errstate(all="ignore")  # a failed attempt may overflow, and is judged by its certificate
+def best_attempt(
+    run: Run,
+    form: Form,
+    start: Array | None,
+    certifier: Certifier,
+    diagnose: Callable[[], None] | None = None,
+) -> Checked:
+    """The first answer that passes the certificate, or else the best."""
+    form = form.held_at_zero(certifier.redundant)
+    if (form.lower > form.upper).any():
+        raise NoOptimum(is_infeasible=True)
+    attempts = _Attempts(run, form, certifier)
+    try:
+        if attempts.solve(start) or (attempts.best is not None and not run.settings.polish):
+            return attempts.outcome()
+        if diagnose is not None:
+            diagnose()
+        if run.settings.polish:
+            _ = attempts.correct(start) or attempts.solve_as_written()
+    except OutOfTime as stop:
+        raise OutOfTime(stop.x if attempts.best is None else attempts.best.point.x) from None
+    return attempts.outcome()
+
+
+class _Attempts:
+    """Each way of getting an answer returns whether the certificate has now passed."""
+
+    def __init__(self, run: Run, form: Form, certifier: Certifier) -> None:
+        self._run, self._form, self._certifier = run, form, certifier
+        self.best: Checked | None = None
+        self._latest: Checked | None = None
+        self._failure: Failure | None = None
+        """The first, which is the solver's verdict on the problem itself."""
+
+    def outcome(self) -> Checked:
+        if self._failure is not None and not (self.best and self.best.certificate.passed):
+            raise self._failure
+        assert self.best is not None
+        return self.best
+
+    def solve(self, start: Array | None) -> bool:
+        try:
+            return self._judge(self._run.solve(self._form, start))
+        except (NoOptimum, SolveError) as failure:
+            self._failure = failure
+            return False
+
+    def correct(self, start: Array | None) -> bool:
+        """Solve again for what is left, with the errors magnified in one way after another."""
+        run, form = self._run, self._form
+        if not form.is_in_memory or _entries(form) > _MOST_ENTRIES_TO_CORRECT:
+            return self._latest is not None and self.solve(self._latest.point.x)
+        if not (form.lower < form.upper).any():
+            return False
+        if self._latest is None:
+            x = form.clip(np.zeros(form.n_variables) if start is None else start)
+            self._latest = self._check(Point(x, (None,) * len(form.blocks)))
+        is_smooth = any(isinstance(block.loss, Smooth) for block in form.blocks)
+        n_failures = 0
+        for focus in islice(
+            cycle(_FOCUSES), _MOST_NEWTON_CORRECTIONS if is_smooth else _MOST_CORRECTIONS
+        ):
+            run.check_clock(None)
+            run.note("correction")
+            here, energy = self._latest, self._latest.tolerance / TOLERANCE
+            correction = Correction(form, here.point, here.gradient, energy, focus)
+            try:
+                with run.unscaled():
+                    found = run.solve(correction.form, np.zeros(correction.form.n_variables))
+                if self._judge(correction.restore(found)):
+                    return True
+            except (NoOptimum, SolveError, UnsupportedError):
+                n_failures += 1
+                if n_failures == len(_FOCUSES):
+                    break
+            except OutOfTime:
+                raise OutOfTime(None) from None
+            if self.best and not (
+                self.best.certificate.violation or _is_level(self._latest, self.best)
+            ):
+                self._latest = self.best
+        return False
+
+    def solve_as_written(self) -> bool:
+        """Hand the solver the problem in the user's units, where its own scaling may do better."""
+        run, form = self._run, self._form
+        if not (form.is_in_memory and run.backend.takes(form)):
+            return False
+        if _entries(form) > _MOST_ENTRIES_AS_WRITTEN:
+            return False
+        run.note("as written")
+        with suppress(NoOptimum, SolveError, UnsupportedError):
+            point = run.call_as_written(form)
+            # Refinement must not make a right answer of one from a solver that has been wrong.
+            is_trusted = not isinstance(self._failure, WrongAnswerError)
+            return self._judge(point, may_refine=is_trusted) or self.correct(None)
+        return False
+
+    def _judge(self, point: Point, *, may_refine: bool = True) -> bool:
+        """Check a solver's answer and, if it fails, a few Newton steps from it."""
+        self._latest = checked = self._offer(point, with_floors=False)
+        if not (may_refine and self._run.settings.polish):
+            return checked.certificate.passed or self._offer(point).certificate.passed
+        for _ in range(_MOST_REFINEMENTS):
+            if checked.certificate.passed:
+                return True
+            self._run.check_clock(None)
+            self._run.note("refinement")
+            began = perf_counter()
+            refined = self._certifier.refine(checked.point, self._form.l1)
+            self._run.certify_seconds += perf_counter() - began
+            before, checked = checked, self._offer(refined, with_floors=False)
+            if not (checked.certificate.passed or _is_nearer(checked, before)):
+                break
+            self._latest = checked
+        if not checked.certificate.passed:
+            self._latest = checked = self._offer(self._latest.point)
+        return checked.certificate.passed
+
+    def _offer(self, point: Point, *, with_floors: bool = True) -> Checked:
+        checked = self._check(point, with_floors=with_floors)
+        if self.best is None or _rank(checked) <= _rank(self.best):
+            self.best = checked
+        return checked
+
+    def _check(self, point: Point, *, with_floors: bool = True) -> Checked:
+        began = perf_counter()
+        checked = self._certifier.check(point, self._form.l1, with_floors=with_floors)
+        self._run.certify_seconds += perf_counter() - began
+        return checked
+
+
+def _rank(checked: Checked) -> tuple[bool, float, float]:
+    certificate = checked.certificate
+    return (
+        not certificate.passed,
+        certificate.violation,
+        checked.objective * (not certificate.passed),
+    )
+
+
+def _is_level(checked: Checked, other: Checked) -> bool:
+    """Whether a point's objective is as good as another's, but for rounding."""
+    return checked.objective <= other.objective + _NEGLIGIBLE * other.tolerance
+
+
+def _is_nearer(checked: Checked, before: Checked) -> bool:
+    """Whether a refinement has brought a point nearer to a proof."""
+    new, old = checked.certificate, before.certificate
+    if abs(checked.objective - before.objective) <= _NEGLIGIBLE * before.tolerance:
+        return new.violation < old.violation or (
+            new.violation == old.violation and new.stationarity < 0.1 * old.stationarity
+        )
+    return not new.violation and checked.objective < before.objective
+
+
+def _entries(form: Form) -> int:
+    return sum(block.design.matrix.size for block in form.blocks)

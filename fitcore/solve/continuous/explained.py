@@ -1,6 +1,7 @@
 """A solve that ends in a certified optimum, or in the reason why there is none."""
 
 from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, NoReturn
 
 from fitcore.certify.certificate import Certifier
@@ -22,14 +23,16 @@ def solve_with(
     run: Run, form: Form, labels: Labels, start: Array | None, certifier: Certifier | None = None
 ) -> Result:
     """The optimum of a form without integers. Raises `OutOfTime` or a `FitcoreError`."""
-    certifier = certifier or Certifier(form)
+    certifier = certifier or Certifier(form, as_stored=run.settings.as_stored)
+    diagnose_once = cache(partial(diagnose, run, certifier.form, labels))
     try:
-        checked = certified(run, form, start, certifier)
+        checked = certified(run, form, start, certifier, diagnose_once)
     except (NoOptimum, SolveError) as failure:
-        explain(failure, run, form, labels)
+        diagnose_once()
+        raise _unconfirmed(failure, run) from None
     if may_run_away(form, checked.point.x, certifier.redundant):
         try:
-            require_bounded(aside(run), form, labels)
+            require_bounded(aside(run), certifier.form, labels)
         except OutOfTime:
             raise OutOfTime(checked.point.x) from None
     facts = run.name, run.route(), certifier.redundant
@@ -44,6 +47,12 @@ def explain(
     choices: "Choices | None" = None,
 ) -> NoReturn:
     """Raise the form's own fault if it has one, and otherwise the solver's."""
+    diagnose(run, form, labels, choices)
+    raise _unconfirmed(failure, run) from None
+
+
+def diagnose(run: Run, form: Form, labels: Labels, choices: "Choices | None" = None) -> None:
+    """Raise the form's own fault, if it can be shown to have one."""
     from fitcore.solve.diagnosis.conflict import require_feasible
 
     try:
@@ -53,13 +62,16 @@ def explain(
         raise OutOfTime(None) from None
     except (NoOptimum, SolveError):
         pass  # the first failure says more than that of the inquiry into it
+
+
+def _unconfirmed(failure: NoOptimum | SolveError, run: Run) -> SolveError:
     if isinstance(failure, SolveError):
-        raise failure
+        return failure
     claim = "infeasible" if failure.is_infeasible else "unbounded"
-    raise WrongAnswerError(
+    return WrongAnswerError(
         f"{run.name} called the problem {claim}, but that could not be confirmed. "
         "Try another backend."
-    ) from None
+    )
 
 
 def aside(run: Run, backend: str | None = None) -> Run:

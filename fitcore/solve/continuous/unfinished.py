@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fitcore.certify.certificate import TOLERANCE, Certifier, Checked
+from fitcore.certify.certificate import Certifier, Checked
 from fitcore.errors import SolveError, warn
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form, Point
@@ -44,7 +44,7 @@ def first_feasible(
     with suppress(OutOfTime, NoOptimum, SolveError):
         for x in _candidates(run, form, labels, guesses):
             checked = check_without_duals(certifier, form, x)
-            if checked.certificate.violation <= TOLERANCE:
+            if not checked.certificate.violation:
                 return checked
     raise nothing_found()
 

@@ -22,7 +22,7 @@ from fitcore.form.arrays import (
 )
 from fitcore.form.block import Block
 from fitcore.form.design import Design
-from fitcore.form.form import Form
+from fitcore.form.form import Form, Point
 from fitcore.form.losses import AT_MOST_ZERO
 from fitcore.form.root import root_of
 from fitcore.solve.continuous.certified import best_attempt, require_passed
@@ -65,7 +65,7 @@ def least_violation(run: Run, form: Form) -> Array | Contradiction:
         raise WrongAnswerError(f"{run.name} found no optimum of a problem that has one.") from None
     (scaled,), found, (weights,) = relaxed.blocks, checked.point.x, checked.point.duals
     x[columns], violation = found[:-1], found[-1]
-    if violation <= 0.0:
+    if violation <= 0.0 or _holds(form, x):
         return x
     require_passed(run, checked)
     assert weights is not None
@@ -85,6 +85,10 @@ def least_violation(run: Run, form: Form) -> Array | Contradiction:
         matrix = scaled.design.matrix[weights.nonzero()[0]][:, unbounded]
         is_minimal = root_of(matrix.T).pivots.size == guilty.size - 1
     return Contradiction(np.isin(np.arange(block.n_rows), guilty), bounds, is_minimal)
+
+
+def _holds(form: Form, x: Array) -> bool:
+    return not Certifier(form).check(Point(x, (None,)), form.l1).certificate.violation
 
 
 def _relaxed(form: Form, signs: Array) -> Form:

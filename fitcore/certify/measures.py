@@ -1,0 +1,182 @@
+"""One pass over a form's rows at a point: all that the certificate needs to know of them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    evenly_scattered,
+    is_dense,
+    largest,
+    order_statistic,
+    spread,
+    squared_norms,
+    total,
+)
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.form import Form, Point
+from fitcore.form.losses import HALF_SQUARE, Loss, Smooth
+from fitcore.form.root import root_of
+
+_LEAST_SAMPLE = 256
+_SAMPLE_PER_COLUMN = 4
+_MOST_COLUMNS_TO_COMPRESS = 2000
+_MOST_KINKS_KEPT = 20_000
+_NEGLIGIBLE_GAP = 1e-13
+"""Below this share of the loss, it is not worth asking how much of a gap is rounding."""
+_IDLE_FORCE = 1e-4
+"""The share of its range of slopes that a row counts for, though its own slope be 0."""
+_TOLD_FROM_ROUNDING = 1e8
+_BLUR = 1e-3
+
+
+class Witnesses(NamedTuple):
+    """Rows in memory whose slopes the certificate may adjust."""
+
+    rows: Block
+    slopes: Array
+    places: Indices | None = None
+    """For kinked rows, where they are in their block."""
+
+
+@dataclass(slots=True)
+class Measures:
+    """Of a piece of a block, with slopes u. Those that only set units may come from a sample."""
+
+    loss: float
+    gradient: Array
+    """Aᵀu."""
+    terms: Array
+    """|A|ᵀ|u|, the size of what cancels in the gradient."""
+    forces: Array
+    """The same as if every row had the mean slope, or one that only just tells from rounding."""
+    energy: float
+    """The loss of these slopes at a typical residual. Outliers do not add to it."""
+    is_blurred: bool | None
+    """Whether x is so large that rounding hides what the rows are to fit; None if that is 0."""
+    witnesses: Witnesses
+    is_sampled: bool
+    gap: float = 0.0
+    """Σ φ(r) − u·r over the kinked rows, for the part of each r that is more than rounding."""
+    excused_gap: float = 0.0
+    broken: Block | None = None
+    """The constraints that fail by more than the rounding of their own terms."""
+
+
+def measure(form: Form, point: Point, *, in_full: bool) -> list[list[Measures]]:
+    """The measures of each piece of each block. `in_full` takes none of them from a sample."""
+    x = point.x
+    n_moving = int(np.count_nonzero(((form.l1 == 0.0) | (x != 0.0)) & (form.l2 == 0.0)))
+    count = _LEAST_SAMPLE + _SAMPLE_PER_COLUMN * n_moving
+    return [
+        block.scan(
+            partial(_measure, x, count / max(block.n_rows, 1), in_full),
+            *(() if dual is None else (dual,)),
+        )
+        for block, dual in zip(form.blocks, point.duals, strict=True)
+    ]
+
+
+def rounding_of(rows: Block, x: Array) -> Array:
+    """`Block.rounding`, and what evaluating a smooth loss adds to it."""
+    rounding = rows.rounding(x)
+    return rounding + ROUNDING if isinstance(rows.loss, Smooth) else rounding
+
+
+def curvature_near(loss: Loss, residual: Array, rounding: Array) -> Array:
+    """φ″(r), where a row that is within rounding of its parabola counts as on it."""
+    if isinstance(loss, Smooth):
+        return loss.derivatives(residual)[1]
+    beyond = np.abs(residual - loss.softness * loss.slope(residual))
+    return (beyond <= rounding) / loss.softness
+
+
+def _measure(
+    x: Array, share: float, in_full: bool, piece: Block, dual: Array | None = None
+) -> Measures:
+    residual, loss, n_rows = piece.residual(x), piece.loss, piece.n_rows
+    is_long = share < 0.5 and is_dense(piece.design.matrix)
+    chosen = evenly_scattered(int(share * n_rows) + 8, n_rows) if is_long and not in_full else None
+    if not loss.is_kinked:
+        slopes, value = loss.slope(residual), float(loss.value(residual).sum())
+        measures = _with_units(piece, x, residual, slopes, value, chosen)
+        if is_long and in_full and x.size <= _MOST_COLUMNS_TO_COMPRESS:
+            curvature = loss.derivatives(residual)[1]
+            root = root_of(piece.design.to_matrix(), weights=curvature).rows
+            compressed = Block(Design(root), root @ x, HALF_SQUARE)
+            measures.witnesses = Witnesses(compressed, np.zeros(len(root)))
+        return measures
+
+    side, broken = loss.slope(residual), None
+    if loss.is_constraint and (rows := np.isinf(side).nonzero()[0]).size:
+        side[rows] = 0.0
+        rows = rows[np.abs(residual[rows]) > piece.take(rows).rounding(x)]
+        broken = piece.take(rows) if rows.size else None
+    slopes = side if dual is None else dual.clip(loss.lower, loss.upper)
+    measures = _with_units(piece, x, residual, slopes, float(side.dot(residual)), chosen)
+    measures.broken = broken
+
+    inner = (side != slopes).nonzero()[0]
+    sizes, leeway = np.abs(residual[inner]), np.abs(side[inner] - slopes[inner])
+    measures.gap = gap = float(leeway.dot(sizes))
+    if gap > _NEGLIGIBLE_GAP * measures.energy:
+        measures.gap = float(leeway.dot(np.maximum(sizes - piece.take(inner).rounding(x), 0.0)))
+        measures.excused_gap = gap - measures.gap
+    if is_long:
+        if in_full:
+            inner = np.union1d(inner, (np.abs(residual) <= piece.rounding(x)).nonzero()[0])
+        most = _MOST_KINKS_KEPT if in_full else int(share * n_rows) + 2 * x.size
+        inner = inner[evenly_scattered(most, inner.size)]
+        measures.witnesses = Witnesses(piece.take(inner), slopes[inner], inner + piece.first_row)
+    else:
+        measures.witnesses = Witnesses(piece, slopes, np.arange(n_rows) + piece.first_row)
+    return measures
+
+
+def _with_units(
+    piece: Block, x: Array, residual: Array, slopes: Array, value: float, chosen: Indices | None
+) -> Measures:
+    gradient, n_rows = piece.design.rmatvec(slopes), piece.n_rows
+    if chosen is not None:
+        piece, residual, slopes = piece.take(chosen), residual[chosen], slopes[chosen]
+    loss, count = piece.loss, max(piece.n_rows, 1)
+    magnitudes, sizes, offsets = piece.design.magnitudes(), np.abs(slopes), np.abs(piece.offset)
+    force, typical = float(sizes.sum()), order_statistic(np.abs(residual))
+    rounding = ROUNDING * (magnitudes.matvec(np.abs(x)) + offsets)
+    target = largest(spread(offsets, 1))
+    if isinstance(loss, Smooth):  # it has a scale of its own
+        typical, target, rounding = 1.0, 1.0, rounding + ROUNDING
+    if not loss.is_kinked:
+        idle = _TOLD_FROM_ROUNDING * float(curvature_near(loss, residual, rounding).dot(rounding))
+    else:
+        idle = 0.0 if loss.is_constraint else _IDLE_FORCE * total(loss.upper - loss.lower, count)
+    weight = n_rows / count
+    return Measures(
+        value,
+        gradient,
+        terms=weight * magnitudes.rmatvec(sizes),
+        forces=(weight * (force + idle)) * column_sizes(piece.design),
+        energy=0.0 if loss.is_constraint else weight * force * typical,
+        is_blurred=(
+            order_statistic(rounding) > _BLUR * max(target, _BLUR * typical) if target else None
+        ),
+        witnesses=Witnesses(piece, slopes),
+        is_sampled=chosen is not None,
+    )
+
+
+def column_sizes(design: Design) -> Array:
+    """About the root mean square of each column."""
+    n_rows = max(design.n_rows, 1)
+    sizes = np.sqrt(squared_norms(design.matrix, 0) / n_rows)
+    if design.intercept:
+        sizes = np.concatenate(([1.0], sizes))
+    if design.is_scaled:
+        sizes *= total(np.abs(design.scale), n_rows) / n_rows
+    return sizes if design.mapping is None else sizes @ abs(design.mapping)

@@ -1,0 +1,176 @@
+"""Moving the duals until the gradient vanishes to rounding, and the point until its rows hold.
+
+A row at its kink can change its slope for nothing, within its tails. A curved row that changes its
+slope by δ adds δ²/curvature to the gap at most, so the cheapest repair costs Newton's decrement.
+That is large if a small gradient points along a direction that the data hardly see.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fitcore.certify.measures import Witnesses, curvature_near, rounding_of
+from fitcore.certify.projection import Limits, natural_sizes, project
+from fitcore.certify.variable_terms import VariableTerms
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    PerRow,
+    selector,
+    spread,
+    stack_rows,
+)
+
+GRADIENT_ROUNDING = ROUNDING / 4
+"""The share of its terms below which an entry of the gradient is 0."""
+
+_ONE_SIDED = 1e-3
+"""A slope that is at one of its tails can move only one way, so it is asked to move less."""
+_CANCELLED = 1e-9
+"""A value that a repair shrinks to this share of itself was only rounding."""
+_SURELY_HELD = 1e-6
+
+
+class Repair(NamedTuple):
+    gap: float
+    """What the rows' and the variables' gaps grow by; infinite if the gradient is left over."""
+    excused_gap: float
+    slopes: list[Array]
+    """The new slopes of each set of witnesses."""
+    step: Array
+    """The Newton step that would give the curved rows their new slopes."""
+
+
+@dataclass(slots=True)
+class Rows:
+    """Witnesses one below another, at a point."""
+
+    matrix: Matrix
+    residual: Array
+    rounding: Array
+    slope: Array
+    lower: Array
+    upper: Array
+    curvature: Array
+    is_kinked: Mask
+    ends: Indices
+
+    @classmethod
+    def of(cls, witnesses: Sequence[Witnesses], x: Array) -> "Rows":
+        matrices, columns = [np.zeros((0, x.size))], [np.zeros((7, 0))]
+        for rows, slopes, _ in witnesses:
+            loss, residual = rows.loss, rows.residual(x)
+            rounding = rounding_of(rows, x)
+            curvature = 0.0 if loss.is_kinked else curvature_near(loss, residual, rounding)
+            numbers = loss.lower, loss.upper, curvature, float(loss.is_kinked)
+            per_row = (spread(values, rows.n_rows) for values in numbers)
+            columns.append(np.array((residual, rounding, slopes, *per_row)))
+            matrices.append(rows.design.to_matrix())
+        *values, is_kinked = np.concatenate(columns, axis=1)
+        ends = np.cumsum([rows.n_rows for rows, _, _ in witnesses])
+        return cls(stack_rows(matrices[1:] or matrices), *values, is_kinked > 0.0, ends)  # type: ignore[call-arg]
+
+    @property
+    def distance(self) -> Array:
+        """From each row to its kink, less rounding."""
+        return np.maximum(np.abs(self.residual) - self.rounding, 0.0)
+
+
+def repair_duals(
+    rows: Rows, own: VariableTerms, gradient: Array, terms: Array, budget: float
+) -> Repair:
+    """The cheapest slopes at which the gradient is balanced. `budget` is the gap that will do."""
+    # A ridge can absorb a little of the gradient by itself. For more, it takes part as a row.
+    leeway = np.sqrt(0.1 * own.l2 * budget / own.l2.size)
+    ridged = ((np.abs(own.balanced.excess(gradient)) > leeway) & (own.l2 > 0.0)).nonzero()[0]
+    leeway[ridged] = 0.0
+    wanted = Limits(own.balanced.lower - gradient - leeway, own.balanced.upper - gradient + leeway)
+
+    matrix, (sizes, most) = rows.matrix, _sizes_of_slopes(rows, terms, budget)
+    room = Limits(
+        np.maximum(rows.lower - rows.slope, -most), np.minimum(rows.upper - rows.slope, most)
+    )
+    if ridged.size:
+        matrix = stack_rows([matrix, selector(ridged, terms.size)])
+        sizes = np.append(sizes, np.sqrt(own.l2[ridged] * budget))
+        endless = np.full(ridged.size, np.inf)
+        room = Limits(np.append(room.lower, -endless), np.append(room.upper, endless))
+    found = project(matrix, sizes, room, wanted, terms, GRADIENT_ROUNDING)
+
+    change = found.change[: rows.slope.size]
+    imbalance = own.balanced.excess(gradient + change @ rows.matrix)
+    leeway[ridged] = np.abs(found.change[change.size :])
+    imbalance = np.where(found.excess == 0.0, imbalance.clip(-leeway, leeway), imbalance)
+    gap, excused = _cost(rows, change)
+    slopes = np.where(change <= rows.lower - rows.slope, rows.lower, rows.slope + change)
+    slopes = np.where(change >= rows.upper - rows.slope, rows.upper, slopes)
+    slopes[np.abs(slopes) <= _CANCELLED * np.abs(rows.slope)] = 0.0
+    parts = np.split(slopes, rows.ends[:-1])
+    return Repair(
+        gap + float(own.gaps(imbalance).sum()), excused, parts, found.multipliers * budget
+    )
+
+
+def _sizes_of_slopes(rows: Rows, terms: Array, budget: float) -> tuple[Array, PerRow]:
+    """How far each slope could move before that used up the budget or its room; and how far it may.
+
+    Huge slopes that cancel would make rounding errors large enough to hide any gradient.
+    """
+    curved = np.maximum(np.sqrt(rows.curvature * budget), rows.curvature * rows.rounding)
+    if not rows.is_kinked.any():
+        return curved, np.inf
+    natural = natural_sizes(rows.matrix, terms)
+    room = np.minimum(rows.slope - rows.lower, rows.upper - rows.slope)
+    sizes = np.minimum(np.maximum(room, _ONE_SIDED * natural), natural)
+    with np.errstate(divide="ignore", over="ignore"):
+        affordable = budget / rows.distance
+    sizes = np.where(rows.distance > 0.0, np.minimum(np.minimum(sizes, affordable), room), sizes)
+    is_far = (rows.distance > 0.0) & (room == 0.0)
+    sizes[is_far] = _ONE_SIDED * np.minimum(natural, affordable)[is_far]
+    return np.where(rows.is_kinked, sizes, curved), np.where(rows.is_kinked, 2.0 * natural, np.inf)
+
+
+def _cost(rows: Rows, change: Array) -> tuple[float, float]:
+    """What changing the slopes adds to the gap beyond rounding, and within it."""
+    size = np.abs(change)
+    moves = np.divide(size, rows.curvature, out=np.abs(rows.residual), where=rows.curvature > 0.0)
+    # A kinked row whose slope moves towards that of its own side has a smaller gap than before.
+    size = np.where(
+        rows.is_kinked & (moves > rows.rounding), -change * np.sign(rows.residual), size
+    )
+    beyond = float(size.dot(np.maximum(moves - rows.rounding, 0.0)))
+    return beyond, max(float(size.dot(moves)) - beyond, 0.0)
+
+
+def repair_point(rows: Rows, own: VariableTerms, terms: Array, step: Array) -> Array:
+    """x after a step, with the kinked rows whose slopes hold them at their kinks exactly there."""
+    x, matrix, row_terms = own.x, rows.matrix, rows.rounding / ROUNDING
+    side = np.where(rows.residual > 0.0, rows.upper, rows.lower)
+    nearness = np.minimum(np.abs(rows.residual) / (row_terms + 1e-300), _SURELY_HELD)
+    is_held = np.abs(np.where(np.isinf(side), 0.0, side) - rows.slope) > nearness * natural_sizes(
+        matrix, terms
+    )
+    is_held |= (rows.lower == -np.inf) & (rows.upper == np.inf)
+    is_held &= rows.is_kinked
+    has_floor = is_held | rows.is_kinked & (rows.lower == -np.inf)
+    has_ceiling = is_held | rows.is_kinked & (rows.upper == np.inf)
+
+    limits = own.smooth_range()
+    stepped = np.minimum(np.maximum(x + step, limits.lower), limits.upper)
+    residual = rows.residual + matrix @ (stepped - x)
+    wanted = Limits(
+        np.where(has_floor, -residual, -np.inf), np.where(has_ceiling, -residual, np.inf)
+    )
+    natural = natural_sizes(matrix.T, row_terms)
+    room = Limits(limits.lower - stepped, limits.upper - stepped)
+    sizes = natural * (room.lower < room.upper)
+    change = project(matrix.T, sizes, room, wanted, row_terms, ROUNDING / 16).change
+    moved = np.where(change <= room.lower, limits.lower, stepped + change)
+    moved = np.where(change >= room.upper, limits.upper, moved)
+    is_rounding = np.abs(moved) <= np.maximum(_CANCELLED * np.abs(x), ROUNDING / 16 * natural)
+    return np.minimum(np.maximum(np.where(is_rounding, 0.0, moved), limits.lower), limits.upper)

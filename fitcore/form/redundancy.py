@@ -1,0 +1,157 @@
+"""The variables that a form does not need, because their columns repeat earlier ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Matrix,
+    evenly_scattered,
+    is_dense,
+    squared_norms,
+    stack_rows,
+    take_columns,
+    to_dense,
+)
+from fitcore.form.basis import data_blocks, free_variables
+from fitcore.form.block import Block
+from fitcore.form.form import Form
+from fitcore.form.precision import storage_steps
+from fitcore.form.root import Root, root_of
+
+_MOST_SPARSE_COLUMNS = 3000
+_SUSPECT = 1e-4
+"""A column with more than this share of it unexplained repeats no others."""
+_MOST_ROWS_TO_INSPECT = 4000
+_DOUBLE = 1e-10
+"""Steps below this share of a value are those of arithmetic in double precision."""
+
+
+def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
+    """The free variables that no rule names, and whose columns are zero or repeat earlier ones.
+
+    They repeat to rounding in double precision or, with `as_stored`, in their own.
+    """
+    is_candidate, data = free_variables(form) & (form.linear == 0.0), []
+    for block, is_data in zip(form.blocks, data_blocks(form), strict=True):
+        # Rows with an intercept are rows of the table, as in a limit on every residual.
+        if is_data or not block.is_in_memory or (block.design.intercept and block.n_rows > 1):
+            data.append(block)
+        elif is_candidate.any():
+            is_candidate &= block.design.magnitudes().rmatvec(np.ones(block.n_rows)) == 0.0
+    columns: Indices = is_candidate.nonzero()[0]
+    if not (columns.size and data):
+        return columns[:0]
+
+    count = 256 + 4 * columns.size
+    samples = [_sample(block, count) for block in data]
+    is_whole = all(sample is block for sample, block in zip(samples, data, strict=True))
+    before = columns.size + 1
+    while True:
+        if columns.size == form.n_variables:
+            rows = stack_rows([sample.design.to_matrix() for sample in samples])
+        else:
+            rows = stack_rows([s.design.take_columns(columns).to_matrix() for s in samples])
+        repeats, direction = _repeats(rows, as_stored)
+        if is_whole or not 0 < repeats.size < before:
+            return columns[repeats]
+        # A rare column is zero in most samples, so look for rows that tell the repeats apart.
+        whole = np.zeros(form.n_variables)
+        whole[columns], before = direction, repeats.size
+        if not (found := [part for block in data for part in _moved(block, whole, count)]):
+            return columns[repeats]
+        samples += found
+
+
+def _repeats(rows: Matrix, as_stored: bool) -> tuple[Indices, Array]:
+    """The columns that repeat earlier ones, and a direction among them that moves no row by 1."""
+    size = rows.shape[1]
+    if not is_dense(rows) and size > _MOST_SPARSE_COLUMNS:
+        is_empty = squared_norms(rows, 0) == 0.0
+        return is_empty.nonzero()[0], 1e100 * is_empty
+    root, kept = root_of(rows), np.arange(size)
+    directions: dict[int, Array] = {}
+    start = 0
+    while (found := _first_rounded_repeat(rows, root, kept, start, as_stored)) is not None:
+        start, direction = found
+        directions[kept[start]] = direction
+        # R has the same Gram matrix as the rows, and so stands for them.
+        kept, root = np.delete(kept, start), root_of(np.delete(root.rows, start, axis=1))
+    if root.pivots.size == size:
+        return kept[:0], np.zeros(size)
+
+    dependent = np.setdiff1d(np.arange(kept.size), root.pivots)
+    mix = np.cos(1.0 + dependent) / (1e3 * ROUNDING * root.norms[dependent] + 1e-100)
+    is_empty = root.norms[dependent] == 0.0
+    exact = -root.solve(root.rows[:, dependent] @ (mix * ~is_empty))
+    exact[dependent] = mix
+    whole = sum(directions.values(), np.zeros(size)) / max(len(directions), 1)
+    whole[kept] += exact
+    return np.union1d(kept[dependent], np.array(list(directions), np.intp)), whole
+
+
+def _first_rounded_repeat(
+    rows: Matrix, root: Root, kept: Indices, start: int, as_stored: bool
+) -> tuple[int, Array] | None:
+    """The first of the kept columns that earlier ones explain but for how they were all stored."""
+    shares = np.abs(root.triangle.diagonal()) / root.norms[root.pivots]
+    for rank in ((shares < _SUSPECT) & (root.pivots >= start)).nonzero()[0].tolist():
+        if rows.shape[0] < rank + 3:  # with so few rows, earlier columns explain anything
+            break
+        place = int(root.pivots[rank])
+        combination = -root.solve(root.rows[:, place] * (np.arange(root.pivots.size) < rank))
+        combination[place] = 1.0
+        contributions = np.abs(combination) * root.norms
+        used = (contributions > ROUNDING * root.norms[place]).nonzero()[0]
+        values = take_columns(rows, kept[used])
+        some = to_dense(values[evenly_scattered(_MOST_ROWS_TO_INSPECT, rows.shape[0])])
+        steps = np.column_stack([storage_steps(column) for column in some.T])
+        if not as_stored:
+            steps = np.where(steps <= _DOUBLE * np.abs(some), steps, 0.0)
+        has_cancellation = contributions.sum() > 3.5 * root.norms[place]
+        noise = _noise(some, steps, combination[used], has_cancellation)
+        if noise and np.abs(values @ combination[used]).max() <= 4.0 * noise:
+            direction = np.zeros(rows.shape[1])
+            direction[kept] = combination / (4.0 * noise)
+            return place, direction
+    return None
+
+
+def _noise(values: Array, steps: Array, combination: Array, has_cancellation: bool) -> float:
+    """The most that rounding leaves of a combination, if that explains it; else 0.
+
+    The last column is the one in question. If it was computed from the others as they are stored,
+    as powers often are, then their rounding is no part of it.
+    """
+    left, errors = np.abs(values @ combination), steps * np.abs(combination)
+    options = [errors[:, -1]]
+    is_rounded = (steps[:, -1] > _DOUBLE * np.abs(values[:, -1])).any()
+    is_as_noisy = np.sum(left**2) >= 0.01 * np.sum(errors**2)
+    if is_as_noisy and (is_rounded or not has_cancellation):
+        options.append(errors.sum(axis=1))
+    for bounds in options:
+        # Least squares spreads a little of each row's error over the others.
+        if (left <= bounds + 0.5 * np.sqrt(np.mean(bounds**2))).all():
+            return float(bounds.max())
+    return 0.0
+
+
+def _moved(block: Block, direction: Array, count: int) -> list[Block]:
+    def some_moved_rows(piece: Block) -> list[Block]:
+        rows = (np.abs(piece.design.matvec(direction)) > 1.0).nonzero()[0]
+        return [piece.take(rows[evenly_scattered(count, rows.size)])] if rows.size else []
+
+    def some_of(parts: Sequence[list[Block]]) -> list[Block]:
+        found = [rows for part in parts for rows in part]
+        return found[:: len(found) // 64 + 1]
+
+    return block.fold(some_moved_rows, some_of)
+
+
+def _sample(block: Block, count: int) -> Block:
+    """Sparse rows are so cheap, and their columns so rare, that all in memory are used."""
+    is_cheap = type(block) is Block and not is_dense(block.design.matrix)
+    return block.sample(block.n_rows if is_cheap or block.n_rows < 2 * count else count)

@@ -1,0 +1,294 @@
+"""What is left to solve at a point that is nearly optimal, magnified until a solver can see it.
+
+Before: any form, with a point x and slopes u.
+After:  over a step z, where the new point is x + transform·z. Each loss φ(r) becomes φ(r) − u·r,
+        so that the linear term is only the gradient that u leaves unbalanced. Penalties and bounds
+        are rows like any other, which lets all the variables be whitened. Residuals and slopes are
+        magnified until their errors are near 1, and those that are then huge are cut short.
+
+This is iterative refinement for linear programs (Gleixner, Steffy and Wolter, 2016), extended to
+the other rows. A smooth row is replaced by its parabola, so for it a correction is a Newton step.
+"""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    largest,
+    order_statistic,
+    scale_columns,
+    scale_rows,
+    selector,
+    spread,
+    squared_norms,
+    stack_rows,
+    to_dense,
+)
+from fitcore.form.basis import basis_of, equilibrating_sizes
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.form import Form, Point
+from fitcore.form.losses import Piecewise, Smooth
+
+_FAR = 1e5
+"""Kinks and slopes are cut short at this many units."""
+_HEADROOM = 100.0
+"""A magnified unit is this many times the error, since the cure may be larger than the symptom."""
+_GREATEST_MAGNIFICATION = 1e10
+_MOST_CELLS_TO_WHITEN = 400_000
+_MOST_COLUMNS_TO_WHITEN = 300
+_AT_KINK = 1e-9
+_LONGEST_SMOOTH_STEP = 3.0
+_NOISE = ROUNDING / 16
+
+
+class Focus(NamedTuple):
+    """What a correction magnifies."""
+
+    residuals: bool
+    slopes: bool
+    heeds_idle_rules: bool = False
+    """Whether a rule that does not bind still limits the unit of a step towards it."""
+
+
+@dataclass(slots=True)
+class _Rows:
+    """Every term of a form as a piecewise row, at a point."""
+
+    residual: Array
+    terms: Array
+    """The size of what cancels in the residual."""
+    slope: Array
+    lower: Array
+    upper: Array
+    softness: Array
+
+    @classmethod
+    def of(cls, count: int, *values: Array | float) -> Self:
+        return cls(*(spread(column, count).astype(float) for column in values))
+
+    @classmethod
+    def stacked(cls, parts: list[Self]) -> Self:
+        names = (member.name for member in fields(cls))
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+    @property
+    def is_kinked(self) -> Mask:
+        return np.asarray(self.softness == 0.0)
+
+    @property
+    def side(self) -> Array:
+        """The slope of each kinked row on the side that it is on."""
+        return np.where(self.residual > 0.0, self.upper, self.lower)
+
+
+class Correction:
+    """`form` is the problem to solve, and its numbers are near 1."""
+
+    def __init__(
+        self, form: Form, point: Point, gradient: Array, energy: float, focus: Focus
+    ) -> None:
+        """`gradient` is the certificate's, and `energy` the part of the objective that can move."""
+        self._original, self._x = form, point.x
+        self._moving = (form.lower < form.upper).nonzero()[0]
+        parts = [_rows_of(*pair, point.x) for pair in zip(form.blocks, point.duals, strict=True)]
+        own, self._owners, self._kinks, imbalance = _variable_rows(form, point.x, gradient)
+        matrices = [block.design.to_matrix() for block in form.blocks]
+        matrix = stack_rows([*matrices, selector(self._owners, form.n_variables)])[:, self._moving]
+        self._rows = rows = _Rows.stacked([*parts, own])
+        rows.residual[np.abs(rows.residual) <= _NOISE * rows.terms] = 0.0
+        cancelled = (np.abs(rows.slope) @ abs(matrix)) + np.abs(form.linear[self._moving])
+        imbalance = imbalance[self._moving]
+        imbalance[np.abs(imbalance) <= _NOISE * cancelled] = 0.0
+
+        width = self._moving.size
+        if width <= _MOST_COLUMNS_TO_WHITEN and matrix.shape[0] * width <= _MOST_CELLS_TO_WHITEN:
+            matrix = to_dense(matrix)
+        per_row = energy / max(form.n_rows, 1)
+        if isinstance(matrix, np.ndarray):
+            weights = _weights(rows, per_row, form.n_rows, focus)
+            matrix, transform = _whitened(matrix, weights)
+            units = per_row**0.5, per_row**0.5
+        else:
+            sizes = equilibrating_sizes(matrix)
+            matrix, transform = scale_columns(matrix, sizes), scale_columns(_eye(width), sizes)
+            units = _typical_units(rows, matrix, per_row)
+        lengths = np.sqrt(squared_norms(matrix, 1))
+        lengths[lengths == 0.0] = 1.0
+        linear = imbalance @ transform
+        linear[np.abs(linear) <= _NOISE * (np.abs(imbalance) @ abs(transform))] = 0.0
+        step, slope = _magnified(rows, lengths, largest(np.abs(linear)), units, focus)
+
+        self._transform = transform * step
+        # Soft rows get a softness of 1, and kinked ones a length of 1.
+        self._row_units = np.where(
+            rows.is_kinked, lengths * step, np.sqrt(rows.softness * step * slope)
+        )
+        self._slope_units = step * slope / self._row_units
+        self.form = Form.over(width, self._blocks(scale_rows(matrix, step / self._row_units)))
+        self.form.linear = linear / slope
+
+    def _blocks(self, matrix: Matrix) -> list[Block]:
+        rows = self._rows
+        offset = (rows.softness * rows.slope - rows.residual) / self._row_units
+        tails = np.array((rows.lower - rows.slope, rows.upper - rows.slope)) / self._slope_units
+        lower, upper = np.where(np.isinf(tails), tails, tails.clip(-_FAR, _FAR))
+        is_rule = np.isinf(upper - lower)
+        self._groups = [
+            places
+            for mask in (rows.is_kinked & is_rule, rows.is_kinked & ~is_rule, ~rows.is_kinked)
+            if (places := mask.nonzero()[0]).size
+        ]
+        return [
+            Block(
+                Design(matrix[places]),
+                offset[places].clip(-_FAR, _FAR),
+                Piecewise(lower[places], upper[places], float(not rows.is_kinked[places[0]])),
+            )
+            for places in self._groups
+        ]
+
+    def restore(self, found: Point) -> Point:
+        form, rows = self._original, self._rows
+        slopes, is_at_kink = rows.slope.copy(), np.zeros(rows.slope.size, bool)
+        for places, block, dual in zip(self._groups, self.form.blocks, found.duals, strict=True):
+            if dual is None:
+                continue
+            loss, new = block.loss, slopes[places] + dual * self._slope_units[places]
+            new = np.where((dual <= loss.lower) & (loss.lower > -_FAR), rows.lower[places], new)
+            new = np.where((dual >= loss.upper) & (loss.upper < _FAR), rows.upper[places], new)
+            slopes[places] = new
+            is_at_kink[places] = np.abs(block.residual(found.x)) <= _AT_KINK
+            is_at_kink[places] &= np.abs(block.offset) < _FAR
+
+        step = np.zeros(form.n_variables)
+        step[self._moving] = self._transform @ found.x
+        smooth = (block for block in form.blocks if isinstance(block.loss, Smooth))
+        longest = max((largest(np.abs(block.design.matvec(step))) for block in smooth), default=0.0)
+        x = self._x + step * (_LONGEST_SMOOTH_STEP / max(longest, _LONGEST_SMOOTH_STEP))
+        if longest <= _LONGEST_SMOOTH_STEP:
+            x[np.abs(x) <= _AT_KINK * np.abs(self._x)] = 0.0
+            is_held = is_at_kink[form.n_rows :]
+            x[self._owners[is_held]] = self._kinks[is_held]
+        parts = np.split(slopes, np.cumsum([block.n_rows for block in form.blocks]))
+        duals = (u if b.loss.is_kinked else None for b, u in zip(form.blocks, parts, strict=False))
+        return Point(form.clip(x), tuple(duals))
+
+
+def _eye(size: int) -> Matrix:
+    return selector(np.arange(size), size)
+
+
+def _rows_of(block: Block, dual: Array | None, x: Array) -> _Rows:
+    loss, residual, terms = block.loss, block.residual(x), block.rounding(x) / ROUNDING
+    if isinstance(loss, Smooth):
+        slope, curvature = loss.derivatives(residual)
+        softness = 1.0 / np.maximum(curvature, 1e-8 * np.abs(slope) + 1e-150)
+        return _Rows.of(block.n_rows, softness * slope, 0.0, slope, -np.inf, np.inf, softness)
+    slope = loss.slope(residual) if dual is None else dual.clip(loss.lower, loss.upper)
+    slope[np.isinf(slope)] = 0.0
+    terms = terms if loss.is_kinked else 0.0 * terms  # its slope follows from its residual as it is
+    return _Rows.of(block.n_rows, residual, terms, slope, loss.lower, loss.upper, loss.softness)
+
+
+def _variable_rows(form: Form, x: Array, gradient: Array) -> tuple[_Rows, Indices, Array, Array]:
+    """The penalties and bounds as rows, with the slopes that best balance the gradient.
+
+    Also each row's variable and kink, and the gradient that is left.
+    """
+    is_moving, left, zeros = form.lower < form.upper, gradient.copy(), np.zeros(x.size)
+    parts, owners, kinks = [], [], []
+    for is_present, kink, lower, upper in (
+        (form.l1 > 0.0, zeros, -form.l1, form.l1),
+        (form.lower > -np.inf, form.lower, zeros - np.inf, zeros),
+        (form.upper < np.inf, form.upper, zeros, zeros + np.inf),
+    ):
+        j = (is_present & is_moving).nonzero()[0]
+        residual, lower, upper = x[j] - kink[j], lower[j], upper[j]
+        side = np.where(residual > 0.0, upper, lower)
+        slope = np.where(residual == 0.0, np.clip(-left[j], lower, upper), side)
+        left[j] += slope
+        terms = np.abs(x[j]) + np.abs(kink[j])
+        parts.append(_Rows.of(j.size, residual, terms, slope, lower, upper, 0.0))
+        owners.append(j)
+        kinks.append(kink[j])
+    j = ((form.l2 > 0.0) & is_moving).nonzero()[0]
+    parts.append(_Rows.of(j.size, x[j], 0.0, form.l2[j] * x[j], -np.inf, np.inf, 1.0 / form.l2[j]))
+    return _Rows.stacked(parts), np.concatenate([*owners, j]), np.concatenate([*kinks, x[j]]), left
+
+
+def _weights(rows: _Rows, per_row: float, n_block_rows: int, focus: Focus) -> Array:
+    """Each row's curvature, or that of a parabola that reaches `per_row` about where it does."""
+    distance = np.abs(rows.residual)
+    gentler = np.minimum(-rows.lower, rows.upper)
+    force = np.maximum(np.abs(rows.slope), np.where(np.isinf(gentler), 0.0, gentler))
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        reach = np.maximum(distance + per_row / force, 1e6 * ROUNDING * rows.terms)
+        idle = (distance + rows.terms) * (1.0 if focus.heeds_idle_rules else 1e3)
+        if not focus.heeds_idle_rules:
+            idle[n_block_rows:] = np.inf
+        reach = np.where((force == 0.0) & (idle > 0.0), idle, reach)
+        is_on_tail = (rows.slope <= rows.lower) | (rows.slope >= rows.upper)
+        secant = np.minimum(
+            np.maximum(np.abs(rows.slope) / distance, per_row / distance**2), 1.0 / rows.softness
+        )
+        curvature = np.where(is_on_tail & (distance > 0.0), secant, 1.0 / rows.softness)
+        return np.where(rows.is_kinked, per_row / reach**2, curvature)
+
+
+def _whitened(matrix: Array, weights: Array) -> tuple[Array, Array]:
+    """The matrix in a basis in which its weighted columns are orthonormal, and that basis."""
+    basis = basis_of(scale_rows(matrix, np.sqrt(weights)), np.ones(matrix.shape[1], bool))
+    transform = basis.transform @ np.eye(matrix.shape[1]) / len(matrix) ** 0.5
+    product = matrix @ transform
+    product[np.abs(product) <= _NOISE * (np.abs(matrix) @ np.abs(transform))] = 0.0
+    if basis.unseen.any():  # only rows with no weight see these directions, and so size them
+        product[np.ix_(weights > 0.0, basis.unseen)] = 0.0
+        lengths = np.sqrt(squared_norms(product[:, ~basis.unseen], 1))
+        lengths = np.where(lengths > 0.0, lengths, np.sqrt(squared_norms(product, 1)) + 1e-300)
+        reach = np.sqrt(squared_norms(product / lengths[:, None], 0))
+        sizes = np.where(basis.unseen & (reach > 0.0), 1.0 / (reach + 1e-300), 1.0)
+        product, transform = product * sizes, transform * sizes
+    return product, transform
+
+
+def _typical_units(rows: _Rows, matrix: Matrix, per_row: float) -> tuple[float, float]:
+    """A typical step and a typical entry of the gradient."""
+    lengths = np.sqrt(squared_norms(matrix, 1))
+    if not rows.is_kinked.all():
+        curvature = order_statistic(
+            (lengths**2 / (rows.softness + rows.is_kinked))[~rows.is_kinked]
+        )
+        return (per_row / (curvature or 1.0)) ** 0.5, (per_row * (curvature or 1.0)) ** 0.5
+    steps, slopes = np.abs(rows.residual) / (lengths + 1e-300), np.abs(rows.slope) * lengths
+    step, slope = (order_statistic(sizes[sizes > 0.0]) or 1.0 for sizes in (steps, slopes))
+    return step, slope
+
+
+def _magnified(
+    rows: _Rows, lengths: Array, imbalance: float, units: tuple[float, float], focus: Focus
+) -> tuple[float, float]:
+    """The units of a step and of the gradient in which the errors in focus are near 1."""
+    step, slope = units
+    # A row whose slope is not that of its side has the wrong residual or else the wrong slope.
+    misses = np.abs(rows.residual) / (lengths * step) * rows.is_kinked
+    strays = np.abs(rows.side - rows.slope) * lengths / slope
+    errors = np.array(
+        (
+            largest(misses[misses < strays]),
+            max(largest(strays[misses >= strays]), imbalance / slope),
+        )
+    )
+    if not rows.is_kinked.all() and focus.residuals and focus.slopes:
+        errors[:] = errors.max()  # which keeps the curvature near 1
+    factors = np.clip(_HEADROOM * errors, 1.0 / _GREATEST_MAGNIFICATION, 1.0)
+    factors[(errors == 0.0) | ~np.array(focus[:2])] = 1.0
+    factors = np.maximum(factors, errors)
+    return step * float(factors[0]), slope * float(factors[1])
