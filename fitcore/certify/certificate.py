@@ -9,6 +9,7 @@ do not, however small g is. So the slopes are repaired until each such entry of 
 error of its own terms, and what that costs is counted. No unit or condition number enters.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
@@ -22,6 +23,7 @@ from fitcore.certify.shrinking import Shrinker, can_shrink
 from fitcore.certify.variable_terms import VariableTerms
 from fitcore.form.arrays import ROUNDING, Array, Indices, PerRow, largest
 from fitcore.form.basis import data_blocks
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.redundancy import redundant_variables
 
@@ -33,8 +35,11 @@ _LEAST_SHARE_OF_ENERGY = 1e-6
 """An objective that is smaller than this share of its moving parts is 0 by cancellation."""
 _MANY_VARIABLES = 100
 """With more, shrinking the slopes is quicker than repairing them."""
-_MOST_BLUR_FROM_RULES = 1e-4
-"""Duals whose rounding is more than this share of the objective's terms prove nothing."""
+_MOST_BLUR = 1e-3
+"""Nothing is proved if rounding is more than this share of the data."""
+_MOST_INFLATION = 1e9
+_REFINED_ROUNDING = GRADIENT_ROUNDING / 10_000
+"""What a refinement aims for, which only extended precision can reach."""
 _HOPELESS = 1e-3
 """With a stationarity above this, no repair is tried."""
 
@@ -77,6 +82,8 @@ class Checked:
     """What no feasible point can beat; −∞ if nothing is proved."""
     tolerance: float
     """The excess of `objective` over `bound` that counts as none."""
+    is_delicate: bool = False
+    """Whether so much cancels that a Newton step may add digits to x though it has passed."""
 
     def with_bound(self, bound: float) -> "Checked":
         """The same point, judged by a bound that was proved in another way."""
@@ -97,8 +104,10 @@ class Certifier:
     """
 
     def __init__(self, form: Form, *, as_stored: bool = False) -> None:
-        self.redundant: Indices = redundant_variables(form, as_stored=as_stored)
+        self.redundant: Indices = np.zeros(0, np.intp)
         """The free variables whose columns in the data are zero or repeat earlier ones."""
+        with suppress(OutOfTime):  # then a solve has no time either, but a point can be checked
+            self.redundant = redundant_variables(form, as_stored=as_stored)
         self.form = form.held_at_zero(self.redundant)
 
     def check(self, point: Point, l1: Array, *, with_floors: bool = True) -> Checked:
@@ -128,8 +137,14 @@ class Certifier:
         """A Newton step on the point's active set, in the user's own variables."""
         form = self.form
         state = _State(form, point, l1, in_full=True)
+        if state.has_inflated_duals():
+            pairs = zip(form.blocks, point.duals, strict=True)
+            duals = [np.zeros(b.n_rows) if b.loss.is_constraint else u for b, u in pairs]
+            point = Point(point.x, tuple(duals))
+            state = _State(form, point, l1, in_full=True)
         rows = state.rows
-        repair = repair_duals(rows, state.own, state.gradient, state.terms, state.budget)
+        aim = _REFINED_ROUNDING if state.is_delicate else GRADIENT_ROUNDING
+        repair = repair_duals(rows, state.own, state.gradient, state.terms, state.budget, aim)
         slopes, duals = iter(repair.slopes), []
         for block, pieces, dual in zip(form.blocks, state.measures, point.duals, strict=True):
             repaired = [(piece.witnesses.places, next(slopes)) for piece in pieces]
@@ -141,6 +156,14 @@ class Certifier:
         step = repair.step if rows.curvature.any() or form.l2.any() else np.zeros(point.x.size)
         return Point(repair_point(rows, state.own, state.terms, step), tuple(duals))
 
+    def nearest_feasible(self, x: Array) -> Array:
+        """x moved onto the constraints that it breaks, if a short move will do."""
+        point = Point(x, (None,) * len(self.form.blocks))
+        with suppress(OutOfTime):
+            state = _State(self.form, point, self.form.l1, in_full=True)
+            return repair_point(state.rows, state.own, state.terms, np.zeros(x.size))
+        return x
+
     @cached_property
     def _shrinker(self) -> Shrinker | None:
         if not can_shrink(self.form):
@@ -150,10 +173,11 @@ class Certifier:
     def _check(self, point: Point, l1: Array, with_floors: bool = True) -> Checked:
         quick = _State(self.form, point, l1, in_full=False)
         checked = quick.judged(with_floors)
-        is_sampled = any(piece.is_sampled for piece in quick.pieces)
-        if checked.certificate.passed or checked.certificate.violation or not is_sampled:
+        if checked.certificate.passed or checked.certificate.violation or not quick.may_gain():
             return checked
-        return _State(self.form, point, l1, in_full=True).judged(with_floors)
+        with suppress(OutOfTime):
+            return _State(self.form, point, l1, in_full=True).judged(with_floors)
+        return checked
 
 
 class _State:
@@ -195,12 +219,33 @@ class _State:
         if with_floors and 0.0 < violation < inf:
             violation = self._violation(self.floors.x)
         gap, excused = inf, 0.0
-        if not (violation or self.stationarity > _HOPELESS or self._is_blurred()):
+        if not (
+            violation
+            or self.stationarity > _HOPELESS
+            or self._is_blurred()
+            or self.has_inflated_duals()
+        ):
             gap, excused = self._gap(self.terms)
             if with_floors and gap > self.budget:
                 gap, excused = self._gap(self.terms + self.floors.terms / 16)
         numbers, noise = (violation, self.stationarity), self.noise + self.excused_gap + excused
-        return _judged(self.point, self.objective, self.gradient, numbers, gap, self.budget, noise)
+        checked = _judged(
+            self.point, self.objective, self.gradient, numbers, gap, self.budget, noise
+        )
+        checked.is_delicate = self.is_delicate
+        return checked
+
+    @property
+    def is_delicate(self) -> bool:
+        return any(
+            piece.is_delicate and not piece.witnesses.rows.loss.is_kinked for piece in self.pieces
+        )
+
+    def may_gain(self) -> bool:
+        """Whether measuring in full might prove what a sample has not."""
+        pairs = zip(self.form.blocks, self.point.duals, strict=True)
+        lacks_duals = any(block.loss.is_kinked and dual is None for block, dual in pairs)
+        return not lacks_duals and any(piece.is_sampled for piece in self.pieces)
 
     def _violation(self, floor: PerRow) -> float:
         x, worst = self.point.x, 0.0
@@ -224,26 +269,28 @@ class _State:
             return max(self.gap + repair.gap, 0.0), repair.excused_gap
         return gap, 0.0
 
+    @cached_property
+    def _data(self) -> list[Measures]:
+        if not any(block.loss.is_constraint for block in self.form.blocks):
+            return self.pieces
+        pairs = zip(self.measures, data_blocks(self.form), strict=True)
+        return [piece for pieces, is_data in pairs if is_data for piece in pieces]
+
     def _is_blurred(self) -> bool:
-        """Whether x or the duals are so large that rounding would excuse any answer."""
-        form = self.form
-        if not any(block.loss.is_constraint for block in form.blocks):
-            verdicts = {piece.is_blurred for piece in self.pieces}
-            return True in verdicts and False not in verdicts
-        verdicts, of_rules, sizes = set(), 0.0, np.abs(self.point.x)
-        of_objective = float(self.own_terms.dot(sizes))
-        for pieces, is_data in zip(self.measures, data_blocks(form), strict=True):
-            terms = sum(float(piece.terms.dot(sizes)) for piece in pieces)
-            if is_data:
-                verdicts |= {piece.is_blurred for piece in pieces}
-                of_objective += terms
-            else:
-                of_rules += terms
-        if of_objective > 0.0 and _EVALUATION * of_rules > _MOST_BLUR_FROM_RULES * (
-            of_objective + abs(self.objective)
-        ):
-            return True
-        return True in verdicts and False not in verdicts
+        """Whether x is so large that rounding would excuse any answer."""
+        cancellations = [piece.cancellation for piece in self._data if piece.cancellation]
+        return ROUNDING * min(cancellations, default=0.0) > _MOST_BLUR
+
+    def has_inflated_duals(self) -> bool:
+        """Whether the rules' duals are that large, as rules that leave no room can make them."""
+        if len(self._data) == len(self.pieces):
+            return False
+        sizes = np.abs(self.point.x)
+        of_objective = float(sum((piece.terms for piece in self._data), self.own_terms).dot(sizes))
+        of_rules = float(self.terms.dot(sizes)) - of_objective
+        return (
+            of_rules > _MOST_INFLATION * (of_objective + abs(self.objective)) and of_objective > 0.0
+        )
 
 
 def _budget(energy: float, objective: float) -> float:

@@ -33,7 +33,9 @@ _NEGLIGIBLE_GAP = 1e-13
 _IDLE_FORCE = 1e-4
 """The share of its range of slopes that a row counts for, though its own slope be 0."""
 _TOLD_FROM_ROUNDING = 1e8
-_BLUR = 1e-3
+_HEAVY_CANCELLATION = 100.0
+_TERMS_PER_RESIDUAL = 1e6
+"""With more, rounding shows in the tenth digit of the objective."""
 
 
 class Witnesses(NamedTuple):
@@ -58,8 +60,10 @@ class Measures:
     """The same as if every row had the mean slope, or one that only just tells from rounding."""
     energy: float
     """The loss of these slopes at a typical residual. Outliers do not add to it."""
-    is_blurred: bool | None
-    """Whether x is so large that rounding hides what the rows are to fit; None if that is 0."""
+    cancellation: float
+    """How many times larger a residual's terms are than what the rows are to fit; 0 if that is."""
+    is_delicate: bool
+    """Whether so much cancels that the products were taken in extended precision."""
     witnesses: Witnesses
     is_sampled: bool
     gap: float = 0.0
@@ -100,12 +104,22 @@ def curvature_near(loss: Loss, residual: Array, rounding: Array) -> Array:
 def _measure(
     x: Array, share: float, in_full: bool, piece: Block, dual: Array | None = None
 ) -> Measures:
-    residual, loss, n_rows = piece.residual(x), piece.loss, piece.n_rows
+    measures = _measure_in(np.float64, x, share, in_full, piece, dual)
+    if measures.is_delicate:
+        return _measure_in(np.longdouble, x, share, in_full, piece, dual)
+    return measures
+
+
+def _measure_in(
+    precision: type, x: Array, share: float, in_full: bool, piece: Block, dual: Array | None
+) -> Measures:
+    residual = piece.residual(x.astype(precision, copy=False)).astype(float, copy=False)
+    loss, n_rows = piece.loss, piece.n_rows
     is_long = share < 0.5 and is_dense(piece.design.matrix)
     chosen = evenly_scattered(int(share * n_rows) + 8, n_rows) if is_long and not in_full else None
     if not loss.is_kinked:
         slopes, value = loss.slope(residual), float(loss.value(residual).sum())
-        measures = _with_units(piece, x, residual, slopes, value, chosen)
+        measures = _with_units(precision, piece, x, residual, slopes, value, chosen)
         if is_long and in_full and x.size <= _MOST_COLUMNS_TO_COMPRESS:
             curvature = loss.derivatives(residual)[1]
             root = root_of(piece.design.to_matrix(), weights=curvature).rows
@@ -119,7 +133,7 @@ def _measure(
         rows = rows[np.abs(residual[rows]) > piece.take(rows).rounding(x)]
         broken = piece.take(rows) if rows.size else None
     slopes = side if dual is None else dual.clip(loss.lower, loss.upper)
-    measures = _with_units(piece, x, residual, slopes, float(side.dot(residual)), chosen)
+    measures = _with_units(precision, piece, x, residual, slopes, float(side.dot(residual)), chosen)
     measures.broken = broken
 
     inner = (side != slopes).nonzero()[0]
@@ -130,7 +144,8 @@ def _measure(
         measures.excused_gap = gap - measures.gap
     if is_long:
         if in_full:
-            inner = np.union1d(inner, (np.abs(residual) <= piece.rounding(x)).nonzero()[0])
+            is_near = (np.abs(residual) <= piece.rounding(x)) | np.isinf(loss.slope(residual))
+            inner = np.union1d(inner, is_near.nonzero()[0])
         most = _MOST_KINKS_KEPT if in_full else int(share * n_rows) + 2 * x.size
         inner = inner[evenly_scattered(most, inner.size)]
         measures.witnesses = Witnesses(piece.take(inner), slopes[inner], inner + piece.first_row)
@@ -140,9 +155,16 @@ def _measure(
 
 
 def _with_units(
-    piece: Block, x: Array, residual: Array, slopes: Array, value: float, chosen: Indices | None
+    precision: type,
+    piece: Block,
+    x: Array,
+    residual: Array,
+    slopes: Array,
+    value: float,
+    chosen: Indices | None,
 ) -> Measures:
-    gradient, n_rows = piece.design.rmatvec(slopes), piece.n_rows
+    gradient = piece.design.rmatvec(slopes.astype(precision, copy=False)).astype(float, copy=False)
+    n_rows = piece.n_rows
     if chosen is not None:
         piece, residual, slopes = piece.take(chosen), residual[chosen], slopes[chosen]
     loss, count = piece.loss, max(piece.n_rows, 1)
@@ -156,16 +178,16 @@ def _with_units(
         idle = _TOLD_FROM_ROUNDING * float(curvature_near(loss, residual, rounding).dot(rounding))
     else:
         idle = 0.0 if loss.is_constraint else _IDLE_FORCE * total(loss.upper - loss.lower, count)
-    weight = n_rows / count
+    weight, terms = n_rows / count, order_statistic(rounding) / ROUNDING
+    cancellation = terms / max(target, 1e-3 * typical) if target else 0.0
     return Measures(
         value,
         gradient,
         terms=weight * magnitudes.rmatvec(sizes),
         forces=(weight * (force + idle)) * column_sizes(piece.design),
         energy=0.0 if loss.is_constraint else weight * force * typical,
-        is_blurred=(
-            order_statistic(rounding) > _BLUR * max(target, _BLUR * typical) if target else None
-        ),
+        cancellation=cancellation,
+        is_delicate=cancellation > _HEAVY_CANCELLATION and terms > _TERMS_PER_RESIDUAL * typical,
         witnesses=Witnesses(piece, slopes),
         is_sampled=chosen is not None,
     )

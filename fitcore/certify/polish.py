@@ -26,6 +26,7 @@ from fitcore.form.arrays import (
     to_dense,
 )
 from fitcore.form.block import Block
+from fitcore.form.clock import require_time
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
@@ -176,6 +177,7 @@ class _Problem:
             if error <= 1e-14 or has_stalled or not gradient.size or not error < 1e12:
                 break
             if solve is None or (not is_quadratic and error > 0.01 * previous):
+                require_time(self._cost_of_a_step(moving_rows))
                 hessian = self._hessian(x, moving)
                 stiffness = _STIFFNESS * (
                     self.slope_unit + (0.0 if hessian is None else _mean_diagonal(hessian))
@@ -190,6 +192,11 @@ class _Problem:
             dual = dual + stiffness * (residual + moving_rows @ step)
             previous = error
         return x, dual, error
+
+    def _cost_of_a_step(self, held: Matrix) -> float:
+        matrices = held, *(block.design.matrix for block in self.curved)
+        n_rows = sum(len(matrix) for matrix in matrices if is_dense(matrix))
+        return float(2.0 * n_rows * held.shape[1] ** 2)
 
     def _hessian(self, x: Array, moving: Indices | slice) -> Matrix | None:
         l2 = self.form.l2[moving]

@@ -5,6 +5,7 @@ rows hold. Every value and every function has its own unit, so none of this depe
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +23,10 @@ from fitcore.form.arrays import (
     take_columns,
     to_dense,
 )
+from fitcore.form.clock import OutOfTime, require_time
+from fitcore.form.root import require_time_for_qr
 
-_MOST_ROUNDS = 24
+_MOST_ROUNDS = 40
 _MOST_RELEASES = 4
 _STALLED = 0.03
 """A round that leaves more than this share of the miss calls for a more careful solver."""
@@ -33,6 +36,8 @@ _DAMPINGS = (1e-6, 1e-10, 1e-14)
 """Singular values below these are left alone. The first allows a Cholesky factor."""
 _MOST_DENSE_COLUMNS = 400
 _MOST_CELLS_FOR_QR = 2_000_000
+_OPERATIONS_PER_SPARSE_ENTRY = 3e4
+"""What BLAS could do while a sparse factorisation deals with one entry, if little fills in."""
 _ITERATIVE_STEPS = 60
 
 _Solver = Callable[[Array], tuple[Array, Array]]
@@ -77,9 +82,12 @@ def project(
             best, least_miss = Projection(change, multipliers.copy(), excess * is_missed), miss
         if not miss:
             break
-        if (is_missed & ~is_equation).any():
-            is_equation, solve = is_equation | is_missed, None
-        elif solve is not None and miss > _STALLED * last_miss:
+        # Meeting the equations often cures the other misses, so those are taken up only after.
+        own_miss = float(np.sum(np.abs(excess / (allowance + 1e-300))[is_missed & is_equation]))
+        has_stalled = solve is not None and own_miss > _STALLED * last_miss
+        if (is_missed & ~is_equation).any() and (has_stalled or not own_miss):
+            is_equation, solve, own_miss = is_equation | is_missed, None, miss
+        elif has_stalled:
             pull = matrix @ prices
             is_drawn_in = is_stopped & np.where(change <= room.lower, pull > 0.0, pull < 0.0)
             if is_drawn_in.any() and n_releases < _MOST_RELEASES:
@@ -87,14 +95,15 @@ def project(
             else:
                 level += 1
             solve = None
-        solve = solve or _least_change(matrix, sizes * ~is_stopped, is_equation, level)
+        with suppress(OutOfTime):
+            solve = solve or _least_change(matrix, sizes * ~is_stopped, is_equation, level)
         if solve is None:
             break
         step, prices[is_equation] = solve(-excess[is_equation])
         if not (np.abs(step) <= _WILD * sizes).all():
             break
         multipliers += prices
-        unclipped, last_miss = change + step, miss
+        unclipped, last_miss = change + step, own_miss
         change = np.minimum(np.maximum(unclipped, room.lower), room.upper)
         if (change != unclipped).any():
             is_stopped, solve = is_stopped | (change != unclipped), None
@@ -149,6 +158,7 @@ def _solver(matrix: Matrix, level: int) -> _Solver | None:
 
 
 def _by_cholesky(matrix: Matrix, damping: float) -> _Solver | None:
+    require_time(matrix.size * matrix.shape[1] + matrix.shape[1] ** 3)
     gram = to_dense(matrix.T @ matrix)
     gram.flat[:: len(gram) + 1] += damping**2
     factor, failed = lapack.dpotrf(gram)
@@ -163,7 +173,9 @@ def _by_cholesky(matrix: Matrix, damping: float) -> _Solver | None:
 
 
 def _by_qr(matrix: Array, damping: float) -> _Solver:
-    q, r = np.linalg.qr(np.vstack((matrix, damping * np.eye(matrix.shape[1]))))
+    stacked = np.vstack((matrix, damping * np.eye(matrix.shape[1])))
+    require_time_for_qr(stacked)
+    q, r = np.linalg.qr(stacked)
 
     def solve(target: Array) -> tuple[Array, Array]:
         half = solve_triangular(r, target, trans="T", check_finite=False)
@@ -187,6 +199,7 @@ def _by_iteration(matrix: Matrix) -> _Solver:
 
 def _by_augmented_system(matrix: Matrix, damping: float, *, may_pivot: bool) -> _Solver | None:
     """Unlike BᵀB, this system neither squares the condition number nor fills in for a full row."""
+    require_time(_OPERATIONS_PER_SPARSE_ENTRY * matrix.size)
     import qdldl
     from scipy.sparse.linalg import splu
 

@@ -6,7 +6,7 @@ That is large if a small gradient points along a direction that the data hardly 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -82,9 +82,19 @@ class Rows:
 
 
 def repair_duals(
-    rows: Rows, own: VariableTerms, gradient: Array, terms: Array, budget: float
+    rows: Rows,
+    own: VariableTerms,
+    gradient: Array,
+    terms: Array,
+    budget: float,
+    rounding: float = GRADIENT_ROUNDING,
 ) -> Repair:
     """The cheapest slopes at which the gradient is balanced. `budget` is the gap that will do."""
+    is_curved = ~rows.is_kinked
+    if (np.abs(rows.slope) <= rows.curvature * rows.rounding)[is_curved].all():
+        # The fit is perfect, so the curved rows' slopes are noise, and 0 is a better start.
+        gradient = gradient - (rows.slope * is_curved) @ rows.matrix
+        rows = replace(rows, slope=rows.slope * rows.is_kinked)
     # A ridge can absorb a little of the gradient by itself. For more, it takes part as a row.
     leeway = np.sqrt(0.1 * own.l2 * budget / own.l2.size)
     ridged = ((np.abs(own.balanced.excess(gradient)) > leeway) & (own.l2 > 0.0)).nonzero()[0]
@@ -100,7 +110,7 @@ def repair_duals(
         sizes = np.append(sizes, np.sqrt(own.l2[ridged] * budget))
         endless = np.full(ridged.size, np.inf)
         room = Limits(np.append(room.lower, -endless), np.append(room.upper, endless))
-    found = project(matrix, sizes, room, wanted, terms, GRADIENT_ROUNDING)
+    found = project(matrix, sizes, room, wanted, terms, rounding)
 
     change = found.change[: rows.slope.size]
     imbalance = own.balanced.excess(gradient + change @ rows.matrix)

@@ -14,10 +14,18 @@ from fitcore.form.arrays import Array, Matrix, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import AT_MOST_ZERO
-from fitcore.solve import Origin, Result, Settings, solve
+from fitcore.solve import Origin, Result, Settings
+from fitcore.solve.single import solve_quietly
+
+_NEARLY = 1.0 - 1e-9
+"""Stops a move short of a constraint, which rounding might otherwise carry it over."""
 
 
 def solve_apart(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
+    return _warned(_solve_each(levels, settings))
+
+
+def _solve_each(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
     """From the middle level outwards, each started from its neighbour and reusing the survey."""
     settings = replace(settings, surveys={})
     order, results = _in_order(levels), dict[int, Result]()
@@ -25,8 +33,17 @@ def solve_apart(levels: Sequence[Formulation], settings: Settings) -> list[Resul
     for place in (*range(middle, len(order)), *reversed(range(middle))):
         level, inner = levels[order[place]], place + (1 if place < middle else -1)
         start = None if place == middle else _shifted(results[order[inner]].x, level)
-        results[order[place]] = solve(level.form, settings, level, start)
+        fallbacks = partial(_with_best_intercepts, level, start)
+        results[order[place]] = solve_quietly(level.form, settings, level, start, fallbacks)
     return [results[index] for index in range(len(levels))]
+
+
+def _warned(results: list[Result]) -> list[Result]:
+    if any(result.status == "time_limit" for result in results):
+        from fitcore.solve.continuous.unfinished import warn_if_unfinished
+
+        warn_if_unfinished(results)
+    return results
 
 
 def _in_order(levels: Sequence[Formulation]) -> list[int]:
@@ -43,12 +60,29 @@ def _shifted(x: Array | None, level: Formulation) -> Array | None:
     return shifted
 
 
+def _with_best_intercepts(level: Formulation, x: Array | None) -> list[Array]:
+    """The intercept alone, and then x, each with the intercept that is best for this level."""
+    training = level.training
+    if not training.design.intercept or training.partitions is not None:
+        return []
+    points = [np.zeros(level.form.n_variables), *([] if x is None else [x.copy()])]
+    for point in points:
+        point[0] = 0.0
+        left = -level.form.blocks[-1].residual(point)
+        share = level.options.parameter
+        point[0] = np.quantile(left, share, method="inverted_cdf", weights=training.weights)
+    return points
+
+
 def solve_together(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
     """No level's fit may lie above a higher level's on any training row."""
-    joint = Joint(levels)
-    apart = solve_apart(levels, settings)
-    result = solve(joint.form, settings, joint, np.concatenate([part.x for part in apart]))
-    return [joint.part(result, index) for index in range(len(levels))]
+    joint, apart = Joint(levels), _solve_each(levels, settings)
+    start = np.concatenate([part.x for part in apart])
+    result = solve_quietly(joint.form, settings, joint, start, partial(joint.uncrossed, start))
+    if result.status != "optimal":  # the levels can do no better together than apart
+        bound = max(result.bound, sum(part.bound for part in apart))
+        result = replace(result, checked=result.checked.with_bound(bound))
+    return _warned([joint.part(result, index) for index in range(len(levels))])
 
 
 def _at_most_zero(mapping: Matrix, rows: Training) -> list[Block]:
@@ -79,6 +113,21 @@ class Joint:
     def _place(self, index: int, count: int) -> Matrix:
         """The map from all the variables to the first `count` of one level."""
         return sparse.eye_array(count, self.size * len(self.levels), k=index * self.size).tocsr()
+
+    def uncrossed(self, apart: Array) -> list[Array]:
+        """Fits that do not cross: flat ones, parallel ones, and those moved towards `apart`."""
+        order = _in_order(self.levels)
+        middle = apart.reshape(len(order), -1)[order[len(order) // 2]]
+        fits = [_with_best_intercepts(level, middle) for level in self.levels]
+        if not fits[0]:
+            return [np.tile(middle, len(order))]
+        flat, parallel = (np.concatenate(points) for points in zip(*fits, strict=True))
+        share = 1.0
+        for block in self.form.blocks[self.n_blocks * len(order) :]:
+            room, crossing = -block.residual(parallel), block.residual(apart)
+            rows = crossing > 0.0
+            share = min(share, (room[rows] / (room[rows] + crossing[rows])).min(initial=1.0))
+        return [flat, parallel, parallel + _NEARLY * share * (apart - parallel)]
 
     def part(self, result: Result, index: int) -> Result:
         columns = slice(index * self.size, (index + 1) * self.size)

@@ -17,6 +17,7 @@ from fitcore.form.arrays import (
     squared_norms,
 )
 from fitcore.form.bordered import Bordered
+from fitcore.form.clock import require_time
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
 
@@ -79,6 +80,7 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     root_n = max(n_rows, 1) ** 0.5
     mixed = free.nonzero()[0]
     all_free = mixed.size == n_columns
+    require_time_to_whiten(n_rows, n_columns, mixed.size)
     root = root_of(rows if all_free else rows[:, mixed])
     whitening = root.inverse() * root_n
     if root.pivots.size == n_columns:
@@ -102,6 +104,11 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     centring /= spreads
     centring[:, anchors] = whitening
     return Basis(_assemble(1.0 / spreads, anchors, centring), unseen, free & ~unseen, sizes)
+
+
+def require_time_to_whiten(n_rows: int, n_columns: int, n_mixed: int) -> None:
+    """Finding a basis is of no use without the time to apply it, and then to take a step."""
+    require_time(5.0 * n_rows * n_columns * min(n_mixed, n_rows))
 
 
 def _without_noise(combinations: Array, whitening: Array, noise: Array) -> Array:

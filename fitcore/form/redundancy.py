@@ -16,7 +16,7 @@ from fitcore.form.arrays import (
     take_columns,
     to_dense,
 )
-from fitcore.form.basis import data_blocks, free_variables
+from fitcore.form.basis import data_blocks, free_variables, require_time_to_whiten
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.precision import storage_steps
@@ -55,6 +55,8 @@ def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
             rows = stack_rows([sample.design.to_matrix() for sample in samples])
         else:
             rows = stack_rows([s.design.take_columns(columns).to_matrix() for s in samples])
+        if is_dense(rows):
+            require_time_to_whiten(len(rows), columns.size, columns.size)
         repeats, direction = _repeats(rows, as_stored)
         if is_whole or not 0 < repeats.size < before:
             return columns[repeats]

@@ -17,6 +17,7 @@ from fitcore.form.arrays import (
     stack_rows,
     to_dense,
 )
+from fitcore.form.clock import require_time
 from fitcore.form.threads import in_parallel
 
 # Forming AᵀA squares the condition number. Below this share of a column's norm, a Cholesky pivot
@@ -60,8 +61,10 @@ class Root:
 
 def root_of(*parts: Matrix, weights: PerRow = 1.0) -> Root:
     """The root of some matrices stacked, or of one whose squared rows have these weights."""
-    if len(parts) == 1 and is_dense(parts[0]) and 0 < 2 * len(parts[0]) < parts[0].shape[1]:
+    width, n_dense_rows = parts[0].shape[1], sum(len(part) for part in parts if is_dense(part))
+    if len(parts) == 1 and 0 < 2 * n_dense_rows < width:
         return _wide_root(scale_rows(parts[0], weights**0.5))
+    require_time((n_dense_rows + width) * width**2)
     gram = _gram(parts[0], weights)
     for part in parts[1:]:
         gram += _gram(part, 1.0)
@@ -84,6 +87,11 @@ def root_of(*parts: Matrix, weights: PerRow = 1.0) -> Root:
     rows = np.zeros((pivots.size, norms.size))
     rows[:, used] = upper
     return Root(rows, pivots, norms)
+
+
+def require_time_for_qr(matrix: Array) -> None:
+    """Householder's method takes twice the operations of a Gram matrix, at half the speed."""
+    require_time(4.0 * matrix.size * min(matrix.shape))
 
 
 def _wide_root(matrix: Array) -> Root:
@@ -128,6 +136,7 @@ def _careful_root(matrix: Matrix, gram: Array) -> tuple[Array, list[int]]:
 
 def _echelon(matrix: Array, noise: float) -> tuple[Array, list[int]]:
     """QR of unit columns that steps over each one that earlier columns explain to `noise`."""
+    require_time_for_qr(matrix)
     upper = np.asarray(np.linalg.qr(matrix, mode="r"))
     pivots: list[int] = []
     is_triangular = True
@@ -144,6 +153,7 @@ def _echelon(matrix: Array, noise: float) -> tuple[Array, list[int]]:
                 is_triangular = False
                 continue
         if not is_triangular:
+            require_time_for_qr(upper[row:, column:])
             trailing = np.linalg.qr(upper[row:, column:], mode="r")
             upper[row:, column:] = 0.0
             upper[row : row + len(trailing), column:] = trailing

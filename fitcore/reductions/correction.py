@@ -45,6 +45,8 @@ _GREATEST_MAGNIFICATION = 1e10
 _MOST_CELLS_TO_WHITEN = 400_000
 _MOST_COLUMNS_TO_WHITEN = 300
 _AT_KINK = 1e-9
+_RIGID = 1e-8
+"""A row with less softness than this is solved as a kinked one."""
 _LONGEST_SMOOTH_STEP = 3.0
 _NOISE = ROUNDING / 16
 
@@ -127,10 +129,8 @@ class Correction:
         step, slope = _magnified(rows, lengths, largest(np.abs(linear)), units, focus)
 
         self._transform = transform * step
-        # Soft rows get a softness of 1, and kinked ones a length of 1.
-        self._row_units = np.where(
-            rows.is_kinked, lengths * step, np.sqrt(rows.softness * step * slope)
-        )
+        # Rows get a length of 1, or else a softness of 1 if that is the gentler.
+        self._row_units = np.maximum(lengths * step, np.sqrt(rows.softness * step * slope))
         self._slope_units = step * slope / self._row_units
         self.form = Form.over(width, self._blocks(scale_rows(matrix, step / self._row_units)))
         self.form.linear = linear / slope
@@ -140,17 +140,20 @@ class Correction:
         offset = (rows.softness * rows.slope - rows.residual) / self._row_units
         tails = np.array((rows.lower - rows.slope, rows.upper - rows.slope)) / self._slope_units
         lower, upper = np.where(np.isinf(tails), tails, tails.clip(-_FAR, _FAR))
-        is_rule = np.isinf(upper - lower)
+        softness = rows.softness * self._slope_units / self._row_units
+        is_rule, is_kinked = np.isinf(upper - lower), softness < _RIGID
         self._groups = [
             places
-            for mask in (rows.is_kinked & is_rule, rows.is_kinked & ~is_rule, ~rows.is_kinked)
+            for mask in (is_kinked & is_rule, is_kinked & ~is_rule, ~is_kinked)
             if (places := mask.nonzero()[0]).size
         ]
         return [
             Block(
                 Design(matrix[places]),
                 offset[places].clip(-_FAR, _FAR),
-                Piecewise(lower[places], upper[places], float(not rows.is_kinked[places[0]])),
+                Piecewise(
+                    lower[places], upper[places], 0.0 if is_kinked[places[0]] else softness[places]
+                ),
             )
             for places in self._groups
         ]
@@ -175,7 +178,7 @@ class Correction:
         x = self._x + step * (_LONGEST_SMOOTH_STEP / max(longest, _LONGEST_SMOOTH_STEP))
         if longest <= _LONGEST_SMOOTH_STEP:
             x[np.abs(x) <= _AT_KINK * np.abs(self._x)] = 0.0
-            is_held = is_at_kink[form.n_rows :]
+            is_held = (is_at_kink & rows.is_kinked)[form.n_rows :]
             x[self._owners[is_held]] = self._kinks[is_held]
         parts = np.split(slopes, np.cumsum([block.n_rows for block in form.blocks]))
         duals = (u if b.loss.is_kinked else None for b, u in zip(form.blocks, parts, strict=False))

@@ -33,7 +33,7 @@ class SolverCalls:
     def __init__(self, backend_name: str, settings: Settings) -> None:
         self.name, self.settings = backend_name, settings
         self.backend = load_backend(backend_name)
-        self._rescales, self._has_been_wrong = True, False
+        self._rescales = True
         self.cancelled: Event | None = None
         """For calls made on a helper thread: set when the thread that waits is interrupted."""
         self.certify_seconds = 0.0
@@ -44,17 +44,17 @@ class SolverCalls:
         """The solver's polished answer to a form that it takes."""
         scaled = rescale(form, start, _WIDER_UNITS) if is_retry else self.scaled(form, start)
         controls, began = self._controls(scaled.start), perf_counter()
-        if scaled.form.n_variables:
-            answer = self.backend.solve(scaled.form, controls)
-        else:
-            answer = _answer_without_variables(scaled.form)
+        answer = self._answer(scaled.form, controls)
         self._record((scaled.form.n_rows, scaled.form.n_variables), began)
         point = self._point_of(answer, scaled)
         if not scaled.is_in_range(point.x) and not is_retry:
             return self.call(form, start, is_retry=True)
         if self.settings.polish and answer.status != "exact":
             began = perf_counter()
-            point = self._polished(scaled.form, point, answer.status)
+            try:
+                point = self._polished(scaled.form, point, answer.status)
+            except OutOfTime:
+                raise OutOfTime(scaled.restore_x(point.x)) from None
             self.certify_seconds += perf_counter() - began
         return scaled.restore(point)
 
@@ -62,7 +62,7 @@ class SolverCalls:
         """The solver's own answer to a form that it takes, in the user's units."""
         plain = unscaled(form, None)
         controls, began = replace(self._controls(plain.start), as_written=True), perf_counter()
-        answer = self.backend.solve(plain.form, controls)
+        answer = self._answer(plain.form, controls)
         self._record((form.n_rows, form.n_variables), began)
         point = self._point_of(answer, plain)
         return plain.restore(with_duals(plain.form, point))
@@ -86,7 +86,10 @@ class SolverCalls:
         controls, began = self._controls(scaled.start), perf_counter()
         path = np.zeros((multipliers.size, 0))
         if scaled.form.n_variables:
-            path = self.backend.solve_path(scaled.form, multipliers / least, controls)
+            try:
+                path = self.backend.solve_path(scaled.form, multipliers / least, controls)
+            except OutOfTime:
+                raise OutOfTime(None) from None
         self._record((scaled.form.n_rows, scaled.form.n_variables), began)
         return Point(scaled.restore_x(path), (None,) * len(form.blocks))
 
@@ -123,6 +126,14 @@ class SolverCalls:
         self.note("scaling")
         self.note(self.name)
 
+    def _answer(self, form: Form, controls: Controls) -> Answer:
+        if not form.n_variables:
+            return _answer_without_variables(form)
+        try:
+            return self.backend.solve(form, controls)
+        except OutOfTime as stop:
+            return Answer("time_limit", None if stop.x is None else Point(stop.x, ()))
+
     def _point_of(self, answer: Answer, scaled: Scaled) -> Point:
         point = answer.point
         if answer.status == "time_limit":
@@ -137,13 +148,9 @@ class SolverCalls:
         """Polish a solver's answer, but never let that hide a wrong one."""
         balanced = with_duals(form, point)
         exact = polish(form, balanced)
-        error = solver_error(form, point, exact)
-        if self._has_been_wrong and not self._rescales:  # corrections must not cover up for it
-            error *= max(form.n_rows, 1)
-        if error > _ALLOWED_ERROR[status]:
+        if (error := solver_error(form, point, exact)) > _ALLOWED_ERROR[status]:
             if status == "inaccurate":
                 return balanced
-            self._has_been_wrong |= self._rescales
             raise WrongAnswerError(
                 f"{self.name} reported an optimum that is wrong: its objective or constraints "
                 f"are off by {error:.1e} of their size. Try another backend."

@@ -1,10 +1,11 @@
 """One form, solved and certified on the first backend that can."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from fitcore.errors import SolveError, UnsupportedError
 from fitcore.form.arrays import Array
+from fitcore.form.clock import until
 from fitcore.form.form import Form
 from fitcore.form.threads import own_threads
 from fitcore.solve.auto import candidates
@@ -20,6 +21,22 @@ Outcome = TypeVar("Outcome")
 
 def solve(form: Form, settings: Settings, labels: Labels, start: Array | None = None) -> Result:
     """The certified optimum or the best point at the deadline; else an error that says why not."""
+    result = solve_quietly(form, settings, labels, start)
+    if result.status == "time_limit" and not form.has_integers:
+        from fitcore.solve.continuous.unfinished import warn_if_unfinished
+
+        warn_if_unfinished([result])
+    return result
+
+
+def solve_quietly(
+    form: Form,
+    settings: Settings,
+    labels: Labels,
+    start: Array | None,
+    fallbacks: Callable[[], Iterable[Array]] = tuple,
+) -> Result:
+    """With no warning at the deadline, when `fallbacks` gives more points to choose from."""
 
     def work(run: Run) -> Result:
         if form.has_integers:
@@ -31,7 +48,7 @@ def solve(form: Form, settings: Settings, labels: Labels, start: Array | None = 
         except OutOfTime as stop:
             from fitcore.solve.continuous.unfinished import best_so_far
 
-            return best_so_far(run, form, labels, stop.x, start)
+            return best_so_far(run, form, labels, stop.x, start, *fallbacks())
 
     return on_first_able_backend(form, settings, work)
 
@@ -45,7 +62,7 @@ def on_first_able_backend(
             run = Run(name, settings)
             for failed in failures:
                 run.note(f"{failed} gave no certified answer")
-            with own_threads():
+            with own_threads(), until(settings.deadline):
                 return work(run)
         except (SolveError, UnsupportedError) as error:
             failures[name] = error

@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from fitcore.form.arrays import Array
+from fitcore.form.clock import OutOfTime as OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.reductions.scaling import Scaled
 
@@ -32,10 +33,3 @@ class NoOptimum(Exception):
 
     def __init__(self, *, is_infeasible: bool) -> None:
         self.is_infeasible = is_infeasible
-
-
-class OutOfTime(Exception):
-    """The deadline passed. `x` is the best point so far, in the catcher's variables."""
-
-    def __init__(self, x: Array | None) -> None:
-        self.x = x

@@ -79,7 +79,11 @@ def _minimise(controls: Controls, form: Form, start: Array, tolerance: float) ->
 def _follow(
     form: Form, multipliers: Array, controls: Controls, tolerance: float
 ) -> tuple[Array, Array]:
-    for path, errors in proximal_newton.follow_path(form, multipliers, controls.start, tolerance):  # noqa: B007
-        if controls.seconds_left <= 0.0:
-            raise OutOfTime(None)
+    is_timed = controls.seconds < np.inf
+    stages = proximal_newton.follow_path(
+        form, multipliers, controls.start, tolerance, is_timed=is_timed
+    )
+    for path, errors, x in stages:  # noqa: B007
+        if controls.seconds_left <= 0.0 and errors[-1] == np.inf:
+            raise OutOfTime(x)
     return path, errors

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fitcore.form.arrays import Array, Indices, stack_rows
+from fitcore.form.clock import OutOfTime, require_time
 from fitcore.form.form import Form
 from fitcore.reductions.programs import RowTable, point_from_slopes
 from fitcore.solve.backend import Answer, Controls, Status
@@ -62,7 +63,7 @@ def solve(form: Form, controls: Controls) -> Answer:
     cost = matrix.size * (form.n_variables + 50) + form.n_variables**3 + 1
     # From a start far off a small μ allows only tiny steps, but a large one takes longer to shrink.
     for mu in (1.0, 1e4):
-        status, x, slopes, error = _run(problem, controls, mu, int(_WORK_BETWEEN_CHECKS / cost) + 1)
+        status, x, slopes, error = _run(problem, controls, mu, cost)
         if status == "time_limit":
             return Answer(status, point_from_slopes(form, x, None))
         if error < 1e-7:
@@ -71,12 +72,17 @@ def solve(form: Form, controls: Controls) -> Answer:
 
 
 def _run(
-    problem: _Problem, controls: Controls, mu: float, between_checks: int
+    problem: _Problem, controls: Controls, mu: float, cost: float
 ) -> tuple[Status, Array, Array, float]:
     """The verdict, and the best x with its slopes and error."""
     x, best_x = controls.start.copy(), controls.start.copy()
     work, progress = np.empty((_BEST + 1, problem.offset.size)), np.array([np.inf, 0.0])
+    between_checks = int(_WORK_BETWEEN_CHECKS / cost) + 1
     for first in range(0, _MOST_ITERATIONS, between_checks):
+        try:
+            require_time(2.0 * cost)
+        except OutOfTime:
+            return "time_limit", best_x, work[_BEST], progress[0]
         last = min(first + between_checks, _MOST_ITERATIONS)
         outcome = _iterate(problem, mu, x, best_x, work, progress, first, last)
         if outcome != _RUNNING:

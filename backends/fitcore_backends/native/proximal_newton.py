@@ -31,20 +31,22 @@ _GRADIENT, _OLD_GRADIENT, _OLD_X, _DESCENT, _FORECAST, _LAST_PRESSURE = range(6)
 
 
 def follow_path(
-    form: Form, multipliers: Array, start: Array, tolerance: float
-) -> Iterator[tuple[Array, Array]]:
-    """Fill in the optima and the stationarity of each, yielding them now and then on the way."""
+    form: Form, multipliers: Array, start: Array, tolerance: float, *, is_timed: bool
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Fill in the optima and the stationarity of each. Now and then, yield them and the latest x."""
     objective, n_variables = Objective.of(form), form.n_variables
     # Past this size, solving with a factor costs more than the products that it saves.
     worthwhile = int(2 * objective.entries_per_column) + 400
     support = Support.empty(form.n_rows, n_variables, min(n_variables, worthwhile, _LARGEST_FACTOR))
     path, errors = np.empty((multipliers.size, n_variables)), np.full(multipliers.size, np.inf)
+    # Cutting a step short wastes work, so it is done only to watch a deadline.
+    step_work = _WORK_BETWEEN_CHECKS if is_timed else np.inf
     x, done, n_steps = form.clip(start), 0, 0
     while done < multipliers.size:
         done, n_steps = _advance(
-            objective, support, multipliers, tolerance, x, path, errors, done, n_steps
+            objective, support, multipliers, tolerance, step_work, x, path, errors, done, n_steps
         )
-        yield path, errors
+        yield path, errors, x
 
 
 @entry
@@ -53,6 +55,7 @@ def _advance(
     support: Support,
     multipliers: Array,
     tolerance: float,
+    step_work: float,
     x: Array,
     path: Array,
     errors: Array,
@@ -101,8 +104,9 @@ def _advance(
             _descent(objective, support, gradient, l1, descent[:size])
             freeze_curvature(objective, support.weights)
             accuracy = min(max(0.3 * limit / error, 0.01 if n_steps else 0.05), 0.3)
+            most_products = 1.0 + step_work / (4.0 * entries)
             size, n_products = step_by_conjugate_gradients(
-                objective.columns, objective.l2, support, descent[:size], accuracy, x
+                objective.columns, objective.l2, support, descent[:size], accuracy, most_products, x
             )
             n_factored, work = ZERO, work + n_products * 4.0 * entries
         else:

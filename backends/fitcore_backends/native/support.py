@@ -127,7 +127,13 @@ def sort_members(support: Support) -> None:
 
 @inner
 def step_by_conjugate_gradients(
-    columns: Columns, l2: Array, support: Support, descent: Array, accuracy: float, x: Array
+    columns: Columns,
+    l2: Array,
+    support: Support,
+    descent: Array,
+    accuracy: float,
+    most_products: float,
+    x: Array,
 ) -> tuple[int, int]:
     """As `step_by_factor`, to a relative accuracy. Also returns how many products it took.
 
@@ -153,7 +159,7 @@ def step_by_conjugate_gradients(
             for a in range(size):
                 energy += scale[a] * remainder[a] ** 2
             goal = accuracy**2 * energy if goal < 0.0 else goal
-            if energy <= goal or (n_outside and iteration >= 8):
+            if energy <= goal or (n_outside and iteration >= 8) or n_products > most_products:
                 break
             for a in range(size):
                 direction[a] = scale[a] * remainder[a] + energy / previous * direction[a]
@@ -170,6 +176,8 @@ def step_by_conjugate_gradients(
                 x[members[a]] += trial[a]
             break
         n_products += _take_clipped_step(columns, l2, support, descent, trial, rows, scale, x)
+        if n_products > most_products:
+            break
 
     n_left = 0
     for a in range(size):

@@ -17,6 +17,8 @@ from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
 Failure = NoOptimum | SolveError
+Diagnose = Callable[[Failure | None], None]
+"""Is given what the first solve raised, or None if its answer failed the certificate."""
 
 _FOCUSES = (
     Focus(residuals=True, slopes=True),
@@ -29,6 +31,7 @@ _FOCUSES = (
 _MOST_CORRECTIONS = 12
 _MOST_NEWTON_CORRECTIONS = 30
 _MOST_REFINEMENTS = 3
+_SOLVER_TOLERANCES = 100.0
 _NEGLIGIBLE = 10.0
 """A change in the objective of so many tolerances says nothing of which point is better."""
 _MOST_ENTRIES_AS_WRITTEN = 3_000_000
@@ -40,7 +43,7 @@ def certified(
     form: Form,
     start: Array | None,
     certifier: Certifier,
-    diagnose: Callable[[], None] | None = None,
+    diagnose: Diagnose | None = None,
 ) -> Checked:
     """The optimum. Raises `NoOptimum`, `OutOfTime` or `SolveError`.
 
@@ -67,7 +70,7 @@ def best_attempt(
     form: Form,
     start: Array | None,
     certifier: Certifier,
-    diagnose: Callable[[], None] | None = None,
+    diagnose: Diagnose | None = None,
 ) -> Checked:
     """The first answer that passes the certificate, or else the best."""
     form = form.held_at_zero(certifier.redundant)
@@ -78,7 +81,7 @@ def best_attempt(
         if attempts.solve(start) or (attempts.best is not None and not run.settings.polish):
             return attempts.outcome()
         if diagnose is not None:
-            diagnose()
+            diagnose(attempts.failure)
         if run.settings.polish:
             _ = attempts.correct(start) or attempts.solve_as_written()
     except OutOfTime as stop:
@@ -93,12 +96,12 @@ class _Attempts:
         self._run, self._form, self._certifier = run, form, certifier
         self.best: Checked | None = None
         self._latest: Checked | None = None
-        self._failure: Failure | None = None
+        self.failure: Failure | None = None
         """The first, which is the solver's verdict on the problem itself."""
 
     def outcome(self) -> Checked:
-        if self._failure is not None and not (self.best and self.best.certificate.passed):
-            raise self._failure
+        if self.failure is not None and not self._has_passed():
+            raise self.failure
         assert self.best is not None
         return self.best
 
@@ -106,7 +109,7 @@ class _Attempts:
         try:
             return self._judge(self._run.solve(self._form, start))
         except (NoOptimum, SolveError) as failure:
-            self._failure = failure
+            self.failure = failure
             return False
 
     def correct(self, start: Array | None) -> bool:
@@ -114,7 +117,7 @@ class _Attempts:
         run, form = self._run, self._form
         if not form.is_in_memory or _entries(form) > _MOST_ENTRIES_TO_CORRECT:
             return self._latest is not None and self.solve(self._latest.point.x)
-        if not (form.lower < form.upper).any():
+        if isinstance(self.failure, WrongAnswerError) or not (form.lower < form.upper).any():
             return False
         if self._latest is None:
             x = form.clip(np.zeros(form.n_variables) if start is None else start)
@@ -155,18 +158,25 @@ class _Attempts:
         run.note("as written")
         with suppress(NoOptimum, SolveError, UnsupportedError):
             point = run.call_as_written(form)
-            # Refinement must not make a right answer of one from a solver that has been wrong.
-            is_trusted = not isinstance(self._failure, WrongAnswerError)
-            return self._judge(point, may_refine=is_trusted) or self.correct(None)
+            if not isinstance(self.failure, WrongAnswerError):
+                return self._judge(point) or self.correct(None)
+            # Refinement must not make a right answer of one from a solver that is wrong again.
+            claimed = self._check(point)
+            if self._judge(point) and _confirms(self.outcome(), claimed):
+                return True
+            self.best = None
         return False
 
-    def _judge(self, point: Point, *, may_refine: bool = True) -> bool:
+    def _judge(
+        self,
+        point: Point,
+    ) -> bool:
         """Check a solver's answer and, if it fails, a few Newton steps from it."""
         self._latest = checked = self._offer(point, with_floors=False)
-        if not (may_refine and self._run.settings.polish):
+        if not self._run.settings.polish:
             return checked.certificate.passed or self._offer(point).certificate.passed
-        for _ in range(_MOST_REFINEMENTS):
-            if checked.certificate.passed:
+        for count in range(_MOST_REFINEMENTS):
+            if checked.certificate.passed and (count or not checked.is_delicate):
                 return True
             self._run.check_clock(None)
             self._run.note("refinement")
@@ -177,9 +187,12 @@ class _Attempts:
             if not (checked.certificate.passed or _is_nearer(checked, before)):
                 break
             self._latest = checked
-        if not checked.certificate.passed:
-            self._latest = checked = self._offer(self._latest.point)
-        return checked.certificate.passed
+        if not self._has_passed():
+            self._latest = self._offer(self._latest.point)
+        return self._has_passed()
+
+    def _has_passed(self) -> bool:
+        return self.best is not None and self.best.certificate.passed
 
     def _offer(self, point: Point, *, with_floors: bool = True) -> Checked:
         checked = self._check(point, with_floors=with_floors)
@@ -206,6 +219,11 @@ def _rank(checked: Checked) -> tuple[bool, float, float]:
 def _is_level(checked: Checked, other: Checked) -> bool:
     """Whether a point's objective is as good as another's, but for rounding."""
     return checked.objective <= other.objective + _NEGLIGIBLE * other.tolerance
+
+
+def _confirms(optimum: Checked, claimed: Checked) -> bool:
+    """Whether a solver's own point is as near the optimum as solvers usually get."""
+    return abs(claimed.objective - optimum.objective) <= _SOLVER_TOLERANCES * optimum.tolerance
 
 
 def _is_nearer(checked: Checked, before: Checked) -> bool:

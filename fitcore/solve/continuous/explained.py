@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, NoReturn
 
 from fitcore.certify.certificate import Certifier
-from fitcore.errors import SolveError, WrongAnswerError
+from fitcore.errors import InfeasibleError, SolveError, WrongAnswerError
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.solve.continuous.certified import certified
@@ -23,10 +23,27 @@ def solve_with(
     run: Run, form: Form, labels: Labels, start: Array | None, certifier: Certifier | None = None
 ) -> Result:
     """The optimum of a form without integers. Raises `OutOfTime` or a `FitcoreError`."""
-    certifier = certifier or Certifier(form, as_stored=run.settings.as_stored)
+    if certifier is not None:
+        return _solve_with(run, form, labels, start, certifier)
+    certifier = Certifier(form, as_stored=run.settings.as_stored)
+    try:
+        return _solve_with(run, form, labels, start, certifier)
+    except InfeasibleError:
+        # Rules on the residuals may be out of reach without a column that only nearly repeats.
+        if (
+            not certifier.redundant.size
+            or (exact := Certifier(form)).redundant.size == certifier.redundant.size
+        ):
+            raise
+    return _solve_with(run, form, labels, start, exact)
+
+
+def _solve_with(
+    run: Run, form: Form, labels: Labels, start: Array | None, certifier: Certifier
+) -> Result:
     diagnose_once = cache(partial(diagnose, run, certifier.form, labels))
     try:
-        checked = certified(run, form, start, certifier, diagnose_once)
+        checked = certified(run, form, start, certifier, lambda _: diagnose_once())
     except (NoOptimum, SolveError) as failure:
         diagnose_once()
         raise _unconfirmed(failure, run) from None

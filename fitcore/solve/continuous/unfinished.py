@@ -1,6 +1,6 @@
 """The result when the time is up: a checked feasible point, and how much better one may be."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from fitcore.certify.certificate import Certifier, Checked
 from fitcore.errors import SolveError, warn
-from fitcore.form.arrays import Array
+from fitcore.form.arrays import Array, Mask
+from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
 from fitcore.solve.continuous.bounds import evident_bound, relaxed_bound
+from fitcore.solve.continuous.descent import descend
 from fitcore.solve.continuous.explained import aside
 from fitcore.solve.diagnosis.conflict import feasible_point
 from fitcore.solve.labels import Labels
@@ -29,24 +31,29 @@ def in_overtime(run: Run) -> Run:
 
 
 def best_so_far(run: Run, form: Form, labels: Labels, *guesses: Array | None) -> Result:
-    """A feasible point, with a bound on the optimum and a warning."""
-    certifier, late = Certifier(form), in_overtime(run)
+    """A feasible point, with a bound on the optimum."""
+    certifier, late = Certifier(form, as_stored=run.settings.as_stored), in_overtime(run)
     checked = first_feasible(late, certifier, form, labels, *guesses)
-    bound = max(evident_bound(form), relaxed_bound(late, form, checked.point.x))
+    if (lower := descend(run, certifier.form, checked.point.x)) is not checked.point.x:
+        checked = check_without_duals(certifier, form, lower)
+    bound = max(checked.bound, evident_bound(form), relaxed_bound(late, form, checked.point.x))
     facts = run.name, run.route(), certifier.redundant, run.settings.gap
-    return warned(Result(form, checked.with_bound(bound), *facts))
+    return Result(form, checked.with_bound(bound), *facts)
 
 
 def first_feasible(
     run: Run, certifier: Certifier, form: Form, labels: Labels, *guesses: Array | None
 ) -> Checked:
-    """The first of some guesses that is feasible or can quickly be made so."""
+    """The best of some guesses, and of 0, that is feasible or can quickly be made so."""
+    form, zeros = certifier.form, np.zeros(form.n_variables)
+    given = [guess for guess in guesses if guess is not None and np.isfinite(guess).all()]
+    best = _best_feasible(run, certifier, labels, [form.clip(x) for x in (*given, zeros)])
     with suppress(OutOfTime, NoOptimum, SolveError):
-        for x in _candidates(run, form, labels, guesses):
-            checked = check_without_duals(certifier, form, x)
-            if not checked.certificate.violation:
-                return checked
-    raise nothing_found()
+        if best is None and (found := feasible_point(run, form)) is not None:
+            best = _best_feasible(run, certifier, labels, [found])
+    if best is None:
+        raise nothing_found()
+    return best
 
 
 def check_without_duals(certifier: Certifier, form: Form, x: Array) -> Checked:
@@ -58,31 +65,51 @@ def nothing_found() -> SolveError:
 
 
 def warned(result: Result) -> Result:
-    if result.status == "time_limit":
-        warn(
-            "The time limit passed, so this is the best point found and not a proved optimum. "
-            f"Its objective is {result.objective:.6g}, and none is below {result.bound:.6g} "
-            f"(gap {result.gap:.2%})."
-        )
+    warn_if_unfinished([result])
     return result
 
 
-def _candidates(
-    run: Run, form: Form, labels: Labels, guesses: tuple[Array | None, ...]
-) -> Iterator[Array]:
-    def tightened(x: Array) -> Array:
-        """x with the best values of the auxiliaries, such as the largest error under minimax."""
-        x = form.clip(x)
-        if is_named.all():
-            return x
-        lower, upper = (np.where(is_named, x, bound) for bound in (form.lower, form.upper))
-        with suppress(OutOfTime, NoOptimum):
-            return run.solve(replace(form, lower=lower, upper=upper), x).x
-        return x
+def warn_if_unfinished(results: Sequence[Result]) -> None:
+    """One warning for the sum of their objectives."""
+    if any(result.status == "time_limit" for result in results):
+        warn(
+            "The time limit passed, so this is the best point found and not a proved optimum. "
+            f"Its objective is {sum(result.objective for result in results):.6g}, and none is "
+            f"below {sum(result.bound for result in results):.6g} "
+            f"(gap {Result.joint_gap(results):.2%})."
+        )
 
-    is_named = np.array([labels.variable(j) is not None for j in range(form.n_variables)])
-    for guess in (*guesses, np.zeros(form.n_variables)):
-        if guess is not None and np.isfinite(guess).all():
-            yield tightened(guess)
-    if (x := feasible_point(run, form)) is not None:
-        yield tightened(x)
+
+def _best_feasible(
+    run: Run, certifier: Certifier, labels: Labels, points: list[Array]
+) -> Checked | None:
+    """Each point is also tried with the best values of its intercept and its auxiliaries."""
+    form = certifier.form
+    names = (labels.variable(column) for column in range(form.n_variables))
+    is_open = np.array([name in (None, "intercept") for name in names], bool)
+    for x in list(points) if is_open.any() else ():
+        with suppress(OutOfTime, NoOptimum, SolveError):
+            run.check_clock(None)
+            points.append(_best_over(run, form, x, is_open))
+    best = None
+    for value, index in sorted((form.objective(x), index) for index, x in enumerate(points)):
+        if best is not None and best.objective <= value:
+            break
+        x = points[index]
+        checked = check_without_duals(certifier, form, x)
+        if checked.certificate.violation and form.is_in_memory and run.settings.seconds_left > 0.0:
+            checked = check_without_duals(certifier, form, certifier.nearest_feasible(x))
+        is_better = best is None or checked.objective < best.objective
+        if is_better and not checked.certificate.violation:
+            best = checked
+    return best
+
+
+def _best_over(run: Run, form: Form, x: Array, is_open: Mask) -> Array:
+    if not form.is_in_memory:
+        lower, upper = (np.where(is_open, bound, x) for bound in (form.lower, form.upper))
+        return run.solve(replace(form, lower=lower, upper=upper), x).x
+    columns, x, held = is_open.nonzero()[0], x.copy(), x * ~is_open
+    rest = form.with_blocks(Block(b.design, -b.residual(held), b.loss) for b in form.blocks)
+    x[columns] = run.solve(rest.restricted_to(columns), x[columns]).x
+    return x

@@ -17,6 +17,7 @@ from operator import gt
 
 import numpy as np
 
+from fitcore.certify.certificate import Certifier
 from fitcore.errors import SolveError, UnboundedError
 from fitcore.form.arrays import (
     ROUNDING,
@@ -34,6 +35,7 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import EQUAL_TO_ZERO, Piecewise, Smooth
 from fitcore.form.root import root_of
+from fitcore.solve.continuous.certified import Failure, best_attempt
 from fitcore.solve.diagnosis.deletion import pared
 from fitcore.solve.labels import Labels
 from fitcore.solve.run import Run
@@ -145,10 +147,12 @@ class _Search:
         if not self.pull[chosen].any():
             return None
         while True:
+            program = self._program().restricted_to(chosen)
             try:
-                direction[chosen] = self.run.solve(self._program().restricted_to(chosen), None).x
+                checked = best_attempt(self.run, program, None, Certifier(program), _take_its_word)
             except NoOptimum:
                 return None
+            direction[chosen] = checked.point.x
             reach = np.abs(direction) * self.column_sizes
             moves = (np.linalg.norm(rows.design.matvec(direction)) for rows in self._held_rows())
             direction[reach <= 1e-11 * float(max(moves, default=0.0))] = 0.0
@@ -168,7 +172,7 @@ class _Search:
         for block in form.blocks:
             totals += sum(block.scan(partial(_total_and_size, direction)))
         slope, size = totals.tolist()
-        return float(slope) if abs(slope) > 1e-11 * size or slope == np.inf else 0.0
+        return float(slope) if abs(slope) > 16.0 * ROUNDING * size or slope == np.inf else 0.0
 
     def _moves_smooth_rows(self, direction: Array) -> bool:
         return any(any(b.scan(lambda piece: _moves(direction, piece).any())) for b in self.smooth)
@@ -178,7 +182,8 @@ class _Search:
         return [block.take(rows) for block, rows in pairs if rows.size]
 
     def _program(self) -> Form:
-        blocks, linear = [], self.form.linear
+        # With no smooth rows linear·d is fixed, and would only leave rounding to be minimised.
+        blocks, linear = [], self.form.linear * bool(self.smooth)
         for rows in self._held_rows():
             lower, upper = (spread(s, rows.n_rows) for s in (rows.loss.lower, rows.loss.upper))
             shift = np.clip(0.0, lower, upper)  # a piecewise loss must have tails either side of 0
@@ -203,6 +208,12 @@ class _Search:
             for block, held in zip(self.form.blocks, self.held, strict=True)
         ]
         return sum(rows.size for rows in self.held) > before
+
+
+def _take_its_word(failure: Failure | None) -> None:
+    """Finding no direction accuses no one, so it needs no proof."""
+    if isinstance(failure, NoOptimum):
+        raise failure
 
 
 def _cone(form: Form) -> Form:

@@ -1,0 +1,76 @@
+"""The clock that time limits run on, and giving up before a step that would overrun one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from math import inf
+from time import monotonic, perf_counter
+
+import numpy as np
+
+from fitcore.form.arrays import Array
+
+_GRACE = 0.4
+"""How far past the deadline a step that cannot be interrupted may be expected to end."""
+_LEAST_OPERATIONS_TO_CHECK = 1e8
+
+_deadline: ContextVar[float] = ContextVar("deadline", default=inf)
+_loading_seconds = 0.0
+
+
+class OutOfTime(Exception):
+    """The deadline passed. `x` is the best point so far, in the catcher's variables."""
+
+    def __init__(self, x: Array | None) -> None:
+        self.x = x
+
+
+def now() -> float:
+    """Seconds, not counting those that went to loading code."""
+    return monotonic() - _loading_seconds
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Stop the clock for an import or a compilation."""
+    began = now()
+    try:
+        yield
+    finally:
+        discount(now() - began)
+
+
+def discount(seconds: float) -> None:
+    """Take time that went to loading code off the clock."""
+    global _loading_seconds
+    _loading_seconds += max(seconds, 0.0)
+
+
+@contextmanager
+def until(deadline: float) -> Iterator[None]:
+    """Make a deadline known to `require_time`."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def require_time(operations: float) -> None:
+    """Raise `OutOfTime` unless so many floating-point operations of BLAS would end in time."""
+    if operations > _LEAST_OPERATIONS_TO_CHECK and (deadline := _deadline.get()) < inf:
+        needed = operations / _operations_per_second()
+        if now() + needed > deadline + _GRACE:
+            raise OutOfTime(None)
+
+
+@cache
+def _operations_per_second() -> float:
+    size, seconds = 256, inf
+    matrix = np.ones((size, size))
+    for _ in range(3):
+        began = perf_counter()
+        matrix @ matrix
+        seconds = min(seconds, perf_counter() - began)
+    return 2.0 * size**3 / seconds
