@@ -11,7 +11,7 @@ error of its own terms, and what that costs is counted. No unit or condition num
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 
 import numpy as np
@@ -23,7 +23,7 @@ from fitcore.certify.shrinking import Shrinker, can_shrink
 from fitcore.certify.variable_terms import VariableTerms
 from fitcore.form.arrays import ROUNDING, Array, Indices, PerRow, largest
 from fitcore.form.basis import data_blocks
-from fitcore.form.clock import OutOfTime
+from fitcore.form.clock import OutOfTime, has_time
 from fitcore.form.form import Form, Point
 from fitcore.form.redundancy import redundant_variables
 
@@ -40,7 +40,14 @@ _MOST_BLUR = 1e-3
 _MOST_INFLATION = 1e9
 _REFINED_ROUNDING = GRADIENT_ROUNDING / 10_000
 """What a refinement aims for, which only extended precision can reach."""
-_HOPELESS = 1e-3
+_MOST_ENTRIES_TO_REPAIR_TWICE = 20_000
+_MOST_ENTRIES_FOR_FLOORS = 3_000_000
+_OPERATIONS_TO_PREPARE_A_REPAIR = 2000
+"""What BLAS could do in the time that copying and scaling one entry takes."""
+_PRESSED = 1e-5
+_NEAR_BOUND = 10.0
+"""In budgets: what moving a pressed variable to its bound may be worth, if it is only rounding."""
+_HOPELESS = 1e-6
 """With a stationarity above this, no repair is tried."""
 
 
@@ -100,14 +107,15 @@ class Certifier:
     """Checks points of one form, with its redundant variables held at 0.
 
     `as_stored` also counts columns as redundant that repeat others to the precision that their
-    values were stored in.
+    values were stored in. `keep_all` looks for none.
     """
 
-    def __init__(self, form: Form, *, as_stored: bool = False) -> None:
+    def __init__(self, form: Form, *, as_stored: bool = False, keep_all: bool = False) -> None:
         self.redundant: Indices = np.zeros(0, np.intp)
         """The free variables whose columns in the data are zero or repeat earlier ones."""
         with suppress(OutOfTime):  # then a solve has no time either, but a point can be checked
-            self.redundant = redundant_variables(form, as_stored=as_stored)
+            if not keep_all:
+                self.redundant = redundant_variables(form, as_stored=as_stored)
         self.form = form.held_at_zero(self.redundant)
 
     def check(self, point: Point, l1: Array, *, with_floors: bool = True) -> Checked:
@@ -137,6 +145,9 @@ class Certifier:
         """A Newton step on the point's active set, in the user's own variables."""
         form = self.form
         state = _State(form, point, l1, in_full=True)
+        if (x := state.snapped()) is not point.x:
+            point = Point(x, point.duals)
+            state = _State(form, point, l1, in_full=True)
         if state.has_inflated_duals():
             pairs = zip(form.blocks, point.duals, strict=True)
             duals = [np.zeros(b.n_rows) if b.loss.is_constraint else u for b, u in pairs]
@@ -144,7 +155,9 @@ class Certifier:
             state = _State(form, point, l1, in_full=True)
         rows = state.rows
         aim = _REFINED_ROUNDING if state.is_delicate else GRADIENT_ROUNDING
-        repair = repair_duals(rows, state.own, state.gradient, state.terms, state.budget, aim)
+        repair = repair_duals(
+            rows, state.own, state.gradient, state.terms, state.budget, rounding=aim
+        )
         slopes, duals = iter(repair.slopes), []
         for block, pieces, dual in zip(form.blocks, state.measures, point.duals, strict=True):
             repaired = [(piece.witnesses.places, next(slopes)) for piece in pieces]
@@ -153,7 +166,8 @@ class Certifier:
                 for places, values in repaired:
                     dual[places] = values
             duals.append(dual)
-        step = repair.step if rows.curvature.any() or form.l2.any() else np.zeros(point.x.size)
+        is_curved = rows.curvature.any() or form.l2.any()
+        step = repair.step if is_curved and repair.gap < inf else np.zeros(point.x.size)
         return Point(repair_point(rows, state.own, state.terms, step), tuple(duals))
 
     def nearest_feasible(self, x: Array) -> Array:
@@ -216,6 +230,7 @@ class _State:
 
     def judged(self, with_floors: bool) -> Checked:
         violation = self._violation(0.0)
+        with_floors = with_floors and self._is_small_with_rules()
         if with_floors and 0.0 < violation < inf:
             violation = self._violation(self.floors.x)
         gap, excused = inf, 0.0
@@ -241,6 +256,21 @@ class _State:
             piece.is_delicate and not piece.witnesses.rows.loss.is_kinked for piece in self.pieces
         )
 
+    def _is_small_with_rules(self) -> bool:
+        has_rules = any(block.loss.is_constraint for block in self.form.blocks)
+        return has_rules and self._n_entries() <= _MOST_ENTRIES_FOR_FLOORS
+
+    def _n_entries(self) -> int:
+        return sum(piece.witnesses.rows.design.matrix.size for piece in self.pieces)
+
+    def snapped(self) -> Array:
+        """x, with the variables that an interior point leaves just short of a bound moved there."""
+        x, stops = self.point.x, self.own.stops(self.imbalance)
+        is_pressed = np.abs(self.imbalance) > _PRESSED * self.terms
+        with np.errstate(invalid="ignore"):
+            is_near = np.abs(self.imbalance * (stops - x)) <= _NEAR_BOUND * self.budget
+        return np.where(is_pressed & is_near, stops, x) if (is_pressed & is_near).any() else x
+
     def may_gain(self) -> bool:
         """Whether measuring in full might prove what a sample has not."""
         pairs = zip(self.form.blocks, self.point.duals, strict=True)
@@ -254,7 +284,18 @@ class _State:
         for rows in (piece.broken for piece in self.pieces if piece.broken is not None):
             rounding = rows.rounding(np.maximum(np.abs(x), floor)) + 1e-300
             worst = max(worst, largest(np.abs(rows.residual(x)) / rounding - 1.0))
-        return ROUNDING * worst
+        return ROUNDING * max(worst, float(self._is_excused_too_much()))
+
+    def _is_excused_too_much(self) -> bool:
+        """Whether x has drifted so far that rounding hides a contradiction in the constraints."""
+        excused = max((piece.excused_violation for piece in self.pieces), default=0.0)
+        target = max((piece.target for piece in self.pieces), default=0.0)
+        if not (excused > _MOST_BLUR * target > 0.0 and self.form.is_linear):
+            return False
+        bounds = np.nan_to_num(np.abs((self.form.lower, self.form.upper)), posinf=0.0).max(axis=0)
+        return excused > _MOST_BLUR * largest(
+            abs(self.rows.matrix) @ np.minimum(bounds, np.abs(self.point.x))
+        )
 
     def _gap(self, terms: Array) -> tuple[float, float]:
         """The bound on the objective's error beyond rounding, and what repairs leave within it."""
@@ -262,9 +303,15 @@ class _State:
         if not is_real.any():
             return self.gap, 0.0
         gap = self.gap + float(self.own.gaps(self.imbalance * is_real).sum())
-        if gap <= self.budget:
+        if gap <= self.budget or not has_time(_OPERATIONS_TO_PREPARE_A_REPAIR * self._n_entries()):
             return gap, 0.0
-        repair = repair_duals(self.rows, self.own, self.gradient, terms, self.budget)
+        repaired = partial(repair_duals, self.rows, self.own, self.gradient, terms, self.budget)
+        repair = repaired()
+        if (
+            self.gap + repair.gap > self.budget
+            and self._n_entries() <= _MOST_ENTRIES_TO_REPAIR_TWICE
+        ):
+            repair = min(repair, repaired(leans_on_bounds=True), key=lambda found: found.gap)
         if self.gap + repair.gap < gap:
             return max(self.gap + repair.gap, 0.0), repair.excused_gap
         return gap, 0.0

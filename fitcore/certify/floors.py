@@ -13,6 +13,9 @@ from scipy import sparse
 from fitcore.form.arrays import Array, Indices, Matrix
 from fitcore.form.basis import equilibrating_sizes
 
+_HIGHEST = 1e3
+"""Whatever its neighbours, a number such as 1e-9 was written by someone who meant it."""
+
 
 class Floors(NamedTuple):
     """For each variable."""
@@ -30,9 +33,11 @@ def floors_of(matrix: Matrix, x: Array, terms: Array) -> Floors:
     graph = sparse.block_array([[None, entries.T], [entries, None]])
     groups = connected_components(graph, directed=False)[1][: x.size]
     sizes = equilibrating_sizes(entries)
-    return Floors(
-        sizes * _medians(np.abs(x) / sizes, groups), _medians(terms * sizes, groups) / sizes
+    of_x, of_terms = (
+        sizes * _medians(np.abs(x) / sizes, groups),
+        _medians(terms * sizes, groups) / sizes,
     )
+    return Floors(np.minimum(of_x, _HIGHEST), np.minimum(of_terms, _HIGHEST))
 
 
 def _medians(values: Array, groups: Indices) -> Array:

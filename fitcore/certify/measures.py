@@ -60,8 +60,10 @@ class Measures:
     """The same as if every row had the mean slope, or one that only just tells from rounding."""
     energy: float
     """The loss of these slopes at a typical residual. Outliers do not add to it."""
+    target: float
+    """The size of what the rows are to fit: their largest offset."""
     cancellation: float
-    """How many times larger a residual's terms are than what the rows are to fit; 0 if that is."""
+    """How many times larger than that a residual's terms are; 0 if there is no target."""
     is_delicate: bool
     """Whether so much cancels that the products were taken in extended precision."""
     witnesses: Witnesses
@@ -71,6 +73,8 @@ class Measures:
     excused_gap: float = 0.0
     broken: Block | None = None
     """The constraints that fail by more than the rounding of their own terms."""
+    excused_violation: float = 0.0
+    """The most that any of the others fails by."""
 
 
 def measure(form: Form, point: Point, *, in_full: bool) -> list[list[Measures]]:
@@ -127,14 +131,15 @@ def _measure_in(
             measures.witnesses = Witnesses(compressed, np.zeros(len(root)))
         return measures
 
-    side, broken = loss.slope(residual), None
+    side, broken, excused = loss.slope(residual), None, 0.0
     if loss.is_constraint and (rows := np.isinf(side).nonzero()[0]).size:
         side[rows] = 0.0
-        rows = rows[np.abs(residual[rows]) > piece.take(rows).rounding(x)]
-        broken = piece.take(rows) if rows.size else None
+        is_broken = np.abs(residual[rows]) > piece.take(rows).rounding(x)
+        broken = piece.take(rows[is_broken]) if is_broken.any() else None
+        excused = largest(np.abs(residual[rows[~is_broken]]))
     slopes = side if dual is None else dual.clip(loss.lower, loss.upper)
     measures = _with_units(precision, piece, x, residual, slopes, float(side.dot(residual)), chosen)
-    measures.broken = broken
+    measures.broken, measures.excused_violation = broken, excused
 
     inner = (side != slopes).nonzero()[0]
     sizes, leeway = np.abs(residual[inner]), np.abs(side[inner] - slopes[inner])
@@ -186,6 +191,7 @@ def _with_units(
         terms=weight * magnitudes.rmatvec(sizes),
         forces=(weight * (force + idle)) * column_sizes(piece.design),
         energy=0.0 if loss.is_constraint else weight * force * typical,
+        target=target,
         cancellation=cancellation,
         is_delicate=cancellation > _HEAVY_CANCELLATION and terms > _TERMS_PER_RESIDUAL * typical,
         witnesses=Witnesses(piece, slopes),

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from fitcore.certify.projection import quasi_definite_solver
 from fitcore.form.arrays import (
     Array,
     Indices,
@@ -182,11 +183,10 @@ class _Problem:
                 stiffness = _STIFFNESS * (
                     self.slope_unit + (0.0 if hessian is None else _mean_diagonal(hessian))
                 )
-                system = stiffness * (moving_rows.T @ moving_rows)
                 # Along a flat direction, rounding in the gradient must not send x drifting.
                 is_flat = True if hessian is None else hessian.diagonal() == 0.0
                 floor = 1e-7 * self.slope_unit * is_flat
-                solve = _factorise(system if hessian is None else hessian + system, floor)
+                solve = _factorise_with_rows(hessian, moving_rows, stiffness, floor)
             step = solve(-gradient - stiffness * (residual @ moving_rows))
             x[moving] += step
             dual = dual + stiffness * (residual + moving_rows @ step)
@@ -196,7 +196,7 @@ class _Problem:
     def _cost_of_a_step(self, held: Matrix) -> float:
         matrices = held, *(block.design.matrix for block in self.curved)
         n_rows = sum(len(matrix) for matrix in matrices if is_dense(matrix))
-        return float(2.0 * n_rows * held.shape[1] ** 2)
+        return float(2.0 * n_rows * min(held.shape[1], _MOST_DENSE_COLUMNS) ** 2)
 
     def _hessian(self, x: Array, moving: Indices | slice) -> Matrix | None:
         l2 = self.form.l2[moving]
@@ -248,16 +248,38 @@ class _Problem:
 
 
 _MOST_DENSE_COLUMNS = 3000
+_LEAST_DAMPING = 1e-12
 
 
 def _mean_diagonal(matrix: Matrix) -> float:
     return float(matrix.diagonal().mean())
 
 
+def _factorise_with_rows(
+    hessian: Matrix | None, rows: Matrix, stiffness: float, floor: PerRow
+) -> Callable[[Array], Array]:
+    """A solver for hessian + stiffness·rowsᵀ·rows."""
+    n_rows, size = rows.shape
+    if size <= _MOST_DENSE_COLUMNS or is_dense(hessian) or not _has_full_rows(rows):
+        system = stiffness * (rows.T @ rows)
+        return _factorise(system if hessian is None else hessian + system, floor)
+    # A rule on a sum of many variables would fill that matrix, but not this larger one.
+    diagonal = sparse.diags_array(spread(floor, size) + _LEAST_DAMPING)
+    corner = diagonal if hessian is None else hessian + diagonal
+    solve = quasi_definite_solver(corner, sparse.csr_array(rows).T, 1.0 / stiffness)
+    if solve is None:
+        return np.zeros_like
+    return lambda vector: solve(np.append(vector, np.zeros(n_rows)))[:size]
+
+
+def _has_full_rows(rows: Matrix) -> bool:
+    return is_dense(rows) or largest(np.diff(rows.tocsr().indptr)) > _MOST_DENSE_COLUMNS / 3
+
+
 def _factorise(matrix: Matrix, floor: PerRow = 0.0) -> Callable[[Array], Array]:
     """A solver for a positive semidefinite system, damped just enough to have an answer."""
     diagonal = matrix.diagonal()
-    damping = 1e-13 * (diagonal + 1e-3 * largest(diagonal)) + 1e-12 + floor
+    damping = 1e-13 * (diagonal + 1e-3 * largest(diagonal)) + _LEAST_DAMPING + floor
     if not is_dense(matrix) and diagonal.size > _MOST_DENSE_COLUMNS:
         from scipy.sparse.linalg import splu
 

@@ -200,18 +200,29 @@ def _by_iteration(matrix: Matrix) -> _Solver:
 def _by_augmented_system(matrix: Matrix, damping: float, *, may_pivot: bool) -> _Solver | None:
     """Unlike BᵀB, this system neither squares the condition number nor fills in for a full row."""
     require_time(_OPERATIONS_PER_SPARSE_ENTRY * matrix.size)
-    import qdldl
-    from scipy.sparse.linalg import splu
-
-    first, second = (damping * sparse.eye_array(size) for size in matrix.shape)
-    system = sparse.csc_matrix(sparse.block_array([[first, matrix], [matrix.T, -second]]))
-    try:
-        factor = splu(system) if may_pivot else qdldl.Solver(system)
-    except (RuntimeError, ValueError):  # a pivot was exactly 0
+    corner = damping * sparse.eye_array(matrix.shape[0])
+    if (whole := quasi_definite_solver(corner, matrix, damping, may_pivot=may_pivot)) is None:
         return None
 
     def solve(target: Array) -> tuple[Array, Array]:
-        found = factor.solve(np.concatenate((np.zeros(matrix.shape[0]), target)))
+        found = whole(np.concatenate((np.zeros(matrix.shape[0]), target)))
         return found[: matrix.shape[0]], -found[matrix.shape[0] :] / damping
 
+    return solve
+
+
+def quasi_definite_solver(
+    corner: Matrix, matrix: Matrix, damping: float, *, may_pivot: bool = False
+) -> Callable[[Array], Array] | None:
+    """For the sparse system [corner, matrix; matrixᵀ, −damping]; None if a pivot is exactly 0."""
+    import qdldl
+    from scipy.sparse.linalg import splu
+
+    opposite = -damping * sparse.eye_array(matrix.shape[1])
+    system = sparse.csc_matrix(sparse.block_array([[corner, matrix], [matrix.T, opposite]]))
+    try:
+        factor = splu(system) if may_pivot else qdldl.Solver(system)
+    except (RuntimeError, ValueError):
+        return None
+    solve: Callable[[Array], Array] = factor.solve
     return solve

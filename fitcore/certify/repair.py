@@ -29,6 +29,7 @@ from fitcore.form.arrays import (
 GRADIENT_ROUNDING = ROUNDING / 4
 """The share of its terms below which an entry of the gradient is 0."""
 
+_SHARE_FOR_VARIABLES = 0.1
 _ONE_SIDED = 1e-3
 """A slope that is at one of its tails can move only one way, so it is asked to move less."""
 _CANCELLED = 1e-9
@@ -87,19 +88,29 @@ def repair_duals(
     gradient: Array,
     terms: Array,
     budget: float,
+    *,
     rounding: float = GRADIENT_ROUNDING,
+    leans_on_bounds: bool = False,
 ) -> Repair:
-    """The cheapest slopes at which the gradient is balanced. `budget` is the gap that will do."""
+    """The cheapest slopes at which the gradient is balanced. `budget` is the gap that will do.
+
+    With `leans_on_bounds`, a variable need not be balanced if a bound or kink is near enough.
+    """
     is_curved = ~rows.is_kinked
     if (np.abs(rows.slope) <= rows.curvature * rows.rounding)[is_curved].all():
         # The fit is perfect, so the curved rows' slopes are noise, and 0 is a better start.
         gradient = gradient - (rows.slope * is_curved) @ rows.matrix
         rows = replace(rows, slope=rows.slope * rows.is_kinked)
     # A ridge can absorb a little of the gradient by itself. For more, it takes part as a row.
-    leeway = np.sqrt(0.1 * own.l2 * budget / own.l2.size)
+    share = _SHARE_FOR_VARIABLES * budget / own.l2.size
+    leeway = np.sqrt(own.l2 * share)
     ridged = ((np.abs(own.balanced.excess(gradient)) > leeway) & (own.l2 > 0.0)).nonzero()[0]
     leeway[ridged] = 0.0
-    wanted = Limits(own.balanced.lower - gradient - leeway, own.balanced.upper - gradient + leeway)
+    below, above = own.affordable(share) if leans_on_bounds else (0.0, 0.0)
+    wanted = Limits(
+        own.balanced.lower - gradient - leeway + below,
+        own.balanced.upper - gradient + leeway + above,
+    )
 
     matrix, (sizes, most) = rows.matrix, _sizes_of_slopes(rows, terms, budget)
     room = Limits(
@@ -115,7 +126,9 @@ def repair_duals(
     change = found.change[: rows.slope.size]
     imbalance = own.balanced.excess(gradient + change @ rows.matrix)
     leeway[ridged] = np.abs(found.change[change.size :])
-    imbalance = np.where(found.excess == 0.0, imbalance.clip(-leeway, leeway), imbalance)
+    imbalance = np.where(
+        found.excess == 0.0, imbalance.clip(below - leeway, above + leeway), imbalance
+    )
     gap, excused = _cost(rows, change)
     slopes = np.where(change <= rows.lower - rows.slope, rows.lower, rows.slope + change)
     slopes = np.where(change >= rows.upper - rows.slope, rows.upper, slopes)

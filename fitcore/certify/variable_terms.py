@@ -39,12 +39,29 @@ class VariableTerms:
         That is infinite unless a bound, a kink or a ridge stops it.
         """
         size = np.abs(imbalance)
-        reach = np.where(imbalance > 0.0, self.x - self.lower, self.upper - self.x)
-        is_stopped_at_zero = (imbalance * self.x > 0.0) & (size <= 2.0 * self.l1)
-        reach = np.where(is_stopped_at_zero, np.minimum(reach, np.abs(self.x)), reach)
+        reach = np.abs(self.stops(imbalance) - self.x)
         ridge = np.divide(size, 2.0 * self.l2, out=np.full(size.shape, np.inf), where=self.l2 > 0.0)
         reach = np.minimum(reach, ridge)
         return np.asarray(np.multiply(size, reach, out=np.zeros(size.shape), where=size > 0.0))
+
+    def stops(self, imbalance: Array) -> Array:
+        """The bound or kink at which each variable would come to rest, or an infinity."""
+        bound = np.where(imbalance > 0.0, self.lower, self.upper)
+        is_stopped_at_zero = (imbalance * self.x > 0.0) & (np.abs(imbalance) <= 2.0 * self.l1)
+        return np.where(is_stopped_at_zero & (np.sign(bound) == -np.sign(self.x)), 0.0, bound)
+
+    def affordable(self, gap: float) -> Limits:
+        """The imbalance, either way, at which a bound or kink keeps each one's gap below this."""
+        sides = []
+        for sign in (-1.0, 1.0):
+            reach, to_zero = (
+                np.abs((self.lower if sign > 0.0 else self.upper) - self.x),
+                sign * self.x,
+            )
+            with np.errstate(divide="ignore", over="ignore"):
+                by_kink = np.where(to_zero > 0.0, np.minimum(gap / to_zero, 2.0 * self.l1), 0.0)
+                sides.append(sign * np.maximum(np.where(reach > 0.0, gap / reach, 0.0), by_kink))
+        return Limits(*sides)
 
     def smooth_range(self) -> Limits:
         """How far each variable can move before it meets a kink or a bound; nowhere if at one."""

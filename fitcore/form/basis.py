@@ -1,5 +1,6 @@
 """Coordinates in which a problem has no units and no needless ill conditioning."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from fitcore.form.arrays import (
     scale_rows,
     squared_norms,
 )
+from fitcore.form.block import Block
 from fitcore.form.bordered import Bordered
 from fitcore.form.clock import require_time
 from fitcore.form.form import Form
@@ -80,7 +82,6 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     root_n = max(n_rows, 1) ** 0.5
     mixed = free.nonzero()[0]
     all_free = mixed.size == n_columns
-    require_time_to_whiten(n_rows, n_columns, mixed.size)
     root = root_of(rows if all_free else rows[:, mixed])
     whitening = root.inverse() * root_n
     if root.pivots.size == n_columns:
@@ -106,9 +107,10 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     return Basis(_assemble(1.0 / spreads, anchors, centring), unseen, free & ~unseen, sizes)
 
 
-def require_time_to_whiten(n_rows: int, n_columns: int, n_mixed: int) -> None:
+def require_time_to_whiten(blocks: Sequence[Block], n_columns: int) -> None:
     """Finding a basis is of no use without the time to apply it, and then to take a step."""
-    require_time(5.0 * n_rows * n_columns * min(n_mixed, n_rows))
+    n_rows = sum(block.n_rows for block in blocks if is_dense(block.design.matrix))
+    require_time(5.0 * n_rows * n_columns * min(n_columns, n_rows))
 
 
 def _without_noise(combinations: Array, whitening: Array, noise: Array) -> Array:

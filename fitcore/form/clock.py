@@ -49,7 +49,7 @@ def discount(seconds: float) -> None:
 
 @contextmanager
 def until(deadline: float) -> Iterator[None]:
-    """Make a deadline known to `require_time`."""
+    """Make a deadline known to `has_time`."""
     token = _deadline.set(deadline)
     try:
         yield
@@ -57,12 +57,16 @@ def until(deadline: float) -> Iterator[None]:
         _deadline.reset(token)
 
 
+def has_time(operations: float) -> bool:
+    """Whether so many floating-point operations of BLAS would end in time."""
+    if operations <= _LEAST_OPERATIONS_TO_CHECK or (deadline := _deadline.get()) == inf:
+        return True
+    return now() + operations / _operations_per_second() <= deadline + _GRACE
+
+
 def require_time(operations: float) -> None:
-    """Raise `OutOfTime` unless so many floating-point operations of BLAS would end in time."""
-    if operations > _LEAST_OPERATIONS_TO_CHECK and (deadline := _deadline.get()) < inf:
-        needed = operations / _operations_per_second()
-        if now() + needed > deadline + _GRACE:
-            raise OutOfTime(None)
+    if not has_time(operations):
+        raise OutOfTime(None)
 
 
 @cache

@@ -48,6 +48,7 @@ def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
 
     count = 256 + 4 * columns.size
     samples = [_sample(block, count) for block in data]
+    require_time_to_whiten(samples, columns.size)
     is_whole = all(sample is block for sample, block in zip(samples, data, strict=True))
     before = columns.size + 1
     while True:
@@ -55,8 +56,6 @@ def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
             rows = stack_rows([sample.design.to_matrix() for sample in samples])
         else:
             rows = stack_rows([s.design.take_columns(columns).to_matrix() for s in samples])
-        if is_dense(rows):
-            require_time_to_whiten(len(rows), columns.size, columns.size)
         repeats, direction = _repeats(rows, as_stored)
         if is_whole or not 0 < repeats.size < before:
             return columns[repeats]

@@ -139,24 +139,29 @@ def _echelon(matrix: Array, noise: float) -> tuple[Array, list[int]]:
     require_time_for_qr(matrix)
     upper = np.asarray(np.linalg.qr(matrix, mode="r"))
     pivots: list[int] = []
-    is_triangular = True
     for column in range(upper.shape[1]):
         row = len(pivots)
         if row == len(upper):
             break
-        unexplained = float(np.linalg.norm(upper[row:, column]))
+        unexplained = float(np.linalg.norm(upper[row : column + 1, column]))
         if row and unexplained < _SMALLEST_CHOLESKY_PIVOT:
-            # A small difference of large columns inherits their rounding errors.
-            combination = lapack.dtrtrs(upper[:row, pivots], upper[:row, column])[0]
-            if unexplained <= noise * (1.0 + np.abs(combination).sum()):
-                upper[row:, column] = 0.0
-                is_triangular = False
+            allowed = noise
+            if unexplained > noise:  # a small difference of large columns inherits their rounding
+                combination = lapack.dtrtrs(upper[:row, pivots], upper[:row, column])[0]
+                allowed *= 1.0 + np.abs(combination).sum()
+            if unexplained <= allowed:
+                upper[row : column + 1, column] = 0.0
                 continue
-        if not is_triangular:
-            require_time_for_qr(upper[row:, column:])
-            trailing = np.linalg.qr(upper[row:, column:], mode="r")
-            upper[row:, column:] = 0.0
-            upper[row : row + len(trailing), column:] = trailing
-            is_triangular = True
+        if row < column:
+            _reflect(upper[row : column + 1, column:], unexplained)
         pivots.append(column)
     return upper[: len(pivots)], pivots
+
+
+def _reflect(rows: Array, norm: float) -> None:
+    """Householder's reflection, in place, that leaves the first column only its first entry."""
+    normal, first = rows[:, 0].copy(), -np.copysign(norm, rows[0, 0])
+    normal[0] -= first
+    rows -= np.outer(normal, normal @ rows / (-first * normal[0]))
+    rows[:, 0] = 0.0
+    rows[0, 0] = first

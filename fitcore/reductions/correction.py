@@ -45,6 +45,7 @@ _GREATEST_MAGNIFICATION = 1e10
 _MOST_CELLS_TO_WHITEN = 400_000
 _MOST_COLUMNS_TO_WHITEN = 300
 _AT_KINK = 1e-9
+_NEAR_KINK = 1e-5
 _RIGID = 1e-8
 """A row with less softness than this is solved as a kinked one."""
 _LONGEST_SMOOTH_STEP = 3.0
@@ -116,13 +117,13 @@ class Correction:
         per_row = energy / max(form.n_rows, 1)
         if isinstance(matrix, np.ndarray):
             weights = _weights(rows, per_row, form.n_rows, focus)
-            matrix, transform = _whitened(matrix, weights)
+            product, transform = _whitened(matrix, weights)
             units = per_row**0.5, per_row**0.5
         else:
             sizes = equilibrating_sizes(matrix)
-            matrix, transform = scale_columns(matrix, sizes), scale_columns(_eye(width), sizes)
-            units = _typical_units(rows, matrix, per_row)
-        lengths = np.sqrt(squared_norms(matrix, 1))
+            product, transform = scale_columns(matrix, sizes), scale_columns(_eye(width), sizes)
+            units = _typical_units(rows, product, per_row)
+        lengths = np.sqrt(squared_norms(product, 1))
         lengths[lengths == 0.0] = 1.0
         linear = imbalance @ transform
         linear[np.abs(linear) <= _NOISE * (np.abs(imbalance) @ abs(transform))] = 0.0
@@ -132,7 +133,12 @@ class Correction:
         # Rows get a length of 1, or else a softness of 1 if that is the gentler.
         self._row_units = np.maximum(lengths * step, np.sqrt(rows.softness * step * slope))
         self._slope_units = step * slope / self._row_units
-        self.form = Form.over(width, self._blocks(scale_rows(matrix, step / self._row_units)))
+        self._effects = np.zeros(form.n_variables)
+        """How far a unit of each variable, on its own, moves the rows."""
+        self._effects[self._moving] = np.sqrt(
+            squared_norms(scale_rows(matrix, 1.0 / self._row_units), 0)
+        )
+        self.form = Form.over(width, self._blocks(scale_rows(product, step / self._row_units)))
         self.form.linear = linear / slope
 
     def _blocks(self, matrix: Matrix) -> list[Block]:
@@ -176,10 +182,12 @@ class Correction:
         smooth = (block for block in form.blocks if isinstance(block.loss, Smooth))
         longest = max((largest(np.abs(block.design.matvec(step))) for block in smooth), default=0.0)
         x = self._x + step * (_LONGEST_SMOOTH_STEP / max(longest, _LONGEST_SMOOTH_STEP))
-        if longest <= _LONGEST_SMOOTH_STEP:
-            x[np.abs(x) <= _AT_KINK * np.abs(self._x)] = 0.0
-            is_held = (is_at_kink & rows.is_kinked)[form.n_rows :]
-            x[self._owners[is_held]] = self._kinks[is_held]
+        # Whitening can make a long way look short, so the variable must be near its kink too.
+        owners, misses = self._owners, np.abs(x[self._owners] - self._kinks)
+        is_near = misses * self._effects[owners] <= _NEAR_KINK
+        is_near |= misses <= ROUNDING * (np.abs(self._x[owners]) + np.abs(self._kinks))
+        is_held = is_near & (is_at_kink & rows.is_kinked)[form.n_rows :]
+        x[owners[is_held]] = self._kinks[is_held]
         parts = np.split(slopes, np.cumsum([block.n_rows for block in form.blocks]))
         duals = (u if b.loss.is_kinked else None for b, u in zip(form.blocks, parts, strict=False))
         return Point(form.clip(x), tuple(duals))

@@ -24,6 +24,7 @@ from fitcore.form.basis import (
     data_blocks,
     free_variables,
     mixable_variables,
+    require_time_to_whiten,
     row_norms,
     sizes_by_rules,
 )
@@ -59,6 +60,7 @@ class Units:
     def __init__(self, form: Form, start: Array | None, zoom: float) -> None:
         self.form, free = form, free_variables(form)
         self.all_free = bool(free.all())
+        require_time_to_whiten(form.blocks, int(np.count_nonzero(free)))
         self._change_basis(free)
         self.sizes, resting = self._size_unseen_columns(free)
         if not self.all_free:
@@ -187,7 +189,8 @@ class Units:
                 distances = sizes * rows.factor
                 fallback = max(fallback, order_statistic(distances[distances > 0.0], 0.25))
         unit = unit or fallback
-        if not self._data and unit < _NOISE_BESIDE_BOUNDS * (room := self._typical_room()):
+        has_target = any(np.any(rows.block.offset) for rows in self._data)
+        if not has_target and unit < _NOISE_BESIDE_BOUNDS * (room := self._typical_room()):
             return room
         return unit or 1.0
 

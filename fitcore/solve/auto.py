@@ -14,6 +14,8 @@ _is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)
 _MOST_CELLS_FOR_ONE_OFF = 100_000
 # The native interior-point method factorises a dense matrix with a row for each variable.
 _MOST_SPARSE_COLUMNS_FOR_NATIVE = 1000
+_MOST_COLUMNS_IN_A_PROGRAM = 300
+_FEW_ROWS = 50
 
 
 @contextmanager
@@ -34,13 +36,24 @@ def candidates(backend: str, form: Form) -> list[str]:
         return ["highs", "scip"] if form.is_linear else ["scip", "highs"]
     if _is_one_off.get() and form.n_rows * form.n_variables <= _MOST_CELLS_FOR_ONE_OFF:
         return ["highs", "native", "cvxpy"]
-    if form.n_variables > _MOST_SPARSE_COLUMNS_FOR_NATIVE and _is_large_and_sparse(form):
-        return ["highs", "cvxpy"] if form.is_linear else ["cvxpy", "highs"]
-    return ["native", "highs", "cvxpy"] if form.is_linear else ["native", "cvxpy", "highs"]
+    general = ["highs", "cvxpy"] if form.is_linear else ["cvxpy", "highs"]
+    if _n_unpenalised(form) > _MOST_SPARSE_COLUMNS_FOR_NATIVE and _has_sparse_kinks(form):
+        return general
+    if _n_unpenalised(form) > _MOST_COLUMNS_IN_A_PROGRAM and _is_program(form):
+        return [*general, "native"]
+    return ["native", *general]
 
 
-def _is_large_and_sparse(form: Form) -> bool:
-    """Whether kinked rows over many variables, which no working set will thin, are sparse."""
-    if ((form.l1 == 0.0) & (form.l2 == 0.0)).sum() <= _MOST_SPARSE_COLUMNS_FOR_NATIVE:
-        return False
+def _n_unpenalised(form: Form) -> int:
+    """No working set will thin these."""
+    return int(((form.l1 == 0.0) & (form.l2 == 0.0)).sum())
+
+
+def _has_sparse_kinks(form: Form) -> bool:
     return any(b.loss.is_kinked and not is_dense(b.design.matrix) for b in form.blocks)
+
+
+def _is_program(form: Form) -> bool:
+    """Whether it has sparse constraints, and no table of data."""
+    is_sparse = all(not is_dense(b.design.matrix) or b.n_rows < _FEW_ROWS for b in form.blocks)
+    return is_sparse and any(b.loss.is_constraint and b.n_rows >= _FEW_ROWS for b in form.blocks)

@@ -117,6 +117,8 @@ class Fit:
         movable = best.value
         if self.ordinary_y is not None:
             movable = min(movable, replace(self, y=self.ordinary_y).model.objective(best.x))
+        if not movable:  # any of many perfect fits will do, and each has its own rounding
+            return self.model.objective([0] * len(best.x)) / 10**20
         return movable / 10**7
 
     @property

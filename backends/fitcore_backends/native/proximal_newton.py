@@ -33,7 +33,7 @@ _GRADIENT, _OLD_GRADIENT, _OLD_X, _DESCENT, _FORECAST, _LAST_PRESSURE = range(6)
 def follow_path(
     form: Form, multipliers: Array, start: Array, tolerance: float, *, is_timed: bool
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """Fill in the optima and the stationarity of each. Now and then, yield them and the latest x."""
+    """Fill in the optima and their stationarity. Now and then, yield them and the latest x."""
     objective, n_variables = Objective.of(form), form.n_variables
     # Past this size, solving with a factor costs more than the products that it saves.
     worthwhile = int(2 * objective.entries_per_column) + 400

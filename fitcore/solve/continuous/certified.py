@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import cycle, islice
 from time import perf_counter
 
@@ -17,8 +18,8 @@ from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
 Failure = NoOptimum | SolveError
-Diagnose = Callable[[Failure | None], None]
-"""Is given what the first solve raised, or None if its answer failed the certificate."""
+Diagnose = Callable[[Failure | None], Array | None]
+"""From what the first solve raised, if anything, to a feasible point, if one is known."""
 
 _FOCUSES = (
     Focus(residuals=True, slopes=True),
@@ -30,6 +31,7 @@ _FOCUSES = (
 )
 _MOST_CORRECTIONS = 12
 _MOST_NEWTON_CORRECTIONS = 30
+_MANY_VARIABLES = 300
 _MOST_REFINEMENTS = 3
 _SOLVER_TOLERANCES = 100.0
 _NEGLIGIBLE = 10.0
@@ -47,8 +49,8 @@ def certified(
 ) -> Checked:
     """The optimum. Raises `NoOptimum`, `OutOfTime` or `SolveError`.
 
-    If the first answer cannot be certified, `diagnose` may raise the form's own fault before more
-    time goes into other ways of solving it.
+    If the first solve fails or may have run away, `diagnose` may raise the form's own fault before
+    more time goes into other ways of solving it.
     """
     checked = best_attempt(run, form, start, certifier, diagnose)
     if run.settings.polish:
@@ -71,19 +73,26 @@ def best_attempt(
     start: Array | None,
     certifier: Certifier,
     diagnose: Diagnose | None = None,
+    suffices: Callable[[Checked], bool] = lambda _: False,
 ) -> Checked:
-    """The first answer that passes the certificate, or else the best."""
+    """The first answer that passes the certificate or `suffices`, or else the best."""
     form = form.held_at_zero(certifier.redundant)
     if (form.lower > form.upper).any():
         raise NoOptimum(is_infeasible=True)
-    attempts = _Attempts(run, form, certifier)
+    attempts = _Attempts(run, form, certifier, suffices)
     try:
         if attempts.solve(start) or (attempts.best is not None and not run.settings.polish):
             return attempts.outcome()
-        if diagnose is not None:
-            diagnose(attempts.failure)
+        if diagnose is not None and (attempts.failure is not None or _is_smooth(form)):
+            start = start if (feasible := diagnose(attempts.failure)) is None else feasible
+        remedies: list[Callable[[], bool]] = [
+            partial(attempts.correct, start),
+            attempts.solve_as_written,
+        ]
+        if form.is_linear and form.n_variables > _MANY_VARIABLES:
+            remedies.reverse()  # on a large program, a solver's presolve beats a correction
         if run.settings.polish:
-            _ = attempts.correct(start) or attempts.solve_as_written()
+            any(remedy() for remedy in remedies)
     except OutOfTime as stop:
         raise OutOfTime(stop.x if attempts.best is None else attempts.best.point.x) from None
     return attempts.outcome()
@@ -92,8 +101,10 @@ def best_attempt(
 class _Attempts:
     """Each way of getting an answer returns whether the certificate has now passed."""
 
-    def __init__(self, run: Run, form: Form, certifier: Certifier) -> None:
-        self._run, self._form, self._certifier = run, form, certifier
+    def __init__(
+        self, run: Run, form: Form, certifier: Certifier, suffices: Callable[[Checked], bool]
+    ) -> None:
+        self._run, self._form, self._certifier, self._suffices = run, form, certifier, suffices
         self.best: Checked | None = None
         self._latest: Checked | None = None
         self.failure: Failure | None = None
@@ -122,10 +133,9 @@ class _Attempts:
         if self._latest is None:
             x = form.clip(np.zeros(form.n_variables) if start is None else start)
             self._latest = self._check(Point(x, (None,) * len(form.blocks)))
-        is_smooth = any(isinstance(block.loss, Smooth) for block in form.blocks)
         n_failures = 0
         for focus in islice(
-            cycle(_FOCUSES), _MOST_NEWTON_CORRECTIONS if is_smooth else _MOST_CORRECTIONS
+            cycle(_FOCUSES), _MOST_NEWTON_CORRECTIONS if _is_smooth(form) else _MOST_CORRECTIONS
         ):
             run.check_clock(None)
             run.note("correction")
@@ -176,7 +186,7 @@ class _Attempts:
         if not self._run.settings.polish:
             return checked.certificate.passed or self._offer(point).certificate.passed
         for count in range(_MOST_REFINEMENTS):
-            if checked.certificate.passed and (count or not checked.is_delicate):
+            if self._has_passed() and (count or not checked.is_delicate):
                 return True
             self._run.check_clock(None)
             self._run.note("refinement")
@@ -192,7 +202,7 @@ class _Attempts:
         return self._has_passed()
 
     def _has_passed(self) -> bool:
-        return self.best is not None and self.best.certificate.passed
+        return self.best is not None and (self.best.certificate.passed or self._suffices(self.best))
 
     def _offer(self, point: Point, *, with_floors: bool = True) -> Checked:
         checked = self._check(point, with_floors=with_floors)
@@ -234,6 +244,10 @@ def _is_nearer(checked: Checked, before: Checked) -> bool:
             new.violation == old.violation and new.stationarity < 0.1 * old.stationarity
         )
     return not new.violation and checked.objective < before.objective
+
+
+def _is_smooth(form: Form) -> bool:
+    return any(isinstance(block.loss, Smooth) for block in form.blocks)
 
 
 def _entries(form: Form) -> int:

@@ -68,17 +68,21 @@ def explain(
     raise _unconfirmed(failure, run) from None
 
 
-def diagnose(run: Run, form: Form, labels: Labels, choices: "Choices | None" = None) -> None:
-    """Raise the form's own fault, if it can be shown to have one."""
+def diagnose(
+    run: Run, form: Form, labels: Labels, choices: "Choices | None" = None
+) -> Array | None:
+    """Raise the form's own fault if it can be shown to have one. Returns any feasible point met."""
     from fitcore.solve.diagnosis.conflict import require_feasible
 
+    feasible = None
     try:
-        require_feasible(aside(run), form, labels, choices)
+        feasible = require_feasible(aside(run), form, labels, choices)
         require_bounded(aside(run), form, labels)
     except OutOfTime:
-        raise OutOfTime(None) from None
+        raise OutOfTime(feasible) from None
     except (NoOptimum, SolveError):
         pass  # the first failure says more than that of the inquiry into it
+    return feasible if any(block.loss.is_constraint for block in form.blocks) else None
 
 
 def _unconfirmed(failure: NoOptimum | SolveError, run: Run) -> SolveError:

@@ -36,14 +36,16 @@ def feasible_point(run: Run, form: Form) -> Array | None:
     return None if isinstance(found, _Blame) else found
 
 
-def require_feasible(run: Run, form: Form, labels: Labels, choices: Choices | None = None) -> None:
-    """Raise `InfeasibleError` if the constraints cannot all hold."""
+def require_feasible(run: Run, form: Form, labels: Labels, choices: Choices | None = None) -> Array:
+    """A point that meets the constraints. Raises `InfeasibleError` if they cannot all hold."""
     book = Rulebook(form, labels)
     for restriction in dict.fromkeys((None, choices)):
         inquiry = _Inquiry(run, book, restriction)
         found = inquiry.examine(np.ones(len(book.texts), bool))
         if isinstance(found, _Blame):
             raise _error(*inquiry.conflict(found), restriction)
+    assert not isinstance(found, _Blame)
+    return found
 
 
 @dataclass(slots=True)

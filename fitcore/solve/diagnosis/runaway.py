@@ -149,7 +149,9 @@ class _Search:
         while True:
             program = self._program().restricted_to(chosen)
             try:
-                checked = best_attempt(self.run, program, None, Certifier(program), _take_its_word)
+                checked = best_attempt(
+                    self.run, program, None, Certifier(program, keep_all=True), _take_its_word
+                )
             except NoOptimum:
                 return None
             direction[chosen] = checked.point.x

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fitcore.certify.certificate import Certifier
+from fitcore.certify.certificate import Certifier, Checked
 from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import (
     Array,
@@ -29,6 +29,7 @@ from fitcore.solve.continuous.certified import best_attempt, require_passed
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum
 
+_NEARLY_MET = 1e-12
 _NEGLIGIBLE_WEIGHT = 1e-11
 _MOST_ROWS_TO_CHECK_FOR_RANK = 3000
 
@@ -60,7 +61,9 @@ def least_violation(run: Run, form: Form) -> Array | Contradiction:
     signs = np.where(np.arange(rows.size) < sides[0].sum(), 1.0, -1.0)
     relaxed = _relaxed(form.with_blocks([block.take(rows)]).restricted_to(columns), signs)
     try:
-        checked = best_attempt(run, relaxed, None, Certifier(relaxed))
+        checked = best_attempt(
+            run, relaxed, None, Certifier(relaxed, keep_all=True), suffices=_is_met
+        )
     except NoOptimum:
         raise WrongAnswerError(f"{run.name} found no optimum of a problem that has one.") from None
     (scaled,), found, (weights,) = relaxed.blocks, checked.point.x, checked.point.duals
@@ -87,8 +90,15 @@ def least_violation(run: Run, form: Form) -> Array | Contradiction:
     return Contradiction(np.isin(np.arange(block.n_rows), guilty), bounds, is_minimal)
 
 
+def _is_met(relaxed: Checked) -> bool:
+    """A point that meets the rules needs no proof that none does better."""
+    return bool(relaxed.point.x[-1] <= 0.0 and relaxed.certificate.violation <= _NEARLY_MET)
+
+
 def _holds(form: Form, x: Array) -> bool:
-    return not Certifier(form).check(Point(x, (None,)), form.l1).certificate.violation
+    return (
+        not Certifier(form, keep_all=True).check(Point(x, (None,)), form.l1).certificate.violation
+    )
 
 
 def _relaxed(form: Form, signs: Array) -> Form:
