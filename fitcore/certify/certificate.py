@@ -17,9 +17,9 @@ from math import inf
 import numpy as np
 
 from fitcore.certify.floors import Floors, floors_of
-from fitcore.certify.measures import Measures, column_sizes, measure
+from fitcore.certify.measures import Measures, measure
 from fitcore.certify.repair import GRADIENT_ROUNDING, Rows, repair_duals, repair_point
-from fitcore.certify.shrinking import Shrinker, can_shrink
+from fitcore.certify.stacks import StackChecker, suits_stacks
 from fitcore.certify.variable_terms import VariableTerms
 from fitcore.form.arrays import ROUNDING, Array, Indices, PerRow, largest
 from fitcore.form.basis import data_blocks
@@ -33,8 +33,6 @@ _EVALUATION = ROUNDING / 16
 """The share of its terms by which the objective as computed may be off."""
 _LEAST_SHARE_OF_ENERGY = 1e-6
 """An objective that is smaller than this share of its moving parts is 0 by cancellation."""
-_MANY_VARIABLES = 100
-"""With more, shrinking the slopes is quicker than repairing them."""
 _MOST_BLUR = 1e-3
 """Nothing is proved if rounding is more than this share of the data."""
 _MOST_INFLATION = 1e9
@@ -47,6 +45,8 @@ _OPERATIONS_TO_PREPARE_A_REPAIR = 2000
 _PRESSED = 1e-5
 _NEAR_BOUND = 10.0
 """In budgets: what moving a pressed variable to its bound may be worth, if it is only rounding."""
+_MOST_ROWS_AT_ONCE = 200_000
+_SHARP = 1e-9
 _HOPELESS = 1e-6
 """With a stationarity above this, no repair is tried."""
 
@@ -123,22 +123,29 @@ class Certifier:
 
         Without `floors`, each row and each entry of the gradient must hold by its own terms.
         """
-        if self.form.n_variables > _MANY_VARIABLES and self._shrinker:
+        # A stack's rows are read all at once, which on a long table would take much memory.
+        if self.form.n_rows <= _MOST_ROWS_AT_ONCE and self._stacks:
             return self.check_stack(Point(point.x[None], point.duals), l1[None])[0]
         return self._check(point, l1, with_floors)
 
     def check_stack(self, points: Point, l1: Array) -> list[Checked]:
         """Check a stack of points, with a row of `l1` each."""
-        if not (self._shrinker and (self.form.clip(points.x) == points.x).all()):
+        if not (self._stacks and (self.form.clip(points.x) == points.x).all()):
             return [self._check(points.row(index), row) for index, row in enumerate(l1)]
-        found, checks = self._shrinker.gaps(points.x, l1), []
-        for index, (objective, gradient, gap, energy, error, terms) in enumerate(
-            zip(*found, strict=True)
-        ):
+        found, checks = self._stacks.gaps(points.x, l1), []
+        columns = (values.tolist() for values in found[1:])
+        for index, (objective, gap, energy, error, terms) in enumerate(zip(*columns, strict=True)):
             point, budget = points.row(index), _budget(energy, objective)
             noise = _EVALUATION * (terms + abs(objective))
-            checked = _judged(point, objective, gradient, (0.0, error), gap, budget, noise)
-            checks.append(checked if checked.certificate.passed else self._check(point, l1[index]))
+            checked = _judged(
+                point, objective, found.gradient[index], (0.0, error), gap, budget, noise
+            )
+            # A blurred objective is measured again with more digits.
+            is_settled = checked.certificate.passed and noise <= _SHARP * abs(objective)
+            is_settled |= error > _HOPELESS and len(l1) > 1
+            checks.append(
+                checked if is_settled else self._check(point, l1[index], with_floors=False)
+            )
         return checks
 
     def refine(self, point: Point, l1: Array) -> Point:
@@ -179,10 +186,8 @@ class Certifier:
         return x
 
     @cached_property
-    def _shrinker(self) -> Shrinker | None:
-        if not can_shrink(self.form):
-            return None
-        return Shrinker(self.form, column_sizes(self.form.blocks[0].design))
+    def _stacks(self) -> StackChecker | None:
+        return StackChecker(self.form, TOLERANCE) if suits_stacks(self.form) else None
 
     def _check(self, point: Point, l1: Array, with_floors: bool = True) -> Checked:
         quick = _State(self.form, point, l1, in_full=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from threading import Event
 from typing import NamedTuple
@@ -101,4 +100,8 @@ def _carried_back(
         pairs = zip(points, multipliers, strict=False)
         return [certifier.check(one.point, form.l1 * multiplier) for one, multiplier in pairs]
     constant = last.objective - points[-1].objective
-    return [replace(p, objective=p.objective + constant, bound=p.bound + constant) for p in points]
+    for point in points:
+        point.objective += constant
+        point.bound += constant
+        point.tolerance += last.tolerance
+    return list(points)

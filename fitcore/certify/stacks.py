@@ -1,0 +1,164 @@
+"""The gaps of one differentiable loss at many points at once, as along a path.
+
+On a tall table, one factorisation bounds Newton's decrement at all the points. On a wide one,
+shrinking every slope by one factor brings the gradient within what the L1 penalty can balance, once
+a few rows have taken up the gradient of the variables that have no penalty.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fitcore.certify.measures import column_sizes
+from fitcore.certify.repair import GRADIENT_ROUNDING
+from fitcore.certify.variable_terms import VariableTerms
+from fitcore.form.arrays import Array, evenly_scattered, is_dense, scale_rows, to_dense
+from fitcore.form.form import Form
+from fitcore.form.losses import Smooth
+
+_MOST_UNPENALISED = 40
+_MOST_COLUMNS_TO_FACTORISE = 1000
+_CHEAP_FACTORISATION = 1e8
+"""Up to this many operations, more rows than a sample are used, so that rare columns are seen."""
+_MOST_ENTRIES_TO_SIZE = 1_000_000
+_LEAST_PIVOT = 1e-5
+_LONGEST_STEP = 0.5
+"""A smooth row that moves no further than this keeps over half of its curvature."""
+
+
+class Stack(NamedTuple):
+    """Each has an entry for each point."""
+
+    gradient: Array
+    objective: Array
+    gap: Array
+    """In the objective's units."""
+    energy: Array
+    stationarity: Array
+    terms: Array
+    """What cancels in the objective."""
+
+
+def suits_stacks(form: Form) -> bool:
+    if len(form.blocks) != 1 or form.blocks[0].loss.is_kinked or not form.is_in_memory:
+        return False
+    return not (form.linear.any() or form.has_integers) and (_is_tall(form) or _can_shrink(form))
+
+
+def _is_tall(form: Form) -> bool:
+    return form.n_variables <= min(form.n_rows / 2, _MOST_COLUMNS_TO_FACTORISE)
+
+
+def _can_shrink(form: Form) -> bool:
+    return np.count_nonzero(form.l1 + form.l2 == 0.0) <= min(_MOST_UNPENALISED, form.l1.size - 1)
+
+
+class StackChecker:
+    """For a form that `suits_stacks`, with any multiple of its L1 penalty."""
+
+    def __init__(self, form: Form, tolerance: float) -> None:
+        self._form, self._tolerance = form, tolerance
+        (self._block,) = form.blocks
+        design = self._block.design
+        is_large = is_dense(design.matrix) and design.matrix.size > _MOST_ENTRIES_TO_SIZE
+        self._sizes = column_sizes(self._block.sample(200).design if is_large else design)
+        self._reach = _LONGEST_STEP if isinstance(self._block.loss, Smooth) else np.inf
+        self._moving = (form.lower < form.upper).nonzero()[0]
+        self._is_tall, self._can_shrink = _is_tall(form), _can_shrink(form)
+        if self._can_shrink:
+            self._bare = self._moving[(form.l1 + form.l2 == 0.0)[self._moving]]
+            self._few_rows = evenly_scattered(16 + 16 * self._bare.size, design.n_rows)
+            self._few = design.take_rows(self._few_rows)
+            self._bare_rows = to_dense(self._few.take_columns(self._bare).to_matrix())
+
+    def gaps(self, x: Array, l1: Array) -> Stack:
+        """At each row of x, with a row of `l1` each."""
+        form, block = self._form, self._block
+        residual = block.residual(x)
+        slopes, curvature = block.loss.derivatives(residual)
+        pull = block.design.rmatvec(slopes)
+        gradient = pull + form.l2 * x if np.count_nonzero(form.l2) else pull
+        objective = form.penalty(x, l1) + block.loss.value(residual).sum(axis=1)
+
+        columns, gap = self._moving, np.full(len(x), np.inf)
+        if self._can_shrink:
+            balanced, gap = self._with_bare_variables_balanced(pull, curvature)
+        if not self._is_tall:  # nearly all the variables are zero, with room to spare
+            columns = ((x != 0.0) | (np.abs(balanced) >= l1)).any(axis=0).nonzero()[0]
+        own = VariableTerms.at(form, x, l1, columns)
+        imbalance, sizes = own.balanced.excess(gradient[:, columns]), np.abs(own.x)
+        own_terms = own.l1 + own.l2 * sizes
+        terms = np.abs(slopes).sum(axis=1)[:, None] * self._sizes[columns] + own_terms
+        stationarity = (np.abs(imbalance) / (terms + 1e-300)).max(axis=1, initial=0.0)
+        energy = np.abs(np.vecdot(slopes, residual)) + np.vecdot(own_terms, sizes)
+
+        if self._can_shrink:
+            share, own_gaps = _shrunk(own, balanced[:, columns])
+            gap += own_gaps + _cost_of_shrinking(share, residual, slopes, curvature)
+        budget = self._tolerance * np.minimum(energy, np.abs(objective))
+        is_open = (stationarity <= self._tolerance) & (gap > budget)
+        if self._is_tall and is_open.any():
+            gap[is_open] = self._by_decrement(imbalance[is_open], curvature[is_open])
+        return Stack(gradient, objective, gap, energy, stationarity, np.vecdot(terms, sizes))
+
+    def _with_bare_variables_balanced(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
+        """The gradient once a few rows have cancelled that of the bare variables, and the cost."""
+        few = self._bare_rows, curvature[:, self._few_rows]
+        change, gap = _decrements(*few, 0.0, pull[:, self._bare], self._reach)
+        balanced = self._few.rmatvec(change)
+        balanced += pull
+        balanced[:, self._bare] = 0.0
+        return balanced, gap
+
+    def _by_decrement(self, imbalance: Array, curvature: Array) -> Array:
+        columns, design = self._moving, self._block.design
+        count = max(256 + 4 * columns.size, int(_CHEAP_FACTORISATION / (columns.size**2 + 1e4)))
+        places = evenly_scattered(count, design.n_rows)
+        rows = design.take_rows(places).to_matrix()
+        rows = rows if columns.size == self._form.n_variables else rows[:, columns]
+        return _decrements(
+            rows, curvature[:, places], self._form.l2[columns], imbalance, self._reach
+        )[1]
+
+
+def _shrunk(own: VariableTerms, pull: Array) -> tuple[Array, Array]:
+    """The share by which the slopes must shrink, and the variables' gaps once they have."""
+    is_open = np.where(pull > 0.0, own.lower == -np.inf, own.upper == np.inf)
+    is_open &= (own.l1 > 0.0) & (own.l2 == 0.0)
+    pressure = np.divide(np.abs(pull), own.l1, out=np.zeros(pull.shape), where=is_open)
+    factor = 1.0 / pressure.max(axis=1, initial=1.0)
+    imbalance = own.balanced.excess(factor[:, None] * pull + own.l2 * own.x)
+    imbalance[np.abs(imbalance) <= GRADIENT_ROUNDING * own.l1] = 0.0
+    return 1.0 - factor, own.gaps(imbalance).sum(axis=1)
+
+
+def _decrements(
+    rows: Array, curvature: Array, ridge: Array | float, imbalance: Array, reach: float
+) -> tuple[Array, Array]:
+    """For each point, changes to the rows' slopes that cancel its imbalance, and their cost.
+
+    Each row counts for the least curvature that it has at any of the points.
+    """
+    least, failure = curvature.min(axis=0), np.full(len(imbalance), np.inf)
+    if not imbalance.size:
+        return np.zeros(curvature.shape), np.zeros(len(imbalance))
+    weighted = scale_rows(rows, np.sqrt(least))
+    hessian = to_dense(weighted.T @ weighted)
+    hessian.flat[:: len(hessian) + 1] += ridge
+    factor, failed = lapack.dpotrf(hessian)
+    if failed or (factor.diagonal() < _LEAST_PIVOT * np.sqrt(hessian.diagonal())).any():
+        return np.zeros(curvature.shape), failure
+    steps = lapack.dpotrs(factor, imbalance.T)[0].T
+    moves = steps @ rows.T
+    is_short = np.abs(moves).max(axis=1) <= reach
+    return -least * moves, np.where(is_short, 2.0 * np.vecdot(steps, imbalance), failure)
+
+
+def _cost_of_shrinking(share: Array, residual: Array, slopes: Array, curvature: Array) -> Array:
+    """What the rows add to the gap when their slopes shrink by a share."""
+    if curvature.min() > 1e-200:
+        return np.asarray(2.0 * share**2 * np.vecdot(slopes, slopes / curvature))
+    is_flat = curvature <= 1e-200
+    curved = np.vecdot(slopes, np.where(is_flat, 0.0, slopes / (curvature + is_flat)))
+    return np.asarray(2.0 * share**2 * curved + share * np.vecdot(slopes, residual * is_flat))
