@@ -11,14 +11,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from types import FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
 
+from fitcore.leftovers import killed_with_us, temporary_folder
 from fitcore.report.entry import Entry
 from fitcore.report.worker import Began, Finding, Job, Stage
+from fitcore.solve.stopping import import_paths
 
 _COMMAND = (sys.executable, "-P", "-c", "from fitcore.report.worker import main; main()")
 _LONGEST_WAIT = threading.TIMEOUT_MAX / 2
@@ -50,14 +52,11 @@ def _started(
     job: Job, task: bytes, log: IO[bytes]
 ) -> Iterator[tuple["subprocess.Popen[bytes]", "SimpleQueue[Began | Finding | None]"]]:
     """A worker and its messages. Afterwards it, its children and their temporary files are gone."""
-    with (
-        TemporaryDirectory(prefix="fitcore-", ignore_cleanup_errors=True) as folder,
-        TemporaryFile() as orders,
-    ):
+    with temporary_folder() as folder, TemporaryFile() as orders:
         orders.writelines((pickled(job), task))
         orders.seek(0)
         environment = os.environ | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        environment["PYTHONPATH"] = os.pathsep.join(import_paths())
         process = subprocess.Popen(
             _COMMAND,
             stdin=orders,
@@ -69,7 +68,8 @@ def _started(
         try:
             messages: SimpleQueue[Began | Finding | None] = SimpleQueue()
             threading.Thread(target=_relay, args=(process.stdout, messages), daemon=True).start()
-            yield process, messages
+            with killed_with_us(process.pid):
+                yield process, messages
         finally:
             _kill_with_children(process)
 

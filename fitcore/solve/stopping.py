@@ -9,7 +9,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from time import monotonic
 from typing import IO, Any, TypeVar
 
 from fitcore.errors import FitcoreError, SolveError
+from fitcore.leftovers import killed_with_us, temporary_folder
 from fitcore.solve.backend import Controls
 from fitcore.strategies.subsolver import OutOfTime
 
@@ -77,9 +77,10 @@ def run_command(
         env=environment,
     ) as process:
         try:
-            while controls.seconds_left > -_OVERRUN:
-                with suppress(subprocess.TimeoutExpired):
-                    return process.wait(_POLL / 10)  # it sleeps, so a short solve would wait
+            with killed_with_us(process.pid):
+                while controls.seconds_left > -_OVERRUN:
+                    with suppress(subprocess.TimeoutExpired):
+                        return process.wait(_POLL / 10)  # it sleeps, so a short solve would wait
             raise OutOfTime(None)
         finally:
             if process.poll() is None and hasattr(os, "killpg"):
@@ -91,9 +92,9 @@ def run_command(
 
 def in_process(work: Callable[[], Outcome], controls: Controls) -> Outcome:
     """`work()` in a new interpreter. It and its outcome must pickle."""
-    paths = [os.path.abspath(path) for path in sys.path]
+    paths = import_paths()
     script = f"import sys; sys.path[:] = {paths!r}; from {__name__} import _serve; _serve()"
-    with tempfile.TemporaryDirectory(prefix="fitcore-") as folder:
+    with temporary_folder() as folder:
         job, answer, log = (Path(folder, name) for name in ("job", "answer", "log"))
         job.write_bytes(pickle.dumps(work))
         with log.open("wb") as output:
@@ -108,19 +109,20 @@ def in_process(work: Callable[[], Outcome], controls: Controls) -> Outcome:
     return outcome
 
 
+def import_paths() -> list[str]:
+    """`sys.path`, for a process that works in another folder."""
+    try:
+        return [os.path.abspath(path) for path in sys.path]
+    except FileNotFoundError:  # the working folder has been deleted
+        return [path for path in sys.path if os.path.isabs(path)]
+
+
 def _serve() -> None:
     """The child's side of `in_process`."""
     if hasattr(os, "setsid"):
         os.setsid()  # so that the programs it starts can be killed with it
-        threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     try:
         outcome = pickle.loads(Path("job").read_bytes())()
     except FitcoreError as error:
         outcome = error
     Path("answer").write_bytes(pickle.dumps(outcome))
-
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        threading.Event().wait(0.5)
-    os.killpg(0, signal.SIGKILL)

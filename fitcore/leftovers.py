@@ -1,0 +1,120 @@
+"""Child processes and temporary files that go when this process does, even if it is killed.
+
+A `finally` clause does not run after SIGTERM, SIGHUP or SIGKILL. So each child and file has a
+sentry: a shell that waits on a pipe from this process, and clears up if the pipe closes. Windows
+has neither those signals nor that shell, and relies on `finally` alone.
+"""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+
+# A service manager signals every process of a job, and the sentry must outlast that.
+_WAIT = "trap '' HUP INT TERM; read -r line"
+_KILL = 'kill -s KILL -- "-$1"; kill -s KILL "$1"'
+# A child that is being killed at the same moment may still add a file.
+_REMOVE = 'rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
+
+_sentries: list["subprocess.Popen[bytes]"] = []
+
+
+def killed_with_us(pid: int) -> AbstractContextManager[None]:
+    """If this process dies within the block, so does that child, and any group that it leads."""
+    return _watched(_KILL, str(pid))
+
+
+def removed_with_us(path: str | os.PathLike[str]) -> AbstractContextManager[None]:
+    """If this process dies within the block, that file or folder is removed."""
+    return _watched(_REMOVE, os.path.abspath(path))
+
+
+@contextmanager
+def temporary_folder() -> Iterator[str]:
+    """A new folder that outlives neither the block nor this process."""
+    folder = tempfile.TemporaryDirectory(prefix="fitcore-", ignore_cleanup_errors=True)
+    with removed_with_us(folder.name), folder as name:
+        yield name
+
+
+@contextmanager
+def _watched(action: str, subject: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        if os.name == "posix":
+            with suppress(OSError):  # with no shell, or no process to spare, the work still goes on
+                stack.enter_context(_sentry(action, subject))
+                stack.enter_context(_clearing_up_first())
+        yield
+
+
+@contextmanager
+def _sentry(action: str, subject: str) -> Iterator[None]:
+    with subprocess.Popen(
+        ["/bin/sh", "-c", f"{_WAIT}; {action}", "sentry", subject],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+        start_new_session=True,  # out of reach of a signal to this process's group
+    ) as sentry:
+        try:
+            _sentries.append(sentry)
+            yield
+        finally:
+            if sentry in _sentries:  # in a forked child it is the parent's
+                _sentries.remove(sentry)
+                sentry.kill()
+
+
+@contextmanager
+def _clearing_up_first() -> Iterator[None]:
+    """Have a fatal signal wait for the sentries, so that all is gone by the time this process is.
+
+    A handler that the program has set stays, and so does a signal that it ignores.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = _handled_by(signal.SIG_DFL) if is_main else []
+    try:
+        for number in fatal:
+            signal.signal(number, _clear_up_and_die)
+        yield
+    finally:
+        if fatal:
+            _restore_signals()
+
+
+def _handled_by(handler: object) -> list[signal.Signals]:
+    return [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) is handler]
+
+
+def _restore_signals() -> None:
+    for number in _handled_by(_clear_up_and_die):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _clear_up_and_die(number: int, frame: object) -> None:
+    try:
+        for sentry in _sentries[::-1]:  # a child before its folder
+            sentry.communicate()
+    finally:
+        _restore_signals()
+        signal.raise_signal(number)
+        os._exit(128 + number)  # the first process of a container survives the signal
+
+
+def _forget_sentries() -> None:
+    """A forked child must not hold its parent's pipes open."""
+    for sentry in _sentries:
+        assert sentry.stdin is not None
+        sentry.stdin.close()
+        sentry.poll()  # finds that it is no child of this process, and so does not warn of it
+    _sentries.clear()
+    _restore_signals()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_sentries)
