@@ -11,11 +11,22 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from fitcore.errors import InputError
+from fitcore.leftovers import removed_with_us
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+
+
+class _Checked(io.BufferedWriter):
+    """A file that hides its descriptor, so that every write goes through Python's checks.
+
+    Given the descriptor, Pillow writes a JPEG from C, and takes a short write for a whole one.
+    """
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")
 
 
 @contextmanager
@@ -24,21 +35,22 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     check_writable(path)
     try:
         if _is_stream(path):
-            with open(path, "ab") as stream:
+            with _Checked(io.FileIO(path, "a")) as stream:
                 yield stream
             return
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".fitcore-{os.urandom(8).hex()}.tmp")
-        try:
-            with open(draft, "xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with removed_with_us(draft):
+            try:
+                with io.FileIO(draft, "x") as raw, _Checked(raw) as file:
+                    if target.exists():
+                        shutil.copymode(target, draft)
+                    yield file
+                    file.flush()
+                    os.fsync(raw.fileno())
+                draft.replace(target)
+            finally:
+                draft.unlink(missing_ok=True)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -49,7 +61,10 @@ def check_writable(path: FilePath) -> None:
     """Raise the error that writing `path` would, so that it can come before long work."""
     if _is_stream(path):
         return
-    target = os.path.realpath(path)
+    try:
+        target = os.path.realpath(path)
+    except FileNotFoundError:
+        raise InputError(f"Cannot write {path}: the working folder has been deleted.") from None
     folder = os.path.dirname(target)
     if os.path.isdir(target) or os.fspath(path).endswith(("/", os.sep)):
         raise InputError(f"Cannot write {os.fspath(path) or repr('')}: it names a folder.")

@@ -3,29 +3,37 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from os import PathLike
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
+from scipy import sparse
+
 from fitcore.errors import InputError
+from fitcore.files import FilePath, atomic_write
+from fitcore.form.arrays import Mask
+from fitcore.form.program import Program
+from fitcore.model.formats import lp_lines, mps_lines
 from fitcore.model.lowering.lowered import Lowered
 from fitcore.reductions.programs import primal_program
 
-# What a reader of LP files would take for a number or for the start of a section.
+_FORMATS = {".mps": mps_lines, ".lp": lp_lines}
+# What some reader would take for a number, or for a keyword of either format.
 _RESERVED = re.compile(
     r"\d|e\d|inf|nan|(e|st|subject|such|bounds?|free|end|sos|semis?|gen(erals?)?|int(egers?)?"
-    r"|bin(ary|aries)?|(min|max)(imum|imi[sz]e)?|obj|rhs|name|rows|columns|ranges|marker)$",
+    r"|bin(ary|aries)?|(min|max)(imum|imi[sz]e)?|lazy|user|obj(sen[sc]e?|name)?|rhs|name|rows"
+    r"|columns|ranges|marker|endata|[qc]section|qc?matrix|quadobj|indicators|s[12])$",
     re.IGNORECASE,
 )
-_LONGEST_NAME = 200
+_LONGEST_NAME = 80
+"""CBC takes 100 characters, and a repeated name gets a number."""
 _SMALLEST_ENTRY = 1e-12  # the least that HiGHS can be told to keep
 
 
-def write_model(lowered: Lowered, path: str | PathLike[str]) -> None:
+def write_model(lowered: Lowered, path: FilePath) -> None:
     """Write the form. Its variables and named constraints keep their names, made safe."""
-    import highspy
-
-    path = Path(path)
-    if path.suffix not in (".mps", ".lp"):
+    if (lines_of := _FORMATS.get(Path(path).suffix)) is None:
         raise InputError(f"Cannot tell the format of {path}: its name must end in .mps or .lp.")
     if not lowered.form.is_linear:
         raise InputError(
@@ -33,34 +41,38 @@ def write_model(lowered: Lowered, path: str | PathLike[str]) -> None:
             "such as square, huber, logistic or exp."
         )
     program = primal_program(lowered.form)
-    model = highspy.HighsLp()
-    model.num_row_, model.num_col_ = n_rows, n_columns = program.matrix.shape
-    model.col_cost_, model.offset_ = program.cost, program.constant
-    model.col_lower_, model.col_upper_ = program.lower, program.upper
-    model.row_lower_, model.row_upper_ = program.row_lower, program.row_upper
-    model.a_matrix_.start_ = program.matrix.indptr
-    model.a_matrix_.index_ = program.matrix.indices
-    model.a_matrix_.value_ = program.matrix.data
-    if program.integer.any():
-        model.integrality_ = [highspy.HighsVarType(int(whole)) for whole in program.integer]
-    columns = [lowered.variable(column) for column in range(lowered.form.n_variables)]
-    model.col_names_ = _safe_names(columns, n_columns, "aux")
-    model.row_names_ = _safe_names(_row_names(lowered), n_rows, "row")
-
-    writer = highspy.Highs()
-    writer.silent()
-    # By default HiGHS drops small entries, refuses large ones and takes large numbers for infinite.
-    writer.setOptionValue("small_matrix_value", _SMALLEST_ENTRY)
-    for option in ("large_matrix_value", "infinite_bound", "infinite_cost"):
-        writer.setOptionValue(option, highspy.kHighsInf)
-    if ((entries := abs(program.matrix.data)) <= _SMALLEST_ENTRY)[entries > 0.0].any():
+    program.matrix.sum_duplicates()
+    program.matrix.eliminate_zeros()
+    if (abs(program.matrix.data) <= _SMALLEST_ENTRY).any():
         raise InputError(f"Cannot write a coefficient below {_SMALLEST_ENTRY}. Rescale the data.")
-    try:
-        path.touch()
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    if highspy.HighsStatus.kError in (writer.passModel(model), writer.writeModel(str(path))):
-        raise InputError(f"Cannot write {path}.")
+    columns = [lowered.variable(column) for column in range(lowered.form.n_variables)]
+    columns += [None] * (program.cost.size - len(columns))
+    if program.constant:
+        # As a fixed column: GLPK refuses a constant in an LP file, and negates one in an MPS file.
+        program = program.with_columns(np.array([program.constant]), 1.0, 1.0)
+        columns.append("constant")
+    binds = np.isfinite(program.row_lower) | np.isfinite(program.row_upper)
+    program = _with_plain_rows(program, binds)
+    rows = _safe_names(compress(_row_names(lowered), binds), program.row_lower.size, "row")
+    with atomic_write(path) as file:
+        lines = lines_of(program, _safe_names(columns, len(columns), "aux"), rows)
+        file.writelines(f"{line}\n".encode() for line in lines)
+
+
+def _with_plain_rows(program: Program, binds: Mask) -> Program:
+    """The rows that bind, and those that stand in for what some reader refuses."""
+    crossed = program.lower > program.upper
+    plain = replace(
+        program,
+        upper=np.where(crossed, np.inf, program.upper),
+        matrix=program.matrix[binds],
+        row_lower=program.row_lower[binds],
+        row_upper=program.row_upper[binds],
+    )
+    if crossed.any():
+        selector = sparse.eye_array(crossed.size, format="csr")[crossed]
+        return plain.with_rows(selector, -np.inf, program.upper[crossed])
+    return plain if binds.any() else plain.with_rows(np.zeros((1, crossed.size)), 0.0, np.inf)
 
 
 def _row_names(lowered: Lowered) -> Iterable[str | None]:

@@ -189,7 +189,7 @@ def test_what_cannot_be_written(tmp_path):
         fc.Problem(x**2).write(tmp_path / "model.lp")
     with pytest.raises(fc.InputError, match="must end in"):
         fc.Problem(x).write(tmp_path / "model.txt")
-    with pytest.raises(fc.InputError, match="No such file"):
+    with pytest.raises(fc.InputError, match="no folder"):
         fc.Problem(x).write(tmp_path / "absent" / "model.lp")
 
 
