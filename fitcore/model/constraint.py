@@ -42,7 +42,9 @@ class Constraint:
     def __bool__(self) -> NoReturn:
         raise InputError(
             f"The constraint {self} is neither true nor false. Write a chain such as 0 <= x <= 1 "
-            "as two constraints, and list constraints instead of joining them with 'and'."
+            "as two constraints, and list constraints instead of joining them with 'and'. "
+            "To compare an array of expressions, use one vector Variable with @, "
+            "or list a constraint for each element."
         )
 
     def __repr__(self) -> str:

@@ -1,14 +1,16 @@
 """Scalar and vector expressions, and their NumPy-like arithmetic."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fitcore.errors import InputError
-from fitcore.form.arrays import Array, Matrix, PerRow, is_dense, to_dense
+from fitcore.form.arrays import Matrix, PerRow, is_dense, to_dense
 from fitcore.form.losses import ABSOLUTE, HALF_SQUARE, SQUARED_POSITIVE_PART, Loss, Piecewise
 from fitcore.model.constraint import Constraint
+from fitcore.model.numpy_calls import UfuncHook, applied, as_array
 from fitcore.model.operands import Shape, as_matrix, as_numbers, broadcast
 from fitcore.model.sums import Sum, add
 from fitcore.model.terms import (
@@ -34,7 +36,7 @@ class Expression:
     """
 
     __slots__ = ("_convex", "_linear", "constant", "shape", "size")
-    __array_ufunc__ = None
+    __array_ufunc__ = UfuncHook()
     __pandas_priority__ = 5000
 
     def __init__(
@@ -187,6 +189,9 @@ class Expression:
         sides = [side.under(SQUARED_POSITIVE_PART) for side in kink if not _is_zero(side)]
         return sum(sides[1:], sides[0]) if sides else self
 
+    def __rpow__(self, base: Any) -> NoReturn:
+        raise InputError("For a number to the power of an expression, write exp(log(base) * e).")
+
     def under(self, loss: Loss) -> "Expression":
         """The loss of each element."""
         if not self.is_affine:
@@ -264,16 +269,11 @@ class Expression:
 
     __hash__ = object.__hash__
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        # SciPy's sparse arrays leave an operation to an operand that NumPy sees as one object.
-        opaque = np.empty((), object)
-        opaque[()] = self
-        return opaque
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return as_array(self, sys._getframe(1))
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        if function in (np.sum, np.mean, np.max) and len(arguments) == 1 and not keywords:
-            return getattr(self, function.__name__)()
-        return arguments[0] @ arguments[1] if function is np.dot else NotImplemented
+        return applied(function, self, arguments, keywords)
 
     def evaluate(self, values: Values) -> Any:
         """The value: one number if all elements are alike, or else one for each."""

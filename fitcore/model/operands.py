@@ -21,10 +21,24 @@ def as_floats(value: Any, role: str) -> Array:
             raise TypeError
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError, OverflowError):
+        if _holds_expressions(value):
+            raise InputError(
+                f"The {role} must hold numbers, and this {type(value).__name__} holds expressions. "
+                "Use one vector Variable with @, or take the expressions one at a time."
+            ) from None
         raise InputError(
             f"The {role} must hold only real numbers, with none missing, "
             f"and this {type(value).__name__} does not."
         ) from None
+
+
+def _holds_expressions(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_expressions, value))
+    if hasattr(type(value), "linear_terms"):
+        return True
+    is_array = hasattr(value, "__array__") and np.asarray(value).dtype == object
+    return is_array and any(hasattr(type(item), "linear_terms") for item in np.ravel(value))
 
 
 def as_numbers(value: Any, role: str) -> tuple[PerRow, Shape]:
