@@ -1,6 +1,7 @@
 """Constraints on one variable at a time, which become its bounds."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,21 +9,51 @@ from fitcore.form.arrays import ROUNDING, Array, Indices
 from fitcore.form.losses import EQUAL_TO_ZERO
 from fitcore.model.lowering.layout import Layout
 from fitcore.model.lowering.pieces import Piece, concatenate, stack
-from fitcore.model.terms import everywhere
+from fitcore.model.terms import LinearTerm, everywhere
 
 # 0.1·x ≤ 0.3 gives the bound 2.9999999999999996, which must not be rounded down to 2.
 _WHOLE_WITHIN = 1e-9
+_LEAST_SHARE_TO_SPLIT = 0.1
+"""Taking the bounds out of a matrix copies the rest of it, which a stray row is not worth."""
 
 
 def is_bound(piece: Piece) -> bool:
     """Whether each row of a constraint limits one variable, or holds whatever the variables are."""
+    return everywhere(_bound_rows(piece))
+
+
+def split_off_bounds(piece: Piece) -> list[Piece]:
+    """A constraint such as [A; −I] @ x <= b as its bounds and its other rows."""
+    if piece.expression.size == 1:
+        return [piece]
+    are_bounds = _bound_rows(piece)
+    if not _LEAST_SHARE_TO_SPLIT <= np.mean(are_bounds) < 1.0:
+        return [piece]
+    parts = np.flatnonzero(are_bounds), np.flatnonzero(~are_bounds)
+    return [Piece(piece.expression[rows], piece.loss, piece.owner, rows) for rows in parts]
+
+
+def _bound_rows(piece: Piece) -> Any:
+    """`is_bound` of each row, or one answer for them all."""
     if not piece.is_constraint or not piece.expression.is_affine:
         return False
     terms, constant = piece.terms, piece.expression.constant
-    if len(terms) > 1 or (terms and terms[0].matrix is not None):
+    if piece.expression.size == 1 and sum(term.matrix is None for term in terms) > 1:
+        return False
+    count = sum(_variables_a_row(term) * (term.scale != 0.0) for term in terms)
+    # More than two limits a variable are rows of data, which a conflict must list by number.
+    if any(term.is_table for term in terms) and (
+        np.count_nonzero(count == 1) > 2 * sum(np.size(term.elements) for term in terms)
+    ):
         return False
     holds = constant == 0.0 if piece.loss is EQUAL_TO_ZERO else constant <= 0.0
-    return everywhere(holds | (terms[0].scale != 0.0) if terms else holds)
+    return (count == 1) | ((count == 0) & holds)
+
+
+def _variables_a_row(term: LinearTerm) -> Any:
+    if term.matrix is None:
+        return 1
+    return (term.matrix != 0.0).sum(axis=-1)
 
 
 class Bounds:
@@ -54,12 +85,18 @@ class Bounds:
         limits = -constant[rows] / np.where(factors == 0.0, 1.0, factors) + 0.0
         if not (finite := np.isfinite(limits)).all():
             raise self.pieces[self._entries.locate(rows[np.argmin(finite)])[0]].overflow()
-        sides = (self.lower, np.maximum, factors < 0.0), (self.upper, np.minimum, factors > 0.0)
-        for setters, (bounds, tighter, applies) in zip(self._setters, sides, strict=True):
+        # Whole numbers hold no rounding to allow for: 10¹⁰·x ≤ 10¹⁰ − 1 rules out 1.
+        is_exact = self.integer[columns] & (factors % 1.0 == 0.0) & (constant[rows] % 1.0 == 0.0)
+        sides = (
+            (self.lower, np.maximum, np.ceil, factors < 0.0),
+            (self.upper, np.minimum, np.floor, factors > 0.0),
+        )
+        for setters, (bounds, tighter, inward, applies) in zip(self._setters, sides, strict=True):
             entries = np.flatnonzero(applies | both)
-            tighter.at(bounds, columns[entries], limits[entries])
-            self._sides.append((entries, limits[entries]))
-            tightest = entries[limits[entries] == bounds[columns[entries]]]
+            side = np.where(is_exact, inward(limits), limits)[entries]
+            tighter.at(bounds, columns[entries], side)
+            self._sides.append((entries, side))
+            tightest = entries[side == bounds[columns[entries]]]
             setters[columns[tightest]] = tightest
         # 3·x ≥ 0.3 and x ≤ 0.1 may cross by a rounding of the division, and by no more.
         barely = (self.lower > self.upper) & np.isclose(self.lower, self.upper, ROUNDING, 0.0)

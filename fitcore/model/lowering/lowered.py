@@ -11,7 +11,7 @@ from fitcore.model.constraint import Constraint
 from fitcore.model.expression import Expression, as_expression
 from fitcore.model.garbage import collector_paused
 from fitcore.model.lowering.blocks import place
-from fitcore.model.lowering.bounds import Bounds, is_bound
+from fitcore.model.lowering.bounds import Bounds, is_bound, split_off_bounds
 from fitcore.model.lowering.epigraph import Epigraph, find_epigraphs
 from fitcore.model.lowering.layout import Layout, terms_within
 from fitcore.model.lowering.pieces import Lineariser, Piece, locate, stack
@@ -103,7 +103,7 @@ class Lowered:
             if piece in absorbed:
                 continue
             if piece.expression.is_affine:
-                lineariser.pieces.append(piece)
+                lineariser.pieces += split_off_bounds(piece) if reduce else [piece]
             else:
                 lineariser.require(piece.expression, piece.owner)
         whole = self._cost(added)  # over the auxiliaries that have been made since, too
@@ -188,6 +188,8 @@ def _is_penalty(piece: Piece) -> bool:
 def _origin(piece: Piece, row: int) -> Origin | None:
     if piece.owner is None:
         return None
+    if piece.rows is not None:  # its bounds have no row numbers, and half a list would mislead
+        return Origin(str(piece.owner), None)
     terms = list(terms_within([piece.owner.excess]))
     is_one_column = all(term.is_scalar for term in terms)
     over_data = piece.expression.size > 1 and (is_one_column or any(t.is_table for t in terms))

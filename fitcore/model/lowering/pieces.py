@@ -24,6 +24,8 @@ class Piece:
     loss: Loss
     owner: Constraint | None = None
     """The user's constraint that it states; None in the objective or to define an auxiliary."""
+    rows: Indices | None = None
+    """Which elements of the owner it states, if not all."""
 
     @property
     def is_constraint(self) -> bool:

@@ -59,5 +59,6 @@ def shadow_prices(
         if piece.owner is not None:
             # A multiplier is the price of raising the excess, as the right side of >= does.
             price = multiplier if piece.owner.relation == ">=" else -multiplier
-            prices[piece.owner] += np.sum(price) if piece.owner.excess.size == 1 else price
+            rows = slice(None) if piece.rows is None else piece.rows
+            prices[piece.owner][rows] += np.sum(price) if piece.owner.excess.size == 1 else price
     return prices
