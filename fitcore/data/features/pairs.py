@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.data.columns import Place, surely_finite
-from fitcore.data.features.products import refuse_oversized
+from fitcore.data.features.size import refuse_oversized
 from fitcore.errors import InputError
 from fitcore.form.arrays import Matrix, is_dense
 
@@ -41,7 +41,7 @@ def _sparse(matrix: Matrix) -> Matrix:
     matrix = matrix.sorted_indices()
     lengths = np.diff(matrix.indptr).astype(np.int64)
     row_starts = np.concatenate([[0], np.cumsum(lengths * (lengths + 1) // 2)])
-    refuse_oversized(pair_count(width), int(row_starts[-1]), "pairs")
+    refuse_oversized(pair_count(width), int(row_starts[-1]), "pairs", is_sparse=True)
     entries = np.arange(matrix.nnz)
     partners = matrix.indptr[1:].repeat(lengths) - entries
     first = entries.repeat(partners)

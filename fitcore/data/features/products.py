@@ -12,23 +12,13 @@ from scipy import sparse
 from fitcore.data.columns import Numbers, surely_finite
 from fitcore.data.features.expressions import Source
 from fitcore.data.features.factors import Category, Factor, Learner, Number
+from fitcore.data.features.size import refuse_oversized
 from fitcore.data.table import Table
 from fitcore.errors import InputError
 from fitcore.form.arrays import Array, Indices, Matrix
 
-MAX_FEATURES = 5_000_000
-MAX_ENTRIES = 2_000_000_000
 SPARSE_FEATURES, SPARSE_SHARE = 200, 0.1
 """A design is sparse from this many features on, if at most this share of a row is nonzero."""
-
-
-def refuse_oversized(features: int, entries: int, cause: str) -> None:
-    """Raise, before anything is allocated, if an expanded design would be past the limits."""
-    if features > MAX_FEATURES or entries > MAX_ENTRIES:
-        raise InputError(
-            f"{cause} would make {features:,} features and {entries:,} stored numbers; the limits "
-            f"are {MAX_FEATURES:,} and {MAX_ENTRIES:,}. Use fewer columns or levels."
-        )
 
 
 @dataclass(frozen=True)
@@ -118,7 +108,8 @@ def design_matrix(products: Sequence[Product], table: Table) -> Matrix:
     *starts, width = itertools.accumulate((product.width for product in products), initial=0)
     stored = sum(product.stored for product in products)
     is_sparse = width >= SPARSE_FEATURES and stored <= SPARSE_SHARE * width
-    refuse_oversized(width, table.rows * (stored if is_sparse else width), "The encoding")
+    entries = table.rows * (stored if is_sparse else width)
+    refuse_oversized(width, entries, "The encoding", is_sparse=is_sparse)
     if not is_sparse:
         matrix = np.zeros((table.rows, width), order="F")
         for product, start in zip(products, starts, strict=True):

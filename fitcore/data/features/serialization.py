@@ -13,7 +13,8 @@ from typing import Any, get_args, get_origin
 from fitcore.data.features.encoding import Encoding
 from fitcore.data.features.expressions import Source, parse
 from fitcore.data.features.factors import MAX_BASIS, Category, Factor
-from fitcore.data.features.products import Product, refuse_oversized
+from fitcore.data.features.products import Product
+from fitcore.data.features.size import refuse_oversized
 from fitcore.data.features.terms import MAX_ORDER
 from fitcore.errors import InputError
 

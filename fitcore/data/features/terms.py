@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from fitcore.data.features.expressions import Source
 from fitcore.data.features.factors import Category, Factor
 from fitcore.data.features.levels import category, infer_factor
-from fitcore.data.features.products import Product, refuse_oversized
+from fitcore.data.features.products import Product
+from fitcore.data.features.size import refuse_oversized
 from fitcore.data.table import Table
 from fitcore.errors import InputError, warn
 
