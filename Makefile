@@ -1,9 +1,10 @@
 # Each target sets up what it needs in .venv, from nothing but Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
+FLOORS := .venv/floors
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test benchmarks
+.PHONY: demo test floors benchmarks
 
 demo: .venv/installed
 	$(BIN)/fitcore compare examples/tumours.csv --target class --train-rows 350
@@ -15,6 +16,15 @@ test: .venv/installed-test
 	$(BIN)/lint-imports
 	$(BIN)/python -m fitcore_backends.native
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --dist loadfile
+
+# The tests on the oldest versions that pyproject.toml allows. PYTHON must be 3.11.
+floors: $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable ".[sklearn,dask]"
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --editable ".[test]"
+	$(FLOORS)/bin/python -m fitcore_backends.native
+	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/python -m pytest --quiet $(ARGS)
 
 benchmarks: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -52,6 +52,8 @@ def _category(array: Any, series: Any) -> Labels:
 
 def labels_of(array: Any) -> Labels:
     """A chunked array as labels."""
+    if not len(array):  # older versions of Arrow cannot combine no chunks of large strings
+        return Labels(np.empty(0, np.int64), [])
     encoded = array.dictionary_encode().combine_chunks()
     codes = _view(encoded.indices.cast(pa.int64()), missing=-1)
     return Labels(codes, encoded.dictionary.to_pylist())
