@@ -2,14 +2,24 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
 from inspect import currentframe
+from typing import ParamSpec, TypeVar
+
+from fitcore.escaping import printable
+
+Arguments = ParamSpec("Arguments")
+Outcome = TypeVar("Outcome")
 
 
 class FitcoreError(Exception):
     """The base of all fitcore's errors. `exit_status` is what the command line returns for it."""
 
     exit_status = 1
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(printable(str(message)))  # it may quote names from anyone's file
 
 
 class InputError(FitcoreError, ValueError):
@@ -61,7 +71,22 @@ def warn(message: str) -> None:
     frame, level = currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("fitcore."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, FitcoreWarning, stacklevel=level)
+    warnings.warn(printable(message), FitcoreWarning, stacklevel=level)
+
+
+def explains_memory_errors(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+    """Make a function raise `SolveError` when it runs out of memory."""
+
+    @wraps(function)
+    def explained(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Outcome:
+        try:
+            return function(*arguments, **keywords)
+        except MemoryError as error:
+            detail = f" ({error})" if str(error) else ""
+        # Raised out here, it does not keep the failed call's arrays alive.
+        raise SolveError(f"There is not enough memory{detail}. Use fewer rows or variables.")
+
+    return explained
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

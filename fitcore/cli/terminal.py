@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
+from fitcore.escaping import printable
 from fitcore.fitting.model_file import json_values
 
 _PATIENCE_SECONDS = 2.0
@@ -33,7 +34,7 @@ def _in_plain_letters(error: UnicodeError) -> tuple[str, int]:
 
 def tell(message: str) -> None:
     """Print a line on standard error."""
-    print(f"fitcore: {message}", file=sys.stderr)
+    print(f"fitcore: {printable(message)}", file=sys.stderr)
 
 
 def show_warning(message: Warning | str, *_: object, **__: object) -> None:

@@ -19,6 +19,13 @@ Outcome = TypeVar("Outcome")
 
 _MOST_THREADS = 8
 """Passes over a table are bound by memory, which more threads than this only fight over."""
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 
 
 class _Cores:
@@ -27,6 +34,7 @@ class _Cores:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.fits = self.busy_helpers = 0
+        self.allowed = 1
         self.blas_threads: list[int] = []
         self.pool = ThreadPoolExecutor(_MOST_THREADS - 1, "fitcore")
 
@@ -34,7 +42,7 @@ class _Cores:
         for library, count in zip(_blas_libraries(), self.blas_threads, strict=False):
             if count > 1:
                 library.set_num_threads(count)
-        self.blas_threads = []
+        self.blas_threads, self.allowed = [], 1
 
 
 _cores = _Cores()
@@ -59,6 +67,15 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _usable_cores() -> int:
+    """What a BLAS would be allowed, for when threadpoolctl sees none, as with Apple's."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    # OpenMP takes a list, with a number for each level of nesting.
+    settings = (os.environ.get(name, "").partition(",")[0].strip() for name in _THREAD_VARIABLES)
+    return min([cores, *(int(text) for text in settings if text.isdecimal() and int(text))])
+
+
 @contextmanager
 def own_threads() -> Iterator[None]:
     """Take over as many threads as BLAS is allowed, for `in_parallel`."""
@@ -66,6 +83,7 @@ def own_threads() -> Iterator[None]:
     with cores.lock:
         if not cores.fits:
             cores.blas_threads = [library.get_num_threads() for library in _blas_libraries()]
+            cores.allowed = max(cores.blas_threads, default=0) or _usable_cores()
             for library, count in zip(_blas_libraries(), cores.blas_threads, strict=True):
                 if count > 1:
                     library.set_num_threads(1)
@@ -81,7 +99,7 @@ def own_threads() -> Iterator[None]:
 
 def spare_threads() -> int:
     """How many threads `in_parallel` may use besides the caller's."""
-    return max(min(max(_cores.blas_threads, default=1), _MOST_THREADS) - 1 - _cores.busy_helpers, 0)
+    return max(min(_cores.allowed, _MOST_THREADS) - 1 - _cores.busy_helpers, 0)
 
 
 def in_parallel(

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fitcore.escaping import printable
 from fitcore.form.arrays import PerRow
 from fitcore.form.losses import Loss, Smooth
 from fitcore.model.terms import ConvexTerm, LinearTerm, everywhere
@@ -22,7 +23,7 @@ def describe(expression: "Expression") -> str:
         parts.append("...")
     if not parts or not everywhere(expression.constant == 0.0):
         parts.append(_numbers(expression.constant))
-    return " + ".join(parts).replace("+ -", "- ")
+    return printable(" + ".join(parts).replace("+ -", "- "))
 
 
 def _numbers(values: PerRow) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fitcore.escaping import printable
+
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, GREEN = "#0072B2", "#D55E00", "#009E73"
 COLOURS = (BLUE, ORANGE, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#5D3A9B", "#333333")
@@ -30,9 +32,9 @@ class Canvas(Figure):
 
 def dress(axes: Axes, title: str, x_label: str, y_label: str) -> Axes:
     """Label the axes, with a light grid and no frame."""
-    axes.set_title(title, loc="left", fontsize=11, fontweight="bold", **LITERAL)
-    axes.set_xlabel(x_label, **LITERAL)
-    axes.set_ylabel(y_label, **LITERAL)
+    axes.set_title(printable(title), loc="left", fontsize=11, fontweight="bold", **LITERAL)
+    axes.set_xlabel(printable(x_label), **LITERAL)
+    axes.set_ylabel(printable(y_label), **LITERAL)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color=GREY, alpha=0.18, linewidth=0.7)
     axes.set_axisbelow(True)
@@ -47,6 +49,6 @@ def add_legend(axes: Axes, **placing: Any) -> None:
 
 
 def shortened(name: str) -> str:
-    """A name that leaves room for the plot. Its end, which tells levels apart, is kept."""
-    half = _LONGEST_NAME // 2
+    """A printable name that leaves room for the plot. It keeps the end, where levels differ."""
+    name, half = printable(name), _LONGEST_NAME // 2
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"

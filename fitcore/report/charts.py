@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 
+from fitcore.escaping import html_text
 from fitcore.report.entry import Entry, Timing
 from fitcore.report.tables import shown_values
 from fitcore.report.verdict import SAME_VALUE
@@ -127,11 +127,14 @@ def _figure(
         short = label if len(label) <= _LONGEST_LABEL else f"{label[:10]}…{label[-11:]}"
         frame.append(f"<path class='grid' d='M{_LEFT} {_middle(row)}H{axis.right}'/>")
         frame.append(_text(_LEFT - 14, _middle(row), short, "label"))
-    keys = "".join(f"<span><i class='{s}'></i>{escape(name)}</span>" for name, s in legend.items())
+    keys = "".join(
+        f"<span><i class='{s}'></i>{html_text(name)}</span>" for name, s in legend.items()
+    )
     return (
-        f"<figure><figcaption><h3>{escape(title)}</h3><div class='legend'>{keys}</div></figcaption>"
+        f"<figure><figcaption><h3>{html_text(title)}</h3>"
+        f"<div class='legend'>{keys}</div></figcaption>"
         f"<div class='scroll'><svg viewBox='0 0 {_WIDTH} {bottom + _ROW}' role='img' "
-        f"aria-label='{escape(title)}'>{''.join([*frame, *marks])}</svg></div></figure>"
+        f"aria-label='{html_text(title)}'>{''.join([*frame, *marks])}</svg></div></figure>"
     )
 
 
@@ -140,11 +143,11 @@ def _middle(row: int) -> float:
 
 
 def _text(x: float, y: float, text: str, style: str) -> str:
-    return f"<text class='{style}' x='{x}' y='{y}'>{escape(text)}</text>"
+    return f"<text class='{style}' x='{x}' y='{y}'>{html_text(text)}</text>"
 
 
 def _dot(x: float, y: float, style: str, tip: str, radius: float = 5.5) -> str:
     return (
         f"<circle class='{style}' cx='{x}' cy='{y:.1f}' r='{radius}'>"
-        f"<title>{escape(tip)}</title></circle>"
+        f"<title>{html_text(tip)}</title></circle>"
     )

@@ -1,6 +1,7 @@
 """The configuration file, and which backend is in force."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,6 +20,13 @@ KEYS = frozenset(
     """.split()  # noqa: SIM905
 )
 """All that a file may set. The library reads `backend`; the rest are the command line's flags."""
+
+# [tool.fitcore], tool.fitcore.backend = …, or fitcore.backend = … under [tool].
+_OUR_TABLE = re.compile(
+    rb"""^[^\w#\n]*tool[ \t"']*[.=][ \t"'{]*fitcore(?![\w-])"""
+    rb"""|^[ \t]*\[tool\][^[]*^[ \t"']*fitcore(?![\w-])""",
+    re.MULTILINE,
+)
 
 
 class Config(NamedTuple):
@@ -48,10 +56,29 @@ def chosen_backend(argument: object = None, config: Config | None = None) -> Cho
 
 def find_config() -> Config | None:
     """The nearest `fitcore.toml`, or `pyproject.toml` with `[tool.fitcore]`, from here upwards."""
-    for path in _candidates(os.getcwd()):
-        if os.access(path, os.F_OK) and (config := read_config(path)):
-            return config
+    try:
+        folder = os.getcwd()
+    except OSError:  # it has been deleted
+        return None
+    for path in _candidates(folder):
+        try:
+            if os.path.isfile(path) and (config := read_config(path)):
+                return config
+        except InputError:
+            if _is_meant_for_us(path):
+                raise
     return None
+
+
+def _is_meant_for_us(path: str) -> bool:
+    """Whether a file that cannot be read as settings shows that it was to hold some."""
+    if os.path.basename(path) == "fitcore.toml":
+        return True
+    try:
+        with open(path, "rb") as file:
+            return bool(_OUR_TABLE.search(file.read().replace(b"\0", b"")))  # UTF-16 too
+    except OSError:
+        return False
 
 
 def read_config(path: str) -> Config | None:
@@ -78,7 +105,7 @@ def _parse(path: str, modified: int, size: int) -> Config | None:
     try:
         with open(path, encoding="utf-8-sig") as file:
             values = tomllib.loads(file.read())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
     tools = values.get("tool")
     if isinstance(tools, dict) and isinstance(tools.get("fitcore"), dict):

@@ -3,13 +3,14 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 
+from fitcore.errors import UnsupportedError
 from fitcore.form import losses
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,4 +42,20 @@ def entry(function: Function) -> Function:
     kernel = numba.njit(**OPTIONS, no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
         kernel.enable_caching()
+    kernel.compile = partial(_compiled, kernel.compile)
     return cast(Function, kernel)
+
+
+def _compiled(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    """The kernel for these types. If numba fails, the error is one that `auto` moves on from."""
+    try:
+        # numba keeps a kernel before it saves it, so after a full disk a second call finds it.
+        with suppress(OSError):
+            return compile_for(signature)
+        return compile_for(signature)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UnsupportedError(
+            f"The native backend cannot be compiled by numba {numba.__version__} with NumPy "
+            f"{np.__version__} ({type(error).__name__}: {reason}). Reinstall numba, or try highs."
+        ) from error
