@@ -12,6 +12,8 @@ from fitcore.escaping import printable
 Arguments = ParamSpec("Arguments")
 Outcome = TypeVar("Outcome")
 
+_OUR_FRAMES = ("fitcore.", "contextlib")  # the second decorates `fit` and `path`
+
 
 class FitcoreError(Exception):
     """The base of all fitcore's errors. `exit_status` is what the command line returns for it."""
@@ -69,7 +71,7 @@ class FitcoreWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `FitcoreWarning` that points at the caller's code, not at fitcore's."""
     frame, level = currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("fitcore."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
         frame, level = frame.f_back, level + 1
     warnings.warn(printable(message), FitcoreWarning, stacklevel=level)
 

@@ -27,6 +27,18 @@ def killed_with_us(pid: int) -> AbstractContextManager[None]:
     return _watched(_KILL, str(pid))
 
 
+@contextmanager
+def workers_killed_with_us() -> Iterator[None]:
+    """`killed_with_us` for the processes that joblib has started, which would idle for minutes."""
+    from multiprocessing import active_children
+
+    with ExitStack() as stack:
+        for child in active_children():
+            if child.pid and child.name.startswith("LokyProcess"):
+                stack.enter_context(killed_with_us(child.pid))
+        yield
+
+
 def removed_with_us(path: str | os.PathLike[str]) -> AbstractContextManager[None]:
     """If this process dies within the block, that file or folder is removed."""
     return _watched(_REMOVE, os.path.abspath(path))

@@ -44,6 +44,7 @@ def test_escapes_in_errors_and_warnings():
     with pytest.warns(fc.FitcoreWarning) as caught:
         fc.fit({"a": X[:, 0], NAME: ["same"] * 30}, y, backend="highs")
     assert_plain(str(caught[0].message))
+    assert caught[0].filename == __file__
     x = fc.Variable(name=NAME)
     assert_plain(repr(x + 1))
 
