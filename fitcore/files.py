@@ -61,10 +61,9 @@ def check_writable(path: FilePath) -> None:
     """Raise the error that writing `path` would, so that it can come before long work."""
     if _is_stream(path):
         return
-    try:
-        target = os.path.realpath(path)
-    except FileNotFoundError:
-        raise InputError(f"Cannot write {path}: the working folder has been deleted.") from None
+    if not (os.path.isabs(path) or working_folder()):
+        raise InputError(f"Cannot write {path}: the working folder has been deleted.")
+    target = os.path.realpath(path)
     folder = os.path.dirname(target)
     if os.path.isdir(target) or os.fspath(path).endswith(("/", os.sep)):
         raise InputError(f"Cannot write {os.fspath(path) or repr('')}: it names a folder.")
@@ -72,6 +71,14 @@ def check_writable(path: FilePath) -> None:
         raise InputError(f"Cannot write {path}: there is no folder {folder}.")
     if not all(os.access(part, os.W_OK) for part in (folder, target) if os.path.exists(part)):
         raise InputError(f"Cannot write {path}: permission denied.")
+
+
+def working_folder() -> str | None:
+    """The working folder; None if it has been deleted."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return None
 
 
 def _is_stream(path: FilePath) -> bool:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fitcore.errors import InputError, did_you_mean
+from fitcore.files import working_folder
 
 ENVIRONMENT_VARIABLE = "FITCORE_BACKEND"
 KEYS = frozenset(
@@ -56,11 +57,8 @@ def chosen_backend(argument: object = None, config: Config | None = None) -> Cho
 
 def find_config() -> Config | None:
     """The nearest `fitcore.toml`, or `pyproject.toml` with `[tool.fitcore]`, from here upwards."""
-    try:
-        folder = os.getcwd()
-    except OSError:  # it has been deleted
-        return None
-    for path in _candidates(folder):
+    folder = working_folder()
+    for path in _candidates(folder) if folder else ():
         try:
             if os.path.isfile(path) and (config := read_config(path)):
                 return config

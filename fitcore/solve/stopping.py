@@ -17,6 +17,7 @@ from time import monotonic
 from typing import IO, Any, TypeVar
 
 from fitcore.errors import FitcoreError, SolveError
+from fitcore.files import working_folder
 from fitcore.leftovers import killed_with_us, temporary_folder
 from fitcore.solve.backend import Controls
 from fitcore.strategies.subsolver import OutOfTime
@@ -111,10 +112,7 @@ def in_process(work: Callable[[], Outcome], controls: Controls) -> Outcome:
 
 def import_paths() -> list[str]:
     """`sys.path`, for a process that works in another folder."""
-    try:
-        return [os.path.abspath(path) for path in sys.path]
-    except FileNotFoundError:  # the working folder has been deleted
-        return [path for path in sys.path if os.path.isabs(path)]
+    return [os.path.abspath(path) for path in sys.path if os.path.isabs(path) or working_folder()]
 
 
 def _serve() -> None:

@@ -133,13 +133,15 @@ def test_a_broken_pyproject_that_is_ours_is_reported(project, text):
 
 
 IN_A_DELETED_FOLDER = """
-import functools, math, os
+import functools, math, os, shutil
 os.rmdir(os.getcwd())
 import numpy as np, fitcore as fc
 from fitcore.solve.backend import Controls
 from fitcore.solve.stopping import in_process
-for backend in (None, "highs", "scip", "pulp", "cvxpy"):
+for backend in (None, "highs", "scip", "pulp", "cvxpy", shutil.which("glpsol") and "pulp:GLPK_CMD"):
     assert np.isclose(fc.fit([[0], [1], [2]], [1, 3, 5], backend=backend).coef[0], 2)
+X, y = np.arange(20.0)[:, None], np.sin(np.arange(20))
+assert len(fc.path(X, y, l1=[0.1, 0.01], cv=2, n_jobs=2, backend="highs")) == 2
 assert in_process(functools.partial(pow, 2, 5), Controls(math.inf, False, {}, False, None)) == 32
 """
 
