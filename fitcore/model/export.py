@@ -47,12 +47,14 @@ def write_model(lowered: Lowered, path: FilePath) -> None:
         raise InputError(f"Cannot write a coefficient below {_SMALLEST_ENTRY}. Rescale the data.")
     columns = [lowered.variable(column) for column in range(lowered.form.n_variables)]
     columns += [None] * (program.cost.size - len(columns))
-    if program.constant:
+    binds = np.isfinite(program.row_lower) | np.isfinite(program.row_upper)
+    program = _with_plain_rows(program, binds)
+    if program.constant or not program.matrix.nnz:
         # As a fixed column: GLPK refuses a constant in an LP file, and negates one in an MPS file.
         program = program.with_columns(np.array([program.constant]), 1.0, 1.0)
         columns.append("constant")
-    binds = np.isfinite(program.row_lower) | np.isfinite(program.row_upper)
-    program = _with_plain_rows(program, binds)
+    if not program.matrix.nnz:  # GLPK needs a row, and CBC crashes without an entry
+        program = program.with_rows(np.eye(1, len(columns), len(columns) - 1), 1.0, 1.0)
     rows = _safe_names(compress(_row_names(lowered), binds), program.row_lower.size, "row")
     with atomic_write(path) as file:
         lines = lines_of(program, _safe_names(columns, len(columns), "aux"), rows)
@@ -60,7 +62,7 @@ def write_model(lowered: Lowered, path: FilePath) -> None:
 
 
 def _with_plain_rows(program: Program, binds: Mask) -> Program:
-    """The rows that bind, and those that stand in for what some reader refuses."""
+    """The rows that bind, and one for each upper bound below its lower, which GLPK refuses."""
     crossed = program.lower > program.upper
     plain = replace(
         program,
@@ -69,10 +71,8 @@ def _with_plain_rows(program: Program, binds: Mask) -> Program:
         row_lower=program.row_lower[binds],
         row_upper=program.row_upper[binds],
     )
-    if crossed.any():
-        selector = sparse.eye_array(crossed.size, format="csr")[crossed]
-        return plain.with_rows(selector, -np.inf, program.upper[crossed])
-    return plain if binds.any() else plain.with_rows(np.zeros((1, crossed.size)), 0.0, np.inf)
+    selector = sparse.eye_array(crossed.size, format="csr")[crossed]
+    return plain.with_rows(selector, -np.inf, program.upper[crossed])
 
 
 def _row_names(lowered: Lowered) -> Iterable[str | None]:

@@ -106,7 +106,10 @@ def read_parquet(
             first = sum(file.metadata.row_group(group).num_rows for group in range(groups.start))
             keys = file.schema_arrow.names
             wanted = [key for key in keys if not columns or cells.clean(key) in columns]
-            frame = file.read_row_groups(groups, wanted)
+            if groups:
+                frame = file.read_row_groups(groups, wanted)
+            else:  # older versions of Arrow cannot read no groups
+                frame = pa.Table.from_batches([], file.schema_arrow).select(wanted)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {name} as Parquet: {error}") from None
     row_labels = [column for column in frame.column_names if column.startswith("__index_level_")]
