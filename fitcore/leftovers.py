@@ -10,21 +10,33 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import IO
 
 # A service manager signals every process of a job, and the sentry must outlast that.
-_WAIT = "trap '' HUP INT TERM; read -r line"
-_KILL = 'kill -s KILL -- "-$1"; kill -s KILL "$1"'
+_STAY = "trap '' HUP INT TERM"
+_KILL = 'read -r pid || exit; read -r line; kill -s KILL -- "-$pid"; kill -s KILL "$pid"'
 # A child that is being killed at the same moment may still add a file.
-_REMOVE = 'rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
+_REMOVE = 'read -r line; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
 
 _sentries: list["subprocess.Popen[bytes]"] = []
 
 
-def killed_with_us(pid: int) -> AbstractContextManager[None]:
-    """If this process dies within the block, so does that child, and any group that it leads."""
-    return _watched(_KILL, str(pid))
+@contextmanager
+def killed_with_us() -> Iterator[Callable[[int], None]]:
+    """A function to give one child's id to. If this process dies, so do that child and its group.
+
+    Enter the block before starting the child, which would run unwatched while a sentry starts.
+    """
+
+    def watch(pid: int) -> None:
+        if pipe is not None:
+            with suppress(OSError):
+                pipe.write(b"%d\n" % pid)
+
+    with _watched(_KILL, "") as pipe:
+        yield watch
 
 
 @contextmanager
@@ -35,11 +47,11 @@ def workers_killed_with_us() -> Iterator[None]:
     with ExitStack() as stack:
         for child in active_children():
             if child.pid and child.name.startswith("LokyProcess"):
-                stack.enter_context(killed_with_us(child.pid))
+                stack.enter_context(killed_with_us())(child.pid)
         yield
 
 
-def removed_with_us(path: str | os.PathLike[str]) -> AbstractContextManager[None]:
+def removed_with_us(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
     """If this process dies within the block, that file or folder is removed."""
     return _watched(_REMOVE, os.path.abspath(path))
 
@@ -53,19 +65,21 @@ def temporary_folder() -> Iterator[str]:
 
 
 @contextmanager
-def _watched(action: str, subject: str) -> Iterator[None]:
+def _watched(action: str, subject: str) -> Iterator[IO[bytes] | None]:
+    pipe = None
     with ExitStack() as stack:
         if os.name == "posix":
             with suppress(OSError):  # with no shell, or no process to spare, the work still goes on
-                stack.enter_context(_sentry(action, subject))
+                pipe = stack.enter_context(_sentry(action, subject))
                 stack.enter_context(_clearing_up_first())
-        yield
+        yield pipe
 
 
 @contextmanager
-def _sentry(action: str, subject: str) -> Iterator[None]:
+def _sentry(action: str, subject: str) -> Iterator[IO[bytes] | None]:
     with subprocess.Popen(
-        ["/bin/sh", "-c", f"{_WAIT}; {action}", "sentry", subject],
+        ["/bin/sh", "-c", f"{_STAY}; {action}", "sentry", subject],
+        bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -75,7 +89,7 @@ def _sentry(action: str, subject: str) -> Iterator[None]:
     ) as sentry:
         try:
             _sentries.append(sentry)
-            yield
+            yield sentry.stdin
         finally:
             if sentry in _sentries:  # in a forked child it is the parent's
                 _sentries.remove(sentry)

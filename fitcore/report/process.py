@@ -52,7 +52,7 @@ def _started(
     job: Job, task: bytes, log: IO[bytes]
 ) -> Iterator[tuple["subprocess.Popen[bytes]", "SimpleQueue[Began | Finding | None]"]]:
     """A worker and its messages. Afterwards it, its children and their temporary files are gone."""
-    with temporary_folder() as folder, TemporaryFile() as orders:
+    with temporary_folder() as folder, TemporaryFile() as orders, killed_with_us() as watch:
         orders.writelines((pickled(job), task))
         orders.seek(0)
         environment = os.environ | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), folder)
@@ -66,10 +66,10 @@ def _started(
             start_new_session=True,
         )
         try:
+            watch(process.pid)
             messages: SimpleQueue[Began | Finding | None] = SimpleQueue()
             threading.Thread(target=_relay, args=(process.stdout, messages), daemon=True).start()
-            with killed_with_us(process.pid):
-                yield process, messages
+            yield process, messages
         finally:
             _kill_with_children(process)
 

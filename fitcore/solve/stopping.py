@@ -69,19 +69,22 @@ def run_command(
 ) -> int:
     """Run a program in `folder`, and return its exit status. Nothing that it starts outlives it."""
     environment = os.environ | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), ".")
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        cwd=folder,
-        env=environment,
-    ) as process:
+    with (
+        killed_with_us() as watch,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=folder,
+            env=environment,
+        ) as process,
+    ):
         try:
-            with killed_with_us(process.pid):
-                while controls.seconds_left > -_OVERRUN:
-                    with suppress(subprocess.TimeoutExpired):
-                        return process.wait(_POLL / 10)  # it sleeps, so a short solve would wait
+            watch(process.pid)
+            while controls.seconds_left > -_OVERRUN:
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(_POLL / 10)  # it sleeps, so a short solve would wait
             raise OutOfTime(None)
         finally:
             if process.poll() is None and hasattr(os, "killpg"):
