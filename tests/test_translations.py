@@ -35,6 +35,8 @@ def fit_with(keywords):
 
 @pytest.mark.parametrize(("theirs", "ours"), rows("scikit-learn"))
 def test_scikit_learn(theirs, ours):
+    if theirs.startswith("LogisticRegression") and "l1_ratio" in theirs:
+        pytest.importorskip("sklearn", "1.8")  # before that, l1_ratio alone is ignored
     y, model = fit_with(ours)
     other = eval(theirs, vars(linear_model) | vars(svm) | SYMBOLS)
     tight = {"tol": 1e-9, "max_iter": 100_000}

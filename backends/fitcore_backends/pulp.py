@@ -20,6 +20,7 @@ from scipy import sparse
 from fitcore.errors import InputError, SolveError
 from fitcore.form.arrays import Array
 from fitcore.form.program import Program
+from fitcore.leftovers import temporary_folder
 from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, Status
 from fitcore.solve.stopping import in_process, run_command
 
@@ -49,7 +50,10 @@ class Pulp(ProgramBackend):
 
     @classmethod
     def variants(cls) -> list[str]:
-        return sorted({_CBC, *pulp.listSolvers(onlyAvailable=True)})
+        try:
+            return sorted({_CBC, *pulp.listSolvers(onlyAvailable=True)})
+        except FileNotFoundError:  # its SAS driver needs the working folder, which is gone
+            return sorted(name for name in vars(pulp) if name.endswith("_CMD"))
 
     def solve_program(self, program: Program, controls: Controls) -> ProgramAnswer:
         if self.is_cbc:
@@ -107,7 +111,7 @@ def _search_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:
 
 def _solve_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:
     solver = _solver(_CBC, controls, path=cbcbox.cbc_bin_path(), gapRel=0.0, gapAbs=1e-9)
-    with tempfile.TemporaryDirectory(prefix="fitcore-") as name:
+    with temporary_folder() as name:
         folder = Path(name)
         _load(program)[0].writeMPS(str(folder / "model.mps"))
         command = _cbc_command(solver, program, controls)
@@ -177,7 +181,7 @@ def _solve_with_driver(name: str, program: Program, controls: Controls) -> Progr
     if program.has_integers:
         solver.optionsDict.setdefault("gapRel", 0.0)
         solver.gapRel = solver.optionsDict["gapRel"]
-    with tempfile.TemporaryDirectory(prefix="fitcore-") as folder:
+    with temporary_folder() as folder:
         # A failed solve leaves its files behind. In a child process, "." is such a folder already.
         solver.tmpDir = "." if " " in folder else folder
         try:

@@ -9,6 +9,7 @@ from typing import Any
 from fitcore.cli.flags import given
 from fitcore.cli.terminal import tell
 from fitcore.errors import InputError
+from fitcore.files import working_folder
 from fitcore.solve.config import Choice, Config, chosen_backend, find_config, read_config
 from fitcore.solve.registry import canonical_name
 
@@ -86,7 +87,7 @@ def _data_of(config: Config) -> str | None:
             "has backslashes in single quotes."
         )
     path = os.path.join(os.path.dirname(config.path), os.path.expanduser(data))
-    return data if data == "-" else path.removeprefix(os.getcwd() + os.sep)
+    return data if data == "-" else path.removeprefix(os.path.join(working_folder() or "", ""))
 
 
 def _settings(

@@ -8,7 +8,7 @@ import numpy as np
 
 from fitcore.certify.certificate import Certificate
 from fitcore.data.table import listing
-from fitcore.errors import warn
+from fitcore.errors import explains_memory_errors, warn
 from fitcore.fitting.formulation import Formulation, training_rows
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import Keywords, Options, Penalty, Request, request
@@ -20,6 +20,7 @@ from fitcore.solve import Result, Route, solve
 
 
 @own_threads()
+@explains_memory_errors
 def fit(X: object, y: object = None, *, l1: Penalty = 0.0, **keywords: Unpack[Keywords]) -> Model:
     """Minimise weighted mean loss + l1·Σ|coef| + (l2/2)·Σcoef², and certify the answer.
 

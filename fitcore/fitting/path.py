@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset
-from fitcore.errors import InputError
+from fitcore.errors import InputError, explains_memory_errors
 from fitcore.files import FilePath
 from fitcore.fitting.fit import fit_request, model_of, warn_about_data
 from fitcore.fitting.formulation import Formulation, Training, classes_of, training_rows
@@ -145,6 +145,7 @@ class Path:
 
 
 @own_threads()
+@explains_memory_errors
 def path(
     X: object,
     y: object = None,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from fitcore.errors import InputError
+from fitcore.errors import InputError, explains_memory_errors
 from fitcore.form.form import Form
 from fitcore.model.constraint import Constraint, listed
 from fitcore.model.export import write_model
@@ -44,6 +44,7 @@ class Problem:
         lowered = Lowered(self.objective, self.constraints, reduce=reduce)
         return lowered.form, lowered
 
+    @explains_memory_errors
     def solve(
         self,
         backend: str | None = None,

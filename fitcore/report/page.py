@@ -1,10 +1,10 @@
 """A comparison as HTML that needs no script, font or network."""
 
 from collections.abc import Sequence
-from html import escape
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
+from fitcore.escaping import html_text as escape
 from fitcore.report.charts import difference_chart, time_chart
 from fitcore.report.tables import WORD_COLUMNS, Table, tables
 

@@ -5,7 +5,9 @@ from numbers import Integral
 from typing import TypeVar
 
 from fitcore.errors import InputError
+from fitcore.files import working_folder
 from fitcore.form.design import Design
+from fitcore.leftovers import workers_killed_with_us
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -31,6 +33,10 @@ def on_workers(
     backend, configured = get_active_backend()
     if n_jobs is None and configured is None and threads and not backend.nesting_level:
         n_jobs = -1
+    if not (threads or working_folder()):  # without that folder, joblib cannot start a process
+        n_jobs = 1
     return_as = "generator" if backend.supports_return_generator else "list"
     workers = Parallel(n_jobs, prefer="threads" if threads else None, return_as=return_as)
-    yield from workers(map(delayed(work), tasks))
+    outcomes = workers(map(delayed(work), tasks))
+    with workers_killed_with_us():
+        yield from outcomes
