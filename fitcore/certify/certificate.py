@@ -46,6 +46,7 @@ _PRESSED = 1e-5
 _NEAR_BOUND = 10.0
 """In budgets: what moving a pressed variable to its bound may be worth, if it is only rounding."""
 _MOST_ROWS_AT_ONCE = 200_000
+_LEAST_BUDGET = 1e-100
 _SHARP = 1e-9
 _HOPELESS = 1e-6
 """With a stationarity above this, no repair is tried."""
@@ -132,20 +133,29 @@ class Certifier:
         """Check a stack of points, with a row of `l1` each."""
         if not (self._stacks and (self.form.clip(points.x) == points.x).all()):
             return [self._check(points.row(index), row) for index, row in enumerate(l1)]
-        found, checks = self._stacks.gaps(points.x, l1), []
-        columns = (values.tolist() for values in found[1:])
-        for index, (objective, gap, energy, error, terms) in enumerate(zip(*columns, strict=True)):
-            point, budget = points.row(index), _budget(energy, objective)
-            noise = _EVALUATION * (terms + abs(objective))
-            checked = _judged(
-                point, objective, found.gradient[index], (0.0, error), gap, budget, noise
+        found = self._stacks.gaps(points.x, l1)
+        sizes, errors = np.abs(found.objective), found.stationarity
+        budgets = TOLERANCE * np.minimum(found.energy, sizes) + _LEAST_BUDGET
+        noise, shares = _EVALUATION * (found.terms + sizes), TOLERANCE * found.gap / budgets
+        numbers = (
+            found.objective,
+            errors,
+            shares,
+            found.objective - found.gap - noise,
+            budgets + 2.0 * noise,
+        )
+        checks = [
+            Checked(Point(x, points.duals), value, Certificate(0.0, error, share), slope, *rest)
+            for x, slope, (value, error, share, *rest) in zip(
+                points.x, found.gradient, np.transpose(numbers).tolist(), strict=True
             )
-            # A blurred objective is measured again with more digits.
-            is_settled = checked.certificate.passed and noise <= _SHARP * abs(objective)
-            is_settled |= error > _HOPELESS and len(l1) > 1
-            checks.append(
-                checked if is_settled else self._check(point, l1[index], with_floors=False)
-            )
+        ]
+        # A blurred objective is measured again too, with more digits.
+        is_settled = (np.maximum(errors, shares) <= TOLERANCE) & (noise <= _SHARP * sizes)
+        if len(l1) > 1:  # along a path, these lack a column and will be solved again
+            is_settled |= errors > _HOPELESS
+        for index in (~is_settled).nonzero()[0]:
+            checks[index] = self._check(points.row(index), l1[index], with_floors=False)
         return checks
 
     def refine(self, point: Point, l1: Array) -> Point:
@@ -187,7 +197,7 @@ class Certifier:
 
     @cached_property
     def _stacks(self) -> StackChecker | None:
-        return StackChecker(self.form, TOLERANCE) if suits_stacks(self.form) else None
+        return StackChecker(self.form) if suits_stacks(self.form) else None
 
     def _check(self, point: Point, l1: Array, with_floors: bool = True) -> Checked:
         quick = _State(self.form, point, l1, in_full=False)
@@ -222,7 +232,9 @@ class _State:
         self.imbalance = own.balanced.excess(self.gradient)
         self.stationarity = largest(np.abs(self.imbalance) / (forces + self.terms + 1e-300))
         self.noise = _EVALUATION * (float(self.terms.dot(sizes)) + abs(self.objective))
-        self.budget = _budget(energy, self.objective) + 1e-100
+        movable = min(energy, max(abs(self.objective), _LEAST_SHARE_OF_ENERGY * energy))
+        self.budget = TOLERANCE * movable + _LEAST_BUDGET
+        """The gap that counts as none."""
 
     @cached_property
     def rows(self) -> Rows:
@@ -248,12 +260,12 @@ class _State:
             gap, excused = self._gap(self.terms)
             if with_floors and gap > self.budget:
                 gap, excused = self._gap(self.terms + self.floors.terms / 16)
-        numbers, noise = (violation, self.stationarity), self.noise + self.excused_gap + excused
-        checked = _judged(
-            self.point, self.objective, self.gradient, numbers, gap, self.budget, noise
+        certificate = Certificate(violation, self.stationarity, TOLERANCE * gap / self.budget)
+        noise = self.noise + self.excused_gap + excused
+        proved = self.objective - gap - noise, self.budget + 2.0 * noise
+        return Checked(
+            self.point, self.objective, certificate, self.gradient, *proved, self.is_delicate
         )
-        checked.is_delicate = self.is_delicate
-        return checked
 
     @property
     def is_delicate(self) -> bool:
@@ -343,23 +355,3 @@ class _State:
         return (
             of_rules > _MOST_INFLATION * (of_objective + abs(self.objective)) and of_objective > 0.0
         )
-
-
-def _budget(energy: float, objective: float) -> float:
-    """The gap that counts as none: a share of the objective, or of the part of it that can move."""
-    return TOLERANCE * min(energy, max(abs(objective), _LEAST_SHARE_OF_ENERGY * energy))
-
-
-def _judged(
-    point: Point,
-    objective: float,
-    gradient: Array,
-    numbers: tuple[float, float],
-    gap: float,
-    budget: float,
-    noise: float,
-) -> Checked:
-    share = TOLERANCE * float(gap) / float(budget) if budget else inf if gap else 0.0
-    certificate = Certificate(float(numbers[0]), float(numbers[1]), share)
-    bound, tolerance = objective - gap - noise, budget + 2.0 * noise
-    return Checked(point, float(objective), certificate, gradient, float(bound), float(tolerance))

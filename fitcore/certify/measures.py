@@ -139,6 +139,9 @@ def _measure_in(
         excused = largest(np.abs(residual[rows[~is_broken]]))
     slopes = side if dual is None else dual.clip(loss.lower, loss.upper)
     measures = _with_units(precision, piece, x, residual, slopes, float(side.dot(residual)), chosen)
+    if chosen is not None and loss.is_constraint:  # a sample would miss the few rows that bind
+        binding = slopes.nonzero()[0]
+        measures.terms = piece.take(binding).design.magnitudes().rmatvec(np.abs(slopes[binding]))
     measures.broken, measures.excused_violation = broken, excused
 
     inner = (side != slopes).nonzero()[0]

@@ -5,6 +5,7 @@ shrinking every slope by one factor brings the gradient within what the L1 penal
 a few rows have taken up the gradient of the variables that have no penalty.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from scipy.linalg import lapack
 from fitcore.certify.measures import column_sizes
 from fitcore.certify.repair import GRADIENT_ROUNDING
 from fitcore.certify.variable_terms import VariableTerms
-from fitcore.form.arrays import Array, evenly_scattered, is_dense, scale_rows, to_dense
+from fitcore.form.arrays import Array, Indices, evenly_scattered, is_dense, scale_rows, to_dense
+from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import Smooth
 
@@ -57,8 +59,8 @@ def _can_shrink(form: Form) -> bool:
 class StackChecker:
     """For a form that `suits_stacks`, with any multiple of its L1 penalty."""
 
-    def __init__(self, form: Form, tolerance: float) -> None:
-        self._form, self._tolerance = form, tolerance
+    def __init__(self, form: Form) -> None:
+        self._form = form
         (self._block,) = form.blocks
         design = self._block.design
         is_large = is_dense(design.matrix) and design.matrix.size > _MOST_ENTRIES_TO_SIZE
@@ -66,11 +68,7 @@ class StackChecker:
         self._reach = _LONGEST_STEP if isinstance(self._block.loss, Smooth) else np.inf
         self._moving = (form.lower < form.upper).nonzero()[0]
         self._is_tall, self._can_shrink = _is_tall(form), _can_shrink(form)
-        if self._can_shrink:
-            self._bare = self._moving[(form.l1 + form.l2 == 0.0)[self._moving]]
-            self._few_rows = evenly_scattered(16 + 16 * self._bare.size, design.n_rows)
-            self._few = design.take_rows(self._few_rows)
-            self._bare_rows = to_dense(self._few.take_columns(self._bare).to_matrix())
+        self._bare = self._moving[(form.l1 + form.l2 == 0.0)[self._moving]]
 
     def gaps(self, x: Array, l1: Array) -> Stack:
         """At each row of x, with a row of `l1` each."""
@@ -81,10 +79,9 @@ class StackChecker:
         gradient = pull + form.l2 * x if np.count_nonzero(form.l2) else pull
         objective = form.penalty(x, l1) + block.loss.value(residual).sum(axis=1)
 
-        columns, gap = self._moving, np.full(len(x), np.inf)
-        if self._can_shrink:
+        columns, shrinks = self._moving, self._can_shrink and not self._is_tall
+        if shrinks:  # nearly all the variables are zero, with room to spare
             balanced, gap = self._with_bare_variables_balanced(pull, curvature)
-        if not self._is_tall:  # nearly all the variables are zero, with room to spare
             columns = ((x != 0.0) | (np.abs(balanced) >= l1)).any(axis=0).nonzero()[0]
         own = VariableTerms.at(form, x, l1, columns)
         imbalance, sizes = own.balanced.excess(gradient[:, columns]), np.abs(own.x)
@@ -93,20 +90,27 @@ class StackChecker:
         stationarity = (np.abs(imbalance) / (terms + 1e-300)).max(axis=1, initial=0.0)
         energy = np.abs(np.vecdot(slopes, residual)) + np.vecdot(own_terms, sizes)
 
-        if self._can_shrink:
+        if not shrinks:
+            gap = self._by_decrement(imbalance, curvature)
+            if shrinks := self._can_shrink and gap.max() == np.inf:  # as when columns repeat
+                balanced, gap = self._with_bare_variables_balanced(pull, curvature)
+        if shrinks:
             share, own_gaps = _shrunk(own, balanced[:, columns])
             gap += own_gaps + _cost_of_shrinking(share, residual, slopes, curvature)
-        budget = self._tolerance * np.minimum(energy, np.abs(objective))
-        is_open = (stationarity <= self._tolerance) & (gap > budget)
-        if self._is_tall and is_open.any():
-            gap[is_open] = self._by_decrement(imbalance[is_open], curvature[is_open])
         return Stack(gradient, objective, gap, energy, stationarity, np.vecdot(terms, sizes))
+
+    @cached_property
+    def _few_rows(self) -> tuple[Indices, Design, Array]:
+        """Their places, their design, and its columns for the bare variables."""
+        places = evenly_scattered(16 + 16 * self._bare.size, self._block.n_rows)
+        design = self._block.design.take_rows(places)
+        return places, design, to_dense(design.take_columns(self._bare).to_matrix())
 
     def _with_bare_variables_balanced(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
         """The gradient once a few rows have cancelled that of the bare variables, and the cost."""
-        few = self._bare_rows, curvature[:, self._few_rows]
-        change, gap = _decrements(*few, 0.0, pull[:, self._bare], self._reach)
-        balanced = self._few.rmatvec(change)
+        places, design, rows = self._few_rows
+        change, gap = _decrements(rows, curvature[:, places], 0.0, pull[:, self._bare], self._reach)
+        balanced = design.rmatvec(change)
         balanced += pull
         balanced[:, self._bare] = 0.0
         return balanced, gap

@@ -63,9 +63,7 @@ class Native(Backend):
         return interior_point.solve(form, controls)
 
     def solve_path(self, form: Form, multipliers: Array, controls: Controls) -> Array:
-        # With no room for Newton's decrement, the certificate's gap is linear in the gradient.
-        is_wide = form.n_variables > min(form.n_rows / 8, 1000)
-        return _follow(form, multipliers, controls, tolerance=4e-10 if is_wide else 4e-9)[0]
+        return _follow(form, multipliers, controls, tolerance=4e-9)[0]
 
 
 def _suits_multipliers(form: Form) -> bool:

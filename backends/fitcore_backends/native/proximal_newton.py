@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fitcore.form.arrays import Array
+from fitcore.form.arrays import Array, order_statistic
 from fitcore.form.form import Form
 from fitcore_backends.native.columns import column_dot, copy, dot
 from fitcore_backends.native.jit import ZERO, entry, inner
@@ -23,6 +23,7 @@ from fitcore_backends.native.support import (
 )
 
 _MOST_STEPS = 300
+_SHARE_OF_PENALTY = 9e-9
 _LARGEST_FACTOR = 2500
 _WORK_BETWEEN_CHECKS = 2e9
 
@@ -39,12 +40,24 @@ def follow_path(
     worthwhile = int(2 * objective.entries_per_column) + 400
     support = Support.empty(form.n_rows, n_variables, min(n_variables, worthwhile, _LARGEST_FACTOR))
     path, errors = np.empty((multipliers.size, n_variables)), np.full(multipliers.size, np.inf)
+    # Unless the table is tall, the certificate's gap is about the gradient over the penalty.
+    gradient_limit = _SHARE_OF_PENALTY * order_statistic(form.l1[form.l1 > 0.0], 0.3)
     # Cutting a step short wastes work, so it is done only to watch a deadline.
     step_work = _WORK_BETWEEN_CHECKS if is_timed else np.inf
     x, done, n_steps = form.clip(start), 0, 0
     while done < multipliers.size:
         done, n_steps = _advance(
-            objective, support, multipliers, tolerance, step_work, x, path, errors, done, n_steps
+            objective,
+            support,
+            multipliers,
+            tolerance,
+            gradient_limit,
+            step_work,
+            x,
+            path,
+            errors,
+            done,
+            n_steps,
         )
         yield path, errors, x
 
@@ -55,6 +68,7 @@ def _advance(
     support: Support,
     multipliers: Array,
     tolerance: float,
+    gradient_limit: float,
     step_work: float,
     x: Array,
     path: Array,
@@ -69,11 +83,14 @@ def _advance(
         support.side[j] = 0.0
     size = _readmit(objective, support, x, ZERO)
     force = evaluate(objective, x, np.arange(x.size), gradient)
+    is_tall = x.size <= min(objective.offset.size / 2, 1000)
     is_priced, n_factored, n_remembered = True, ZERO, ZERO
     work, staleness, last_error = 0.0, 0.0, np.inf
 
     while point < multipliers.size and work < _WORK_BETWEEN_CHECKS + 20.0 * x.size * size:
         l1, limit = multipliers[point], tolerance * force
+        if gradient_limit * l1 > (0.2 * limit if is_tall else 0.0):
+            limit = min(limit, max(gradient_limit * l1, 0.03 * limit))
         error = _descent(objective, support, gradient, l1, descent[:size])
         is_stationary = error <= limit or 0.9 * last_error < error < 1e-11 * force
         if not is_priced and (is_stationary or n_steps == 1):
@@ -103,7 +120,9 @@ def _advance(
             sort_members(support)
             _descent(objective, support, gradient, l1, descent[:size])
             freeze_curvature(objective, support.weights)
-            accuracy = min(max(0.3 * limit / error, 0.01 if n_steps else 0.05), 0.3)
+            accuracy = min(
+                max(0.3 * limit / error, 0.001 if n_steps > 1 else 0.01 if n_steps else 0.05), 0.3
+            )
             most_products = 1.0 + step_work / (4.0 * entries)
             size, n_products = step_by_conjugate_gradients(
                 objective.columns, objective.l2, support, descent[:size], accuracy, most_products, x
