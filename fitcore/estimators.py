@@ -72,6 +72,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         noncrossing: bool = False,
         backend: str | None = None,
         time_limit: float | None = None,
+        gap: float | None = None,
         reduce: bool = True,
         options: Mapping[str, object] | None = None,
     ) -> None:
@@ -89,6 +90,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.noncrossing = noncrossing
         self.backend = backend
         self.time_limit = time_limit
+        self.gap = gap
         self.reduce = reduce
         self.options = options
 
@@ -142,6 +144,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         keep: str | Iterable[str] | None = None,
         backend: str | None = None,
         time_limit: float | None = None,
+        gap: float | None = None,
         reduce: bool = True,
         options: Mapping[str, object] | None = None,
     ) -> None:
@@ -157,6 +160,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.keep = keep
         self.backend = backend
         self.time_limit = time_limit
+        self.gap = gap
         self.reduce = reduce
         self.options = options
 

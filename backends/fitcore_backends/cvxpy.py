@@ -41,18 +41,29 @@ _TOLERANCES: dict[str, dict[str, object]] = {
     "CLARABEL": {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_feas": 1e-11},
     "SCS": {"eps_abs": 1e-9, "eps_rel": 1e-9},
     "OSQP": {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 200_000},
-    "HIGHS": {"mip_rel_gap": 0.0, "mip_abs_gap": 1e-9},
+    "HIGHS": {"mip_abs_gap": 1e-9},
+    "SCIP": {"misc/catchctrlc": False},
 }
+_GAPS = {
+    "HIGHS": "mip_rel_gap",
+    "SCIPY": "mip_rel_gap",
+    "SCIP": "limits/gap",
+    "GUROBI": "MIPGap",
+}
+_NESTED_OPTIONS = {"SCIPY": "scipy_options", "SCIP": "scip_params", "HIGHS": "highs_options"}
 _TIME_LIMITS = {
     "CLARABEL": "time_limit",
     "SCS": "time_limit_secs",
     "OSQP": "time_limit",
     "HIGHS": "time_limit",
     "SCIP": "limits/time",
+    "SCIPY": "time_limit",
+    "GUROBI": "TimeLimit",
 }
 _MOST_ENTRIES_TO_RUN_DIRECTLY = 20_000
 _MOST_ENTRIES_TO_RUN_HERE = 250_000
 _MOMENT = 0.8
+_ABOUT_TO_END = 0.02
 _SECONDS_TO_START = 1.5
 """About what a new process takes to import CVXPY."""
 
@@ -119,14 +130,27 @@ class Cvxpy(ProgramBackend):
             return in_thread(partial(call.solve, controls, stop), stop.set, controls)
         # CVXPY has no way to stop the other solvers, so they get only a moment in this process.
         answer = ProgramAnswer("time_limit")
-        if size <= _MOST_ENTRIES_TO_RUN_DIRECTLY:
-            moment = min(controls.seconds_left, _MOMENT)
-            answer = call.solve(replace(controls, seconds=moment, began=monotonic()))
-            if answer.status != "time_limit" or controls.seconds_left < _SECONDS_TO_START:
+        can_be_cut = solver in _TIME_LIMITS and _TIME_LIMITS[solver] not in call.given(controls)
+        if size <= _MOST_ENTRIES_TO_RUN_DIRECTLY and (can_be_cut or not program.has_integers):
+            moment = replace(
+                controls, seconds=min(controls.seconds_left, _MOMENT), began=monotonic()
+            )
+            # HiGHS keeps workers for each thread that has run it. After a fork they are gone, and
+            # it would wait for them for ever, so it is given a new thread.
+            with suppress(OutOfTime):
+                answer = in_thread(partial(call.solve, moment), lambda: None, moment)
+            is_settled = answer.status != "time_limit" or answer.limit
+            if is_settled or controls.seconds_left < _SECONDS_TO_START:
                 return answer
         with suppress(OutOfTime):
-            return in_process(partial(call.solve, controls), controls)
+            later = in_process(partial(call.solve, controls), controls)
+            if later.status != "time_limit" or _worth(program, later) <= _worth(program, answer):
+                return later
         return answer
+
+
+def _worth(program: Program, answer: ProgramAnswer) -> float:
+    return math.inf if answer.values is None else program.objective(answer.values)
 
 
 @dataclass(slots=True)
@@ -158,19 +182,49 @@ class _Call:
                 raise
             raise InputError(f"{self.solver} does not accept the options: {error}") from error
 
+        if self.program.has_integers:
+            return self._search_answer(raw, solution, x, controls)
         status = self._status(solution.status, controls)
         values = (solution.primal_vars or {}).get(x.id, np.zeros(0))
         if status in ("infeasible", "unbounded") or np.shape(values) != x.shape:
             return ProgramAnswer(status)
-        if self.program.has_integers:
-            bound = getattr(solution.attr.get("solver_specific_stats"), "mip_dual_bound", -np.inf)
-            return ProgramAnswer(status, values, bound=bound + self.program.constant)
         if not self.has_duals:
             return ProgramAnswer(status, values)
         row_duals = np.zeros(self.program.row_lower.size)
         for rows, sign, constraint in groups:
             row_duals[rows] = sign * solution.dual_vars[constraint.id]
         return ProgramAnswer(status, values, row_duals)
+
+    def given(self, controls: Controls) -> dict[str, object]:
+        """The user's options, including those that CVXPY has them put in a mapping."""
+        options = dict(controls.options)
+        nested: Any = options.pop(_NESTED_OPTIONS.get(self.solver, ""), {})
+        return options | dict(nested)
+
+    def _search_answer(self, raw: Any, solution: Any, x: Any, controls: Controls) -> ProgramAnswer:
+        """CVXPY has one status for all limits and gaps, and no one place for a bound."""
+        values, bound = (solution.primal_vars or {}).get(x.id), None
+        status = _STATUSES.get(solution.status, "time_limit")
+        if self.solver == "HIGHS":
+            bound = raw["info"].mip_dual_bound if raw["info"].valid else None
+            values = values if raw["solution"].value_valid else None
+        elif self.solver == "SCIPY":
+            bound, values = raw.get("mip_dual_bound"), raw.get("x")
+        elif self.solver == "SCIP":
+            bound, values = raw["model"].getDualbound(), raw.get("primal")
+            bound = None if raw["model"].isInfinity(abs(bound)) else bound
+            status = "within_gap" if raw["scip_status"] == "gaplimit" else status
+        elif status == "optimal" and "gap" in str(controls.options).lower():
+            status = "within_gap"
+        limit = ""
+        if status == "time_limit" and controls.seconds_left > _ABOUT_TO_END:
+            if not controls.options:
+                raise SolveError(f"{self.solver} failed under CVXPY. verbose=True shows why.")
+            limit = f"own limit (the options were {', '.join(self.given(controls))})"
+        if status in ("infeasible", "unbounded") or np.shape(values) != x.shape:
+            return ProgramAnswer(status, limit=limit)
+        bound = -np.inf if bound is None else bound + self.program.constant
+        return ProgramAnswer(status, values, bound=bound, limit=limit)
 
     def _model(self) -> tuple[Any, list[tuple[Mask, float, Any]], Any]:
         program = self.program
@@ -184,16 +238,22 @@ class _Call:
         return x, groups, cp.Problem(cp.Minimize(objective), [rule for *_, rule in groups])
 
     def _options(self, controls: Controls) -> dict[str, object]:
-        options = dict(_TOLERANCES.get(self.solver, {}))
+        # The first-order solvers' own tolerances are too loose for any answer to be certified.
+        is_alone = controls.as_written and self.solver == "CLARABEL"
+        options = {} if is_alone else dict(_TOLERANCES.get(self.solver, {}))
+        if self.program.has_integers and self.solver in _GAPS:
+            options[_GAPS[self.solver]] = self.program.gap
         if controls.seconds < math.inf and self.solver in _TIME_LIMITS:
             options[_TIME_LIMITS[self.solver]] = max(controls.seconds_left, 1e-3)
-        return options | dict(controls.options)
+        if self.solver != "SCIPY":
+            return options | self.given(controls)
+        return {_NESTED_OPTIONS["SCIPY"]: {"method": "highs"} | options | self.given(controls)}
 
     def _status(self, status: str, controls: Controls) -> Status:
         if status in (cp.USER_LIMIT, cp.OPTIMAL_INACCURATE, cp.SOLVER_ERROR):
-            if controls.seconds_left < 0.01:
+            if controls.seconds_left < _ABOUT_TO_END:
                 return "time_limit"
-            if status == cp.SOLVER_ERROR or self.program.has_integers:
+            if status == cp.SOLVER_ERROR:
                 raise SolveError(f"{self.solver} failed under CVXPY. verbose=True shows why.")
             return "inaccurate"
         return _STATUSES[status]

@@ -22,6 +22,12 @@ _STATUSES: dict[object, Status] = {
     _MODEL.kTimeLimit: "time_limit",
     _MODEL.kInterrupt: "time_limit",
 }
+_LIMITS = {  # of a search; HiGHS has one status for its limits on nodes, leaves and solutions
+    _MODEL.kSolutionLimit: "limit on nodes or solutions",
+    _MODEL.kIterationLimit: "iteration limit",
+    _MODEL.kObjectiveTarget: "objective target",
+    _MODEL.kMemoryLimit: "memory limit",
+}
 _FEASIBLE = int(highspy.SolutionStatus.kSolutionStatusFeasible)
 _MOST_ENTRIES_TO_RUN_DIRECTLY = 10_000
 # Branch and bound heeds a request to stop only between linear programs, and presolve seldom.
@@ -60,21 +66,26 @@ class Highs(ProgramBackend):
             if is_rejected:
                 raise InputError(f"HiGHS does not accept the option {name}={value!r}.")
         _load(highs, program)
-        if program.has_integers or program.matrix.nnz > _MOST_ENTRIES_TO_RUN_DIRECTLY:
+        # The first run on a thread fixes its number of workers, so another number needs a new one.
+        is_small = program.matrix.nnz <= _MOST_ENTRIES_TO_RUN_DIRECTLY
+        if program.has_integers or not is_small or {"threads", "parallel"} & {*controls.options}:
             _run_stoppably(highs, controls)
         else:
             highs.run()
 
-        status = _STATUSES.get(highs.getModelStatus())
+        limit = _LIMITS.get(highs.getModelStatus(), "") if program.has_integers else ""
+        status = "time_limit" if limit else _STATUSES.get(highs.getModelStatus())
+        if highs.getModelStatus() == _MODEL.kTimeLimit and "time_limit" in controls.options:
+            limit = "own time limit"
         if status is None:
             raise SolveError(f"HiGHS stopped: {highs.modelStatusToString(highs.getModelStatus())}.")
         solution, info = highs.getSolution(), highs.getInfo()
         bound = info.mip_dual_bound if program.has_integers and info.valid else -np.inf
         is_feasible = info.primal_solution_status == _FEASIBLE
         if not (is_feasible or (status == "inaccurate" and solution.value_valid)):
-            return ProgramAnswer(status)
+            return ProgramAnswer(status, bound=bound, limit=limit)
         row_duals = np.array(solution.row_dual) if solution.dual_valid else None
-        return ProgramAnswer(status, np.array(solution.col_value), row_duals, bound)
+        return ProgramAnswer(status, np.array(solution.col_value), row_duals, bound, limit)
 
     def _options(self, program: Program, controls: Controls) -> dict[str, object]:
         options: dict[str, object] = {
@@ -83,10 +94,12 @@ class Highs(ProgramBackend):
             "small_matrix_value": 1e-12,
         }
         if program.has_integers:
-            options |= {"mip_rel_gap": 0.0, "mip_abs_gap": 1e-9}
+            options |= {"mip_rel_gap": program.gap, "mip_abs_gap": 1e-9}
+        elif controls.as_written:
+            options["solver"] = self.variant or "choose"
         else:
             options["solver"] = self.variant or ("ipm" if program.matrix.nnz > 2e5 else "simplex")
-            options["presolve"] = "on" if controls.as_written else "off"
+            options["presolve"] = "off"
         return options | dict(controls.options)
 
 

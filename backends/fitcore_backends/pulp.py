@@ -7,9 +7,12 @@ cannot be stopped, splits paths at spaces, and reads answers that some builds ro
 import math
 import re
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import cbcbox
@@ -33,6 +36,13 @@ _CBC_STATUSES: dict[str, Status] = {
 }
 _STATUSES: dict[int, Status] = {1: "optimal", -1: "infeasible", -2: "unbounded", -3: "unbounded"}
 _GAP_LIMIT = -7
+_GLPK = "GLPK_CMD"
+_NO_GAP = 1e-9
+_LOGGED_PRECISION = 1e-5
+"""CBC's log has six significant digits, or in older builds three decimals."""
+_NEGLIGIBLE_ENTRY = 1e-14
+_NAMES_A_GAP = re.compile(r"gap", re.IGNORECASE)
+_NAMES_A_LIMIT = re.compile(r"node|sol|iter", re.IGNORECASE)
 _ENTRIES_BUILT_PER_SECOND = 30_000
 """A cautious rate. PuLP never looks at the clock while it builds and writes a model."""
 _MOST_ENTRIES_TO_RUN_UNWATCHED = 10_000
@@ -110,7 +120,9 @@ def _search_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:
 
 
 def _solve_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:
-    solver = _solver(_CBC, controls, path=cbcbox.cbc_bin_path(), gapRel=0.0, gapAbs=1e-9)
+    # CBC's gap is a share of the objective or of the bound, whichever is larger.
+    gaps = {"gapRel": program.gap / (1.0 + program.gap), "gapAbs": _NO_GAP}
+    solver = _solver(_CBC, controls, path=cbcbox.cbc_bin_path(), **gaps)
     with temporary_folder() as name:
         folder = Path(name)
         _load(program)[0].writeMPS(str(folder / "model.mps"))
@@ -122,7 +134,7 @@ def _solve_with_cbc(program: Program, controls: Controls) -> ProgramAnswer:
                 raise SolveError(f"Cannot run CBC at {solver.path}: {error.strerror}.") from error
         if not (folder / "listing").exists():
             raise SolveError(f"CBC ended with status {code} and no answer. verbose=True shows why.")
-        return _read_cbc(folder, program, controls)
+        return _read_cbc(folder, program, controls, command)
 
 
 def _cbc_command(solver: Any, program: Program, controls: Controls) -> list[str]:
@@ -141,15 +153,23 @@ def _cbc_command(solver: Any, program: Program, controls: Controls) -> list[str]
     return [solver.path, "model.mps", *" ".join(f"-{option}" for option in options).split()]
 
 
-def _read_cbc(folder: Path, program: Program, controls: Controls) -> ProgramAnswer:
+def _read_cbc(
+    folder: Path, program: Program, controls: Controls, command: list[str]
+) -> ProgramAnswer:
     """The listing gives the status and the order of the names, and the binary file the digits."""
     verdict, _, listing = (folder / "listing").read_text().partition("\n")
     status = _CBC_STATUSES.get(verdict.split()[0])
-    if status is None and not verdict.startswith("Stopped on time") and controls.seconds_left > 0.1:
+    log, limit = (folder / "log").read_text(errors="replace"), ""
+    if verdict.startswith("Stopped on time"):
+        limit = "own time limit" * ("timeLimit" in controls.options)
+    elif verdict.startswith("Stopped on iter") and program.has_integers:  # said of any other limit
+        named = re.search(r"Result - Stopped on (\w+ limit)", log)
+        limit = named[1] if named else "limit on nodes or solutions"
+    elif status is None and controls.seconds_left > 0.1:
         raise SolveError(f"CBC did not reach an optimum: {verdict}.")
     has_incumbent = status is None and program.has_integers and "no integer" not in verdict
     if status != "optimal" and not has_incumbent:
-        return ProgramAnswer(status or "time_limit")
+        return ProgramAnswer(status or "time_limit", limit=limit)
 
     n_rows, n_columns = np.fromfile(folder / "doubles", np.int32, 2)
     doubles = np.fromfile(folder / "doubles", offset=16)  # after the counts and the objective
@@ -164,40 +184,92 @@ def _read_cbc(folder: Path, program: Program, controls: Controls) -> ProgramAnsw
     values = np.clip(by_name("x", values, program.cost.size), program.lower, program.upper)
     if not program.has_integers:
         return ProgramAnswer("optimal", values, by_name("r", duals, program.row_lower.size))
-    if status == "optimal" and "gap" not in verdict:
-        return ProgramAnswer(status, values)
-    # The log rounds the bound, so it is lowered by its last digit.
-    logged = re.search(r"Lower bound:\s+(-?\d+\.(\d+))\s", (folder / "log").read_text())
-    bound = float(logged[1]) - 10.0 ** -len(logged[2]) + program.constant if logged else -np.inf
-    return ProgramAnswer(status or "time_limit", values, bound=bound)
+    bound = _logged_bound(log) + program.constant
+    if status is None:
+        return ProgramAnswer("time_limit", values, bound=bound, limit=limit)
+    objective = program.objective(values)
+    implied = objective - _largest_gap(command, objective - program.constant)
+    bound = max(bound, implied) if "gap" in verdict else implied
+    return ProgramAnswer("optimal" if bound > -np.inf else "within_gap", values, bound=bound)
+
+
+def _logged_bound(log: str) -> float:
+    """The log rounds the bound, so it is lowered by its last digit."""
+    if not (logged := re.search(r"Lower bound:\s+(-?\d+(\.\d+)?(e[-+]\d+)?)\s", log)):
+        return -np.inf
+    bound, has_three_decimals = float(logged[1]), len(logged[2] or "") == len(".000")
+    return bound - max(_LOGGED_PRECISION * abs(bound), 1e-3 * has_three_decimals)
+
+
+def _largest_gap(command: list[str], objective: float) -> float:
+    """What a search that CBC calls optimal may have left open. Its verdict does not always say."""
+    given = {"ratio": 0.0, "allow": 0.0, "inc": 0.0}
+    for word, value in pairwise(command):
+        for name in given:
+            if word.lower().lstrip("-").startswith(name):
+                with suppress(ValueError):
+                    given[name] = float(value)
+    share = given["ratio"]
+    if objective < 0.0:  # the bound is then the larger
+        share = share / (1.0 - share) if share < 1.0 else np.inf
+    return max(share * abs(objective), given["allow"], given["inc"])
 
 
 def _solve_with_driver(name: str, program: Program, controls: Controls) -> ProgramAnswer:
-    problem, variables = _load(program)
+    problem, variables = _load(_without_noise(program))
     defaults: dict[str, object] = {"msg": controls.verbose, "mip": program.has_integers}
     if controls.seconds < math.inf:
         defaults["timeLimit"] = max(math.floor(controls.seconds_left), 1)
     solver = _solver(name, controls, **defaults)
     if program.has_integers:
-        solver.optionsDict.setdefault("gapRel", 0.0)
+        solver.optionsDict.setdefault("gapRel", program.gap)
         solver.gapRel = solver.optionsDict["gapRel"]
     with temporary_folder() as folder:
         # A failed solve leaves its files behind. In a child process, "." is such a folder already.
         solver.tmpDir = "." if " " in folder else folder
+        log, began = Path(folder, "log"), monotonic()
+        if is_logged := name == _GLPK and program.has_integers:
+            solver.options = ["--mipgap", str(program.gap), *solver.options, "--log", str(log)]
         try:
             outcome = problem.solve(solver)
         except pulp.PulpSolverError as error:
             raise SolveError(f"PuLP failed: {error}") from error
+        text = log.read_text(errors="replace") if is_logged else ""
 
-    status, has_solution = _status(problem, outcome, controls)
+    is_late = monotonic() - began >= (solver.timeLimit or math.inf)
+    status, has_solution = _status(problem, outcome, controls, program.has_integers)
+    limit = "own time limit" * (is_late and "timeLimit" in controls.options)
+    if "TIME LIMIT EXCEEDED" in text or (is_late and program.has_integers):
+        status = "time_limit"  # PuLP's drivers call any point that they are left with optimal
     if not has_solution or status in ("infeasible", "unbounded"):
-        return ProgramAnswer(status)
+        return ProgramAnswer(status, limit=limit)
     # A variable that appears nowhere has no value.
     values = np.array([variable.varValue or 0.0 for variable in variables])
-    return ProgramAnswer(status, np.clip(values, program.lower, program.upper))
+    answer = ProgramAnswer(status, np.clip(values, program.lower, program.upper), limit=limit)
+    if not program.has_integers or "INTEGER OPTIMAL SOLUTION FOUND" in text:
+        return answer
+    if bounds := re.findall(r">= +(-?\d\.\d+e[-+]\d+)", text):
+        bound = float(bounds[-1])
+        return replace(answer, bound=bound - _LOGGED_PRECISION * abs(bound) + program.constant)
+    # Other drivers say neither what the bound was nor why they stopped.
+    if status == "optimal" and _NAMES_A_GAP.search(str(controls.options)):
+        answer.status = "within_gap"
+    elif status == "optimal" and _NAMES_A_LIMIT.search(str(controls.options)):
+        answer.status, answer.limit = "time_limit", "own limit, for all that PuLP can tell"
+    return answer
 
 
-def _status(problem: Any, outcome: Any, controls: Controls) -> tuple[Status, bool]:
+def _without_noise(program: Program) -> Program:
+    """GLPK scales by geometric means, so one entry of 1e-35 ruins a row and then the answer."""
+    matrix = program.matrix.copy()
+    if matrix.nnz:
+        row_sizes = abs(matrix).max(axis=1).toarray().ravel()
+        matrix.data[np.abs(matrix.data) < _NEGLIGIBLE_ENTRY * row_sizes[matrix.indices]] = 0.0
+        matrix.eliminate_zeros()
+    return replace(program, matrix=matrix)
+
+
+def _status(problem: Any, outcome: Any, controls: Controls, is_search: bool) -> tuple[Status, bool]:
     if hasattr(outcome, "has_solution"):
         code = 1 if outcome.status == _GAP_LIMIT else int(outcome.status)
         has_solution = bool(outcome.has_solution)
@@ -207,6 +279,6 @@ def _status(problem: Any, outcome: Any, controls: Controls) -> tuple[Status, boo
         code = 0 if has_solution and problem.sol_status != 1 else outcome
     if code in _STATUSES:
         return _STATUSES[code], has_solution
-    if controls.seconds == math.inf:
+    if controls.seconds == math.inf and not (is_search and controls.options):
         raise SolveError("The solver that PuLP ran stopped before it reached an optimum.")
     return "time_limit", has_solution

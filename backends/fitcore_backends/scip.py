@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from threading import get_ident
 
@@ -17,12 +17,23 @@ from fitcore.solve.stopping import in_process, in_thread
 
 _STATUSES: dict[str, Status] = {
     "optimal": "optimal",
-    "gaplimit": "optimal",
+    "gaplimit": "within_gap",
     "infeasible": "infeasible",
     "unbounded": "unbounded",
     "inforunbd": "unbounded",
     "timelimit": "time_limit",
     "userinterrupt": "time_limit",
+}
+_LIMITS = {
+    "nodelimit": "node limit",
+    "totalnodelimit": "node limit",
+    "stallnodelimit": "limit on nodes without progress",
+    "sollimit": "solution limit",
+    "bestsollimit": "solution limit",
+    "restartlimit": "restart limit",
+    "memlimit": "memory limit",
+    "primallimit": "objective target",
+    "duallimit": "target for the bound",
 }
 # SCIP heeds a request to stop only between linear programs, so a large one needs a process.
 _MOST_ENTRIES_TO_RUN_HERE = 150_000
@@ -60,13 +71,24 @@ def _errors_unprinted() -> Iterator[None]:
 
 def _solve(program: Program, controls: Controls) -> ProgramAnswer:
     with nullcontext() if controls.verbose else _errors_unprinted():
-        return _run(program, controls)
+        if program.has_integers or not controls.as_written:
+            return _run(program, controls, for_duals=not program.has_integers)
+        answer = _run(program, controls, for_duals=False)
+        if answer.status == "optimal":  # any optimal duals go with any optimal point
+            with suppress(SolveError):
+                answer.row_duals = _run(program, controls, for_duals=True).row_duals
+        return answer
 
 
-def _run(program: Program, controls: Controls) -> ProgramAnswer:
+def _run(program: Program, controls: Controls, *, for_duals: bool) -> ProgramAnswer:
     model = pyscipopt.Model()
     model.hideOutput(not controls.verbose)
     variables, constraints = _load(model, program)
+    if for_duals:
+        # With any of these on, SCIP's duals are those of some other problem.
+        model.setPresolve(pyscipopt.SCIP_PARAMSETTING.OFF)
+        model.setHeuristics(pyscipopt.SCIP_PARAMSETTING.OFF)
+        model.disablePropagation()
     _configure(model, program, controls)
 
     def optimize() -> None:
@@ -80,33 +102,35 @@ def _run(program: Program, controls: Controls) -> ProgramAnswer:
     else:
         optimize()
 
-    status = _STATUSES.get(model.getStatus())
+    limit = _LIMITS.get(model.getStatus(), "") if program.has_integers else ""
+    status = "time_limit" if limit else _STATUSES.get(model.getStatus())
+    if model.getStatus() == "timelimit" and "limits/time" in controls.options:
+        limit = "own time limit"
     if status is None:
         raise SolveError(f"SCIP stopped: {model.getStatus()}.")
     if status in ("infeasible", "unbounded") or not model.getNSols():
-        return ProgramAnswer(status)
+        return ProgramAnswer(status, limit=limit)
     best = model.getBestSol()
     values = np.array([best[variable] for variable in variables])
     if program.has_integers:
         bound = model.getDualbound()
-        return ProgramAnswer(status, values, bound=-np.inf if model.isInfinity(-bound) else bound)
-    if status != "optimal":
+        bound = -np.inf if model.isInfinity(-bound) else bound
+        return ProgramAnswer(status, values, bound=bound, limit=limit)
+    status = "optimal" if status == "within_gap" else status
+    if status != "optimal" or not for_duals:
         return ProgramAnswer(status, values)
     return ProgramAnswer(status, values, np.array([model.getDualSolVal(c) for c in constraints]))
 
 
 def _configure(model: pyscipopt.Model, program: Program, controls: Controls) -> None:
-    if not program.has_integers:
-        # With any of these on, SCIP's duals are those of some other problem.
-        model.setPresolve(pyscipopt.SCIP_PARAMSETTING.OFF)
-        model.setHeuristics(pyscipopt.SCIP_PARAMSETTING.OFF)
-        model.disablePropagation()
     defaults = {
         "limits/time": min(max(controls.seconds_left, 0.0), 1e20),
+        "limits/gap": program.gap,
         "limits/absgap": 1e-9,
         "misc/catchctrlc": False,  # its handler prints, and is shared by all threads
         "nlp/disable": True,  # Ipopt is neither interruptible nor safe on several threads
         "heuristics/completesol/maxunknownrate": 1.0,
+        "constraints/nonlinear/tightenlpfeastol": False,  # SoPlex would print that it cannot
         "constraints/SOS1/sepafreq": -1,  # in SCIP 10 these cuts can remove the optimum
     }
     for name, value in (defaults | dict(controls.options)).items():

@@ -11,11 +11,19 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from fitcore.cli.parser import Parser, Version
-from fitcore.cli.terminal import prepare_streams, show_warning, tell
-from fitcore.errors import FitcoreError, FitcoreWarning, InputError, did_you_mean
+from fitcore.cli.terminal import prepare_streams, print_json, show_warning, tell
+from fitcore.errors import (
+    FitcoreError,
+    FitcoreWarning,
+    InfeasibleError,
+    InputError,
+    UnboundedError,
+    did_you_mean,
+)
 
 COMMANDS = {
     "fit": "fit a model to a table",
@@ -32,7 +40,11 @@ examples:
 
 exit status:
   0  success                        2  bad data, flag, rule or backend
-  1  no certified answer            3  contradictory rules, or no finite optimum"""
+  1  no certified answer            3  contradictory rules, or no finite optimum
+  4  a limit left a feasible point unproved; the outputs are still written"""
+_FAILURES: dict[type, str] = {InfeasibleError: "infeasible", UnboundedError: "unbounded"}
+_PUBLIC_ERRORS = (*FitcoreError.__subclasses__(), FitcoreError, MemoryError, OSError)
+_DETAILS = ("conflict", "variables")
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -42,18 +54,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         _collect_garbage_rarely()
     prepare_streams()
+    words = sys.argv[1:] if argv is None else argv
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", FitcoreWarning)
             warnings.showwarning = show_warning
-            status = _run(sys.argv[1:] if argv is None else argv)
+            status = _run(words)
         sys.stdout.flush()
     except FitcoreError as error:
-        tell(f"error: {error}")
-        return error.exit_status
-    except MemoryError:
-        tell("error: There is not enough memory for this.")
-        return 1
+        return _fail(words, error, str(error), error.exit_status)
+    except MemoryError as error:
+        return _fail(words, error, "There is not enough memory for this.", 1)
     except KeyboardInterrupt:
         tell("interrupted")
         return _INTERRUPTED
@@ -62,8 +73,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except OSError as error:
-        tell(f"error: {error}")
-        return 1
+        return _fail(words, error, str(error), 1)
+    return status
+
+
+def _fail(words: Sequence[str], error: Exception, message: str, status: int) -> int:
+    tell(f"error: {message}")
+    if "--json" in words:  # the words, since the failure may be that they cannot be parsed
+        kind = next(public for public in _PUBLIC_ERRORS if isinstance(error, public))
+        about = {"status": _FAILURES.get(kind, "error"), "error": kind.__name__, "message": message}
+        names = {key: getattr(error, key) for key in _DETAILS if hasattr(error, key)}
+        with suppress(OSError):  # standard output may be what failed
+            print_json(about | {"exit_status": status} | names)
     return status
 
 

@@ -14,7 +14,7 @@ from fitcore.cli.config_file import without_configured
 from fitcore.cli.flags import Flag
 from fitcore.cli.job import add_job_arguments, read_job
 from fitcore.cli.outputs import add_output_arguments, requested_outputs
-from fitcore.cli.results import model_json
+from fitcore.cli.results import exit_status, model_json
 from fitcore.cli.streaming import add_scheduler_argument, on_scheduler
 from fitcore.cli.terminal import announced_if_slow, print_json, solver_logs_on_stderr
 from fitcore.cli.values import COUNT, NUMBER, TEXT, TEXT_OR_SWITCH
@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     outputs = requested_outputs(arguments, (".csv", ".md", ".txt"))
     table, target, keywords = read_job(arguments, outputs)
     errors = {flag.key: keywords.pop(flag.key) for flag in _ERRORS if flag.key in keywords}
@@ -80,6 +80,7 @@ def run(arguments: argparse.Namespace) -> None:
         print_json(model_json(model) | _errors_json(summary))
     else:
         print(summary)
+    return exit_status(model.status)
 
 
 def _check_before_fitting(plot_kind: str | None, keywords: dict[str, Any], errors: Any) -> None:

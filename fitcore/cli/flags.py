@@ -58,6 +58,7 @@ MODEL = (
 SOLVER = (
     Flag("backend", TEXT, "NAME", "NAME or NAME:VARIANT from `fitcore backends` (default: auto)"),
     Flag("time_limit", NUMBER, "SECONDS", "stop then, with the best feasible point"),
+    Flag("gap", NUMBER, "SHARE", "stop a search once it is proved this close, such as 0.01"),
     Flag("reduce", SWITCH, "", "screen and compress the problem for the solver (default: yes)"),
     Flag("options", OPTIONS, "NAME=VALUE", "one of the solver's own; repeat for more", "--option"),
     Flag("verbose", SWITCH, "", "show the solver's log on standard error"),

@@ -12,7 +12,7 @@ from fitcore.cli.config_file import without_configured
 from fitcore.cli.flags import Flag
 from fitcore.cli.job import add_job_arguments, read_job
 from fitcore.cli.outputs import add_output_arguments, requested_outputs
-from fitcore.cli.results import model_json
+from fitcore.cli.results import exit_status, model_json
 from fitcore.cli.terminal import print_json, solver_logs_on_stderr
 from fitcore.cli.values import COUNT, NUMBERS, SWITCH, TEXT
 from fitcore.errors import InputError
@@ -43,7 +43,7 @@ _VALIDATION = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     groups = {"penalties": _PENALTIES, "cross-validation": _VALIDATION}
-    add_job_arguments(parser, groups, omit=("l1", "noncrossing", "max_features", "keep"))
+    add_job_arguments(parser, groups, omit=("l1", "noncrossing", "max_features", "keep", "gap"))
     add_output_arguments(
         parser,
         PATH_KINDS,
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     outputs = requested_outputs(arguments, (".csv",))
     # A file's l1 is the penalty of its single fit, not a list of penalties.
     table, target, keywords = read_job(arguments, outputs, not_from_file=["l1"])
@@ -74,10 +74,11 @@ def run(arguments: argparse.Namespace) -> None:
         fits.plot(arguments.plot_kind, arguments.plot)
     if arguments.json:
         print_json(_as_json(fits) | columns | {"chosen": chosen and model_json(chosen)})
-        return
-    print(_as_text(fits, columns))
-    if chosen and fits.cv:
-        print(f"\nChosen by {fits.cv.description} ({choice}):\n\n{chosen.summary()}")
+    else:
+        print(_as_text(fits, columns))
+        if chosen and fits.cv:
+            print(f"\nChosen by {fits.cv.description} ({choice}):\n\n{chosen.summary()}")
+    return exit_status(*columns["status"])
 
 
 def _columns(fits: Path) -> dict[str, Any]:

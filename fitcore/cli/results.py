@@ -4,6 +4,13 @@ from dataclasses import asdict
 
 from fitcore.fitting.model import Model
 
+UNPROVED = 4
+"""The exit status when a limit left a feasible point short of its proof."""
+
+
+def exit_status(*statuses: str) -> int:
+    return UNPROVED if "time_limit" in statuses else 0
+
 
 def model_json(model: Model) -> dict[str, object]:
     """With a list of quantiles, the intercept and each coefficient are lists in their order."""

@@ -50,6 +50,8 @@ def fit(X: object, y: object = None, *, l1: Penalty = 0.0, **keywords: Unpack[Ke
         train_rows: Fit to the first so many rows, and score the rest as `model.test`.
         backend: "auto", "native", "highs", "scip", "pulp" or "cvxpy", or "name:variant".
         time_limit: Seconds for the whole call.
+        gap: Let a search over subsets or integers stop once it is proved this close, such as 0.01
+            for 1% of the objective. The status is then "within_gap".
         reduce: False hands the solver the whole problem, with nothing screened or compressed.
         options: The named solver's own options.
         verbose: Let the solver print its log.

@@ -41,7 +41,7 @@ class Model:
     coef: Array
     objective: float
     status: str
-    """"optimal" if the certificate passed; "time_limit" for a feasible point short of that."""
+    """"optimal" if proved; "within_gap" if proved as close as was asked; else "time_limit"."""
     backend: str
     certificate: Certificate
     route: Route

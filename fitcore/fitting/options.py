@@ -46,6 +46,7 @@ class Keywords(TypedDict, total=False):
     train_rows: int | None
     backend: str | None
     time_limit: float | None
+    gap: float | None
     reduce: bool
     options: Mapping[str, object] | None
     verbose: bool
@@ -67,6 +68,8 @@ class Options:
     noncrossing: bool = False
     max_features: int | None = None
     keep: tuple[str, ...] = ()
+    gap: float = 0.0
+    """The share of the objective that a search was allowed to leave unproved."""
 
     @property
     def parameter(self) -> float:
@@ -92,7 +95,7 @@ class Request:
 
 
 _OPTION_NAMES = frozenset(field.name for field in fields(Options))
-_SETTING_NAMES = frozenset(("backend", "time_limit", "reduce", "options", "verbose"))
+_SETTING_NAMES = frozenset(("backend", "time_limit", "gap", "reduce", "options", "verbose"))
 _ROLE_NAMES = frozenset(("weights", "offset", "groups"))
 _KNOWN = frozenset(Keywords.__annotations__) | _OPTION_NAMES
 _SWITCHES = frozenset(("standardize", "noncrossing", "intercept", "pairs", "verbose"))
@@ -116,10 +119,10 @@ def request(X: object, y: object, keywords: Mapping[str, Any], **columns: object
             raise InputError(f"There is no keyword {name!r}.{hint}")
         if name in _SWITCHES and not isinstance(value, bool | np.bool_):
             raise InputError(f"{name} must be True or False, not {value!r}.")
-        if name in _OPTION_NAMES:
-            options[name] = value
-        elif name in _SETTING_NAMES:
+        if name in _SETTING_NAMES:
             settings[name] = value
+        elif name in _OPTION_NAMES:
+            options[name] = value
         else:
             (columns if name in _ROLE_NAMES else reading)[name] = value
 
@@ -133,7 +136,8 @@ def request(X: object, y: object, keywords: Mapping[str, Any], **columns: object
     if y is None or (isinstance(y, str) and y.lstrip().startswith("~")):
         raise InputError("Give the target: a vector, a column's name, or a formula y ~ terms.")
     named = {key: options.pop(key) for key in ("l1", "l2") if hasattr(options.get(key), "keys")}
-    checked, started = _checked(**options), Settings.of(**settings)
+    started = Settings.of(**settings)
+    checked = _checked(**options, gap=started.gap)
     if is_lazy(X):
         from fitcore.data.partitioned.preparation import prepare_partitions
 

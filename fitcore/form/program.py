@@ -33,6 +33,8 @@ class Program:
     """Pairs of columns of which at most one is not zero."""
     start: Array | None = None
     """The values of the integer columns in a good solution."""
+    gap: float = 0.0
+    """A search may stop once objective − bound is at most this share of |objective|."""
 
     @property
     def has_integers(self) -> bool:
@@ -40,6 +42,22 @@ class Program:
 
     def objective(self, values: Array) -> float:
         return self.constant + float((self.cost + 0.5 * self.curvature * values) @ values)
+
+    def about(self, origin: Array) -> Self:
+        """The program over x − origin. The origin must be whole where the columns are."""
+        if not origin.any():
+            return self
+        activity = self.matrix @ origin
+        return replace(
+            self,
+            cost=self.cost + self.curvature * origin,
+            lower=self.lower - origin,
+            upper=self.upper - origin,
+            row_lower=self.row_lower - activity,
+            row_upper=self.row_upper - activity,
+            constant=self.objective(origin),
+            start=None if self.start is None else self.start - origin[self.integer],
+        )
 
     def with_columns(
         self, cost: Array, lower: PerRow, upper: PerRow, *, integer: bool = False

@@ -50,6 +50,7 @@ class Problem:
         backend: str | None = None,
         *,
         time_limit: float | None = None,
+        gap: float | None = None,
         reduce: bool = True,
         options: Mapping[str, Any] | None = None,
         verbose: bool = False,
@@ -57,10 +58,11 @@ class Problem:
         """Solve and certify the problem, or raise a `FitcoreError` that says why not.
 
         `time_limit` is in seconds, `options` go to the backend's solver, and `reduce=False` hands
-        it the whole problem as written.
+        it the whole problem as written. With `gap=0.01`, a search over integers may stop once its
+        point is proved within 1% of the optimum.
         """
         settings = Settings.of(
-            backend, time_limit=time_limit, reduce=reduce, options=options, verbose=verbose
+            backend, time_limit=time_limit, gap=gap, reduce=reduce, options=options, verbose=verbose
         )
         form, lowered = self.compile(reduce=settings.reduce)
         return Solution.checked(self.objective, lowered, solve(form, settings, lowered))

@@ -29,7 +29,7 @@ class Solution:
 
     objective: float
     status: str
-    """`"optimal"` if the certificate passed, or `"time_limit"`."""
+    """`"optimal"` if proved, `"within_gap"` if as close as was asked, or else `"time_limit"`."""
     backend: str
     certificate: Certificate
     route: Route

@@ -26,6 +26,7 @@ _DEFAULT_SECONDS = 60.0
 _SECONDS_TO_START = 60.0
 _SECONDS_FOR_EXTRAS = 3.0
 _MOST_CELLS_FOR_BARE_RUNS = 50_000
+_SHARED_SETTINGS = ("gap", "reduce", "verbose")
 _NO_BARE_RUNS = (
     "Runs without the shared reductions are slow at this size, so there were none. "
     "Ask for them with bare=True or --bare."
@@ -53,12 +54,12 @@ class Contest:
             raise InputError(f"bare must be True or False, not {bare!r}.")
         self.names, self.repeats = _names(backends), repeats
         seconds, self.options = keywords.pop("time_limit", None), keywords.pop("options", None)
-        switches = {name: keywords.pop(name) for name in ("reduce", "verbose") if name in keywords}
+        switches = {name: keywords.pop(name) for name in _SHARED_SETTINGS if name in keywords}
         self.settings = replace(Settings.of(AUTO, time_limit=seconds, **switches), deadline=inf)
         if self.options and len({name.partition(":")[0] for name in self.names}) > 1:
             raise InputError("options belong to one solver, so compare only variants of that one.")
 
-        self.subject = _subject(X, y, keywords)
+        self.subject = _subject(X, y, keywords, self.settings.gap)
         loss = keywords.get("loss")
         self.task = _sendable(({loss: LOSSES[loss]} if loss else {}, self.subject.task))
         self.bare = bare
@@ -121,14 +122,14 @@ def _spelled(name: str) -> str:
         return name.strip()
 
 
-def _subject(X: object, y: object, keywords: Mapping[str, Any]) -> Subject:
+def _subject(X: object, y: object, keywords: Mapping[str, Any], gap: float) -> Subject:
     if isinstance(X, Problem):
         if y is not None or keywords:
             extra = next(iter(keywords), "A second argument")
             raise InputError(f"{extra} does not apply to a Problem. Name backends with backends=.")
         return ProblemSubject(X)
     require_in_memory("compare", X)
-    call = request(X, y, {**keywords, "backend": AUTO})
+    call = request(X, y, {**keywords, "backend": AUTO, "gap": gap})
     if call.dataset.dropped:
         warn(str(call.dataset.dropped))
     return FitSubject(call)

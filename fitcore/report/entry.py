@@ -24,6 +24,9 @@ Status = Literal[
     "unsupported",
 ]
 
+SOLVED = ("optimal", "within_gap")
+"""The statuses of an answer that is proved as good as was asked."""
+
 
 class Timing(NamedTuple):
     """The seconds of one call, in its three parts."""
@@ -52,6 +55,8 @@ class Entry:
     """Recomputed from `values`, outside the backend's process."""
     violation: float | None = None
     """The worst broken constraint, in its own units; recomputed likewise."""
+    gap: float = 0.0
+    """How far it says that its objective may be above the optimum, as a share of itself."""
     certificate: Certificate | None = None
     route: Route | None = None
     values: Array | None = field(default=None, repr=False)

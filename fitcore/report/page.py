@@ -12,7 +12,13 @@ if TYPE_CHECKING:
     from fitcore.report.comparison import Comparison
 
 _MOST_VALUES = 60
-_TONES = {"optimal": "good", "wrong": "bad", "crashed": "bad", "unpolished": "plain"}
+_TONES = {
+    "optimal": "good",
+    "within_gap": "good",
+    "wrong": "bad",
+    "crashed": "bad",
+    "unpolished": "plain",
+}
 
 
 def page(comparison: "Comparison") -> str:

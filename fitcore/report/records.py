@@ -63,6 +63,7 @@ def _record(comparison: "Comparison", run: Entry) -> dict[str, Any]:
         "status": run.status,
         "message": run.message or None,
         "objective": run.objective,
+        "gap": None if run.objective is None else run.gap,
         "violation": run.violation,
         "difference": run.difference,
         "seconds": run.seconds,

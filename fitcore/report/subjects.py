@@ -74,6 +74,7 @@ class _FitTask:
         model = fit_request(replace(self.call, settings=settings), quiet=True)
         entry = Entry(settings.backend, model.status, model=replace(model, request=None))  # type: ignore[arg-type]
         entry.certificate, entry.route = model.certificate, model.route
+        entry.gap = model.gap
         entry.values = model.parameters.ravel()
         return entry
 
@@ -161,7 +162,7 @@ class _ProblemTask:
         form, lowered = self.problem.compile(reduce=settings.reduce)
         result = solve(form, settings, lowered)
         values = lowered.values(result.x)
-        entry = Entry(settings.backend, result.status)
+        entry = Entry(settings.backend, result.status, gap=result.gap)
         entry.certificate, entry.route = result.certificate, result.route
         entry.values = np.concatenate([values[variable] for variable in lowered.layout.variables])
         return entry

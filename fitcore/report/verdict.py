@@ -8,12 +8,19 @@ import numpy as np
 
 from fitcore.data.table import listing
 from fitcore.form.arrays import Array
-from fitcore.report.entry import Entry
+from fitcore.report.entry import SOLVED, Entry
 from fitcore.report.subjects import Audit, FitSubject, Subject
 from fitcore.report.wording import duration, joined
 
 Kind = Literal[
-    "same", "equally_optimal", "alone", "infeasible", "unbounded", "disagree", "no_answer"
+    "same",
+    "equally_optimal",
+    "within_gap",
+    "alone",
+    "infeasible",
+    "unbounded",
+    "disagree",
+    "no_answer",
 ]
 
 SAME_VALUE = 1e-6
@@ -68,7 +75,7 @@ def judge(subject: Subject, entries: Sequence[Entry], is_unique: bool | None) ->
     answers = [e.values for e in entries if e.values is not None]
     units = subject.units(answers[0]) if answers else np.ones(len(subject.names))
     _recompute(subject, runs, units)
-    solved = [entry for entry in entries if entry.status == "optimal"]
+    solved = [entry for entry in entries if entry.status in SOLVED]
     if not solved:
         return _without_optimum(entries)
     reference = solved[0].values
@@ -81,8 +88,12 @@ def judge(subject: Subject, entries: Sequence[Entry], is_unique: bool | None) ->
     differing = (
         [] if is_unique else [subject.names[i] for i in np.flatnonzero(spreads > SAME_VALUE)]
     )
+    if any(entry.status == "within_gap" for entry in solved):
+        kind, headline = _headline_within_gap(solved)
+        differing = []  # which then says nothing of the optimum
+    else:
+        kind, headline = _headline(subject.noun, entries, solved, bool(differing))
     is_unique = False if differing else is_unique
-    kind, headline = _headline(subject.noun, entries, solved, bool(differing))
     notes = (*_uniqueness(subject, is_unique, differing), *_mishaps(entries))
     if wrong := [entry.backend for entry in entries if entry.status == "wrong"]:
         verb = "is" if len(wrong) == 1 else "are"
@@ -120,13 +131,15 @@ def _recompute(subject: Subject, runs: Sequence[Entry], units: Array) -> None:
     witness, best = min(audits, key=lambda pair: pair[1].objective)
     for run, audit in audits:
         allowed = _SAME_OBJECTIVE * abs(best.objective) + audit.uncertainty + best.uncertainty
-        if run.status == "optimal" and audit.objective - best.objective > allowed:
+        allowed += run.gap * abs(audit.objective)
+        if run.status in SOLVED and audit.objective - best.objective > allowed:
+            claim = "optimal" if run.status == "optimal" else f"within {run.gap:.2%} of the optimum"
             _refute(
                 run,
-                f"It calls an objective of {audit.objective:.10g} optimal, but {witness.backend} "
+                f"It calls an objective of {audit.objective:.10g} {claim}, but {witness.backend} "
                 f"reached {best.objective:.10g}.",
             )
-    has_optimum = any(run.status == "optimal" for run in runs)
+    has_optimum = any(run.status in SOLVED for run in runs)
     for run in runs:
         if run.status == "infeasible" or (run.status == "unbounded" and has_optimum):
             _refute(run, f"It calls the problem {run.status}, but {witness.backend} solved it.")
@@ -159,6 +172,12 @@ def _headline(
     return kind, finding
 
 
+def _headline_within_gap(solved: Sequence[Entry]) -> tuple[Kind, str]:
+    names, gap = joined([entry.backend for entry in solved]), max(entry.gap for entry in solved)
+    who = f"Backends {names} agree: each" if len(solved) > 1 else f"Only {names}"
+    return "within_gap", f"{who} gave an answer that is proved within {gap:.2%} of the optimum."
+
+
 def _without_optimum(entries: Sequence[Entry]) -> Verdict:
     claims = {entry.status for entry in entries} & {"infeasible", "unbounded", "wrong"}
     if not claims:
@@ -180,5 +199,5 @@ def _mishaps(entries: Sequence[Entry]) -> tuple[str, ...]:
         f"{run.message.removesuffix('Try another backend.')}".strip()
         for entry in entries
         for name, run in entry.runs.items()
-        if run.status in _MISHAPS and (run is entry or entry.status == "optimal")
+        if run.status in _MISHAPS and (run is entry or entry.status in SOLVED)
     )

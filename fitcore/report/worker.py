@@ -23,7 +23,7 @@ from fitcore.errors import (
     WrongAnswerError,
 )
 from fitcore.fitting.losses import LOSSES
-from fitcore.report.entry import Entry, Status, Timing
+from fitcore.report.entry import SOLVED, Entry, Status, Timing
 from fitcore.report.subjects import Task
 from fitcore.solve import Settings
 from fitcore.solve.registry import AUTO, load_backend, register_backend
@@ -96,9 +96,9 @@ class _Worker:
         if (plugin := pickle.loads(self.job.plugin)) is not None:
             register_backend(settings.backend.partition(":")[0], plugin)
         status = self._measure("fitcore", settings).status
-        if status in ("optimal", "wrong"):
+        if status in (*SOLVED, "wrong"):
             self._measure("unpolished", replace(settings, polish=False))
-        if status == "optimal" and "bare" in limits:
+        if status in SOLVED and "bare" in limits:
             self._measure("bare", replace(settings, reduce=False))
         if status == "optimal" and "uniqueness" in limits:
             self._begin("uniqueness")
@@ -115,7 +115,7 @@ class _Worker:
         while True:
             entry.peak_bytes = _peak_bytes()
             self.channel.send(Finding(stage, entry))
-            if entry.status != "optimal" or self._has_enough(entry.timings):
+            if entry.status not in SOLVED or self._has_enough(entry.timings):
                 return entry
             again, seconds = self._call(stage, settings)
             if again.route is None:

@@ -20,10 +20,13 @@ from fitcore.reductions.programs import (
     primal_program,
 )
 
-Status = Literal["exact", "optimal", "inaccurate", "infeasible", "unbounded", "time_limit"]
+Status = Literal[
+    "exact", "optimal", "within_gap", "inaccurate", "infeasible", "unbounded", "time_limit"
+]
 """What a solver says.
 
 "exact" is an optimum that needs no polish. "unbounded" also stands for "unbounded or infeasible".
+"within_gap" is a search that a gap option may have ended. "time_limit" stands for any limit.
 """
 
 
@@ -52,6 +55,7 @@ class Controls:
     options: Mapping[str, object]
     """The solver's own options, from the user. They override the adapter's."""
     as_written: bool
+    """Whether the solver should run as it would alone, with its own presolve and method."""
     start: Array
     """A point near the optimum, for solvers that can use one."""
     cancelled: Event | None = None
@@ -130,6 +134,8 @@ class ProgramAnswer:
     """d objective / d right-hand side."""
     bound: float = -inf
     """With integers, the solver's lower bound on the objective, if it gives one."""
+    limit: str = ""
+    """What stopped a search if it was not `Controls.seconds`, such as "node limit"."""
 
 
 class ProgramBackend(Backend):

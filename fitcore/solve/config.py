@@ -15,7 +15,7 @@ KEYS = frozenset(
     data delimiter decimal encoding header skip_rows date_format missing_values sheet
     target features drop weights offset groups positive missing pairs train_rows
     loss quantile noncrossing delta epsilon l1 l2 max_features keep standardize intercept
-    constraints backend time_limit reduce options verbose
+    constraints backend time_limit gap reduce options verbose
     se clusters level replicates seed n_jobs points l1_weights cv time_ordered measure choose
     backends repeats bare
     """.split()  # noqa: SIM905

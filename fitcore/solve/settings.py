@@ -1,7 +1,7 @@
 """What the user asked of a solve, apart from the problem."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from numbers import Real
 from time import monotonic
@@ -35,6 +35,7 @@ class Settings:
         backend: str | None = None,
         *,
         time_limit: float | None = None,
+        gap: float | None = None,
         reduce: bool = True,
         options: Mapping[str, object] | None = None,
         verbose: bool = False,
@@ -47,6 +48,7 @@ class Settings:
                     f"time_limit must be a positive number of seconds: {time_limit!r}."
                 )
             deadline = monotonic() + time_limit
+        gap = checked_gap(gap)
         if reduce not in (True, False):
             raise InputError(f"reduce must be True or False, not {reduce!r}.")
         name, source = chosen_backend(backend)
@@ -55,8 +57,22 @@ class Settings:
             raise InputError(f"options must map the solver's option names to values: {options!r}.")
         if options and name == AUTO:
             raise InputError("options belong to one solver, so name the backend that they are for.")
-        return cls(name, deadline, reduce, options or {}, verbose)
+        return cls(name, deadline, reduce, options or {}, verbose, gap)
+
+    def allowing(self, seconds: float) -> Self:
+        """The same settings, with at least this long left."""
+        return replace(self, deadline=max(self.deadline, monotonic() + seconds))
 
     @property
     def seconds_left(self) -> float:
         return self.deadline - monotonic()
+
+
+def checked_gap(gap: object) -> float:
+    if gap is None:
+        return 0.0
+    if isinstance(gap, bool) or not (isinstance(gap, Real) and 0.0 <= float(gap) <= 1.0):
+        raise InputError(
+            f"gap must be a share of the objective from 0 to 1, such as 0.01 for 1%, not {gap!r}."
+        )
+    return float(gap)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitcore.certify.certificate import Certifier, Checked
 from fitcore.errors import SolveError
-from fitcore.form.arrays import Array
+from fitcore.form.arrays import ROUNDING, Array, largest, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
@@ -17,30 +17,110 @@ from fitcore.solve.run import Run
 from fitcore.strategies.newton import compress
 from fitcore.strategies.subsolver import NoOptimum
 
+HELPER = "highs"
+"""Makes the many small fits around a named solver's search. It starts at once, and in process."""
 _MOST_VARIABLES_TO_COMPRESS = 2000
+_SHARE_OF_GAP_USED = 1.0 - 1e-6
+"""The rest is for the last refit, which may move the objective by a rounding error."""
+_NOISE_IN_A_STEP = 1e-6
+_LAST_DIGITS = ROUNDING / 32
 
 
 @dataclass(slots=True)
 class Incumbent:
     """The best point so far, and what the search has proved."""
 
+    gap: float = 0.0
+    """The share of the objective that may be left unproved."""
+    constant: float = 0.0
+    """What the user's objective has beyond the one that is searched."""
+    step: float = 0.0
+    """What every feasible point's objective is a multiple of, if that is known."""
     x: Array | None = None
     value: float = np.inf
+    rounding: float = 0.0
+    """The error in `value` from evaluating it."""
     bound: float = -np.inf
     """No point is better than this."""
-    is_proved: bool = False
+    tolerance: float = 0.0
+    """How much of `value - bound` is the imprecision of the bounds, and not work left undone."""
+    is_finished: bool = False
     """Whether the search has ended. If it did so with no `x`, there is none."""
+    has_solvers_gap: bool = False
+    """Whether the solver's own gap option ended it."""
+    stopped_by: str = ""
+    """Which of the solver's own limits cut it short, as a clause."""
+    _least_discarded: float = np.inf
 
-    def offer(self, x: Array, value: float) -> bool:
-        is_better = value < self.value
-        if is_better:
-            self.x, self.value = x, value
-        return is_better
+    @property
+    def cutoff(self) -> float:
+        """What a bound must be below for its branch to be worth a search. Ties would never end."""
+        if self.x is None:
+            return np.inf
+        return self.value - max(self.rounding, self.allowed_at(self.value))
+
+    def allowed_at(self, value: float) -> float:
+        """How much of this objective may be left unproved."""
+        return _SHARE_OF_GAP_USED * self.gap * abs(value + self.constant)
+
+    def offer(self, x: Array, value: float, form: Form) -> None:
+        if value < self.value:
+            self.x, self.value, self.rounding = x, value, rounding_of(form, x)
+
+    def discards(self, bound: float, imprecision: float = 0.0) -> bool:
+        """Whether a branch with this bound can be dropped. If so, the bound is recorded."""
+        if self.step and np.isfinite(bound):
+            bound = self.step * np.ceil((bound - self.rounding) / self.step - _NOISE_IN_A_STEP)
+        if self.x is None or bound < min(self.cutoff, self.value - self.rounding - imprecision):
+            return False
+        self.discard(bound, imprecision if bound < self.value else 0.0)
+        return True
+
+    def discards_fit(self, fit: Checked) -> bool:
+        """`discards`, for a branch whose relaxation has this certified optimum."""
+        return self.discards(fit.bound, min(fit.objective - fit.bound, fit.tolerance))
+
+    def discard(self, bound: float, imprecision: float = 0.0) -> None:
+        self._least_discarded = min(self._least_discarded, bound)
+        self.tolerance = max(self.tolerance, imprecision)
 
     def conclude(self, open_bounds: list[float]) -> None:
         """Record the bounds of the branches that are left."""
-        self.is_proved = not open_bounds
-        self.bound = min(max(self.bound, min(open_bounds, default=np.inf)), self.value)
+        self.is_finished = not open_bounds
+        least = min([self._least_discarded, *open_bounds])
+        self.bound = min(max(self.bound, least), self.value)
+
+    def reopen(self, bound: float) -> None:
+        """Keep the point, but forget all that was proved except this bound."""
+        self.bound, self.tolerance, self._least_discarded = bound, 0.0, np.inf
+        self.is_finished = self.has_solvers_gap = False
+
+    def adopt(self, other: "Incumbent", form: Form) -> None:
+        """Take the point and the proof from another search of the same form."""
+        if other.x is not None:
+            self.offer(other.x, other.value, form)
+        self.bound, self.tolerance = other.bound, other.tolerance
+        self.is_finished, self.stopped_by = other.is_finished, other.stopped_by
+        self.has_solvers_gap = other.has_solvers_gap
+
+
+def rounding_of(form: Form, x: Array) -> float:
+    """The error that rounding may leave in the objective at x."""
+
+    def noise(piece: Block) -> float:
+        residual, rounding, loss = piece.residual(x), piece.rounding(x), piece.loss
+        if loss.is_constraint:  # it may hold up a variable that stands for a loss
+            return order_statistic(rounding) * is_held_up
+        values = loss.value(residual)
+        changes = [loss.value(residual + sign * rounding) - values for sign in (1, -1)]
+        # An outlier must not set the error of every row.
+        typical = order_statistic(np.maximum(*changes)) * piece.n_rows
+        return typical + _LAST_DIGITS * float(np.abs(values).sum())
+
+    is_held_up = largest(np.abs(form.linear[~form.integer]) * (x[~form.integer] != 0.0))
+    terms = np.abs(x) @ (np.abs(form.linear) + form.l1 + form.l2 * np.abs(x)) + abs(form.constant)
+    rows = sum(sum(block.scan(noise)) for block in form.blocks if block.n_rows)
+    return float(rows + _LAST_DIGITS * terms)
 
 
 def optimum_if_feasible(run: Run, form: Form, start: Array | None) -> Checked | None:

@@ -1,34 +1,53 @@
 """Integer variables: the backend chooses their values, and the rest is solved exactly."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 
 import numpy as np
 
-from fitcore.certify.certificate import TOLERANCE, Certifier, Checked
-from fitcore.errors import SolveError, UnsupportedError
-from fitcore.form.arrays import Array
+from fitcore.certify.certificate import Certifier
+from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
+from fitcore.form.arrays import ROUNDING, Array, largest
+from fitcore.form.basis import data_blocks
+from fitcore.form.block import Block
+from fitcore.form.design import Design
 from fitcore.form.form import Form
+from fitcore.form.losses import AT_MOST_ZERO
+from fitcore.form.program import Program
 from fitcore.reductions.scaling import Scaled, rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.continuous.bounds import evident_bound
 from fitcore.solve.continuous.certified import certified
-from fitcore.solve.continuous.explained import aside, explain, solve_with
-from fitcore.solve.continuous.unfinished import (
-    check_without_duals,
-    in_overtime,
-    nothing_found,
-    warned,
-)
+from fitcore.solve.continuous.explained import aside, explain
+from fitcore.solve.continuous.unfinished import in_overtime
 from fitcore.solve.diagnosis.conflict import Choices
-from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible
-from fitcore.solve.discrete.mixed_integer import search_program, searches_integers
+from fitcore.solve.discrete.assignments import IntegerForm, held
+from fitcore.solve.discrete.digits import WIDEST, common_step, in_digits, is_wide
+from fitcore.solve.discrete.finish import finished, no_point
+from fitcore.solve.discrete.incumbent import HELPER, Incumbent, condensed, optimum_if_feasible
+from fitcore.solve.discrete.mixed_integer import (
+    COARSE,
+    ScaledSearch,
+    has_wide_numbers,
+    search_program,
+    searches_integers,
+)
+from fitcore.solve.discrete.presolve import moved_to, presolved
+from fitcore.solve.discrete.relaxations import search_relaxations
 from fitcore.solve.labels import Labels
-from fitcore.solve.result import Result, Route
+from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
-_COARSE = 1e-3
+_OWN_SEARCH = "branch and bound over continuous fits"
+_MOST_RESCALINGS = 3
+_MOST_ROWS_FOR_TANGENTS = 200
+_ROWS_FOR_TANGENTS_PER_INTEGER = 20
+_MOST_INTEGERS_TO_RECHECK = 24
+_MOST_NODES_TO_RECHECK = 3000
+_SECONDS_WITHOUT_A_BOUND = 2.0
 
 
 def solve_integers(run: Run, form: Form, labels: Labels) -> Result:
@@ -37,89 +56,205 @@ def solve_integers(run: Run, form: Form, labels: Labels) -> Result:
             f"{run.name} cannot solve a problem with integer variables. "
             "Try auto, scip, highs, pulp or cvxpy."
         )
-    try:
+    best = Incumbent(gap=run.settings.gap)
+    with suppress(OutOfTime):
         try:
-            best = _search(run, form)
-            if best.x is None:
-                raise NoOptimum(is_infeasible=True) if best.is_proved else OutOfTime(None)
+            _search(run, form, best)
+            if best.x is None and best.is_finished:
+                raise NoOptimum(is_infeasible=True)
         except (NoOptimum, SolveError) as failure:
             # Once a bound is dropped from a conflict, CBC may branch for ever; HiGHS presolves it.
-            whole = Choices(partial(_whole_point, aside(run, "highs")), "with whole values")
+            whole = Choices(partial(_whole_point, aside(run, HELPER), form), "with whole values")
             explain(failure, run, form, labels, whole)
-    except OutOfTime:
-        raise nothing_found() from None
-    return finished(run, form, _fixed(form, best.x[form.integer]), labels, best)
+    if not best.is_finished:
+        _offer_zero(in_overtime(run), form, best)
+    if best.x is None:
+        raise no_point(best)
+    values = best.x[form.integer]
+    return finished(run, form, held(form, values, values), labels, best)
 
 
-def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumbent) -> Result:
-    """The result of a search, solved again on `settled`: the form with the choices made."""
-    assert best.x is not None
-    late, certifier, is_proved = in_overtime(run), Certifier(settled), best.is_proved
-    try:
-        checked = solve_with(late, settled, labels, best.x, certifier).checked
-    except OutOfTime:
-        checked, is_proved = check_without_duals(certifier, settled, settled.clip(best.x)), False
-        if checked.certificate.violation > TOLERANCE:
-            raise nothing_found() from None
-    bound = max(checked.objective - (best.value - best.bound), evident_bound(form))
-    route = Route.joined([run.route(), late.route()])
-    checked = checked.with_bound(checked.objective if is_proved else bound)
-    return warned(Result(form, checked, run.name, route, certifier.redundant, run.settings.gap))
+def _offer_zero(run: Run, form: Form, best: Incumbent) -> None:
+    """If a search that was stopped has no point, try the integers that are nearest to zero."""
+    if best.x is None:
+        with suppress(OutOfTime, NoOptimum, SolveError):
+            bare, _ = presolved(form.collected())
+            zero = bare.clip(np.zeros(form.n_variables))[form.integer]
+            IntegerForm.of(bare).offer(run, zero, None, best)
 
 
-def _search(run: Run, form: Form) -> Incumbent:
+def _search(run: Run, form: Form, best: Incumbent) -> None:
     if (form.lower > form.upper).any():
         raise NoOptimum(is_infeasible=True)
-    form = condensed(form)
-    scaled = rescale(form, None)
-    best = _search_scaled(run, scaled, Incumbent())
-    if best.x is None or not best.is_proved or all(b.loss.is_constraint for b in form.blocks):
-        return best
-    # A solver's tolerances are shares of the unit, which the residuals at the optimum should set.
-    finer = rescale(form, best.x)
-    is_exact = best.value - evident_bound(form) <= 1e-14 * scaled.objective_unit
-    if is_exact or finer.objective_unit > _COARSE * scaled.objective_unit:
-        return best
-    run.note("refinement")
-    return _search_scaled(run, finer, Incumbent(finer.start, finer.form.objective(finer.start)))
+    form, best.constant = presolved(condensed(form))
+    if (form.lower > form.upper).any():
+        raise NoOptimum(is_infeasible=True)
+    problem, best.bound = IntegerForm.of(form), evident_bound(form)
+    n_curved = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
+    n_allowed = _ROWS_FOR_TANGENTS_PER_INTEGER * int(form.integer.sum()) + form.n_variables
+    if n_curved > max(_MOST_ROWS_FOR_TANGENTS, n_allowed) and run.settings.reduce:
+        run.note(_OWN_SEARCH)
+        search_relaxations(run, problem, best)
+    elif not _is_sum_of_integers(form):
+        _search_and_recheck(run, problem, best)
+    elif is_wide(form.linear):
+        _search_by_digits(run, problem, best)
+    else:
+        best.step = common_step(form.linear)
+        _search_and_recheck(run, problem, best)
 
 
-def _search_scaled(run: Run, scaled: Scaled, best: Incumbent) -> Incumbent:
-    form, inner, late = scaled.original, unjoined(scaled.form), in_overtime(run)
+def _is_sum_of_integers(form: Form) -> bool:
+    has_losses = not all(block.loss.is_constraint for block in form.blocks)
+    return not (has_losses or (form.l1 + form.l2).any() or form.linear[~form.integer].any())
+
+
+def _search_by_digits(run: Run, problem: IntegerForm, best: Incumbent) -> None:
+    """For costs too alike for a solver: demand a better point, as a rule, until there is none."""
+    form, costs = problem.form, problem.form.linear
+    rough = Incumbent(max(best.gap, 1.0 / WIDEST), best.constant * bool(best.gap), bound=best.bound)
+    _search_roughly(run, problem, rough)
+    floor = best.bound
+    best.adopt(rough, form)
+    if best.x is None:
+        return
+    best.bound = max(floor, best.bound - float(np.abs(costs) @ (np.abs(best.x) + 1.0)) / WIDEST)
+    step = common_step(costs)
+    while best.is_finished and not best.has_solvers_gap and best.bound < best.cutoff:
+        run.note("asking for a better point")
+        margin = step or 8.0 * ROUNDING * (np.abs(costs) @ np.abs(best.x) + largest(np.abs(costs)))
+        better = Block(Design(costs[None]), best.value - margin, AT_MOST_ZERO)
+        found = Incumbent(1.0 / WIDEST)
+        try:
+            _search_roughly(run, IntegerForm.of(form.with_blocks((*form.blocks, better))), found)
+        except NoOptimum:
+            found.conclude([])
+        best.is_finished, best.stopped_by = found.is_finished, found.stopped_by
+        if found.x is not None and found.value < best.value:
+            best.offer(found.x, found.value, form)
+        elif found.is_finished:
+            best.tolerance = 0.0 if step and found.x is None else max(margin, best.rounding)
+            best.bound = best.value - best.tolerance
+            return
+
+
+def _search_roughly(run: Run, problem: IntegerForm, best: Incumbent) -> None:
+    """A good point, or the finding that there is none. A solver's slip over costs is no failure."""
+    floor = best.bound
+    try:
+        _search_and_recheck(run, problem, best, heeds_costs=False)
+    except WrongAnswerError:
+        if best.x is None:
+            raise
+        best.reopen(floor)
+        best.is_finished = True
+
+
+def _search_and_recheck(
+    run: Run, problem: IntegerForm, best: Incumbent, *, heeds_costs: bool = True
+) -> None:
+    """The solver's search, and then fitcore's own if the numbers were too wide for it."""
+    floor, programs = best.bound, list[Program]()
+    failure: NoOptimum | SolveError | None = None
+    try:
+        _search_in_fitting_units(run, problem, best, programs)
+    except OutOfTime:
+        best.is_finished = False
+    except (NoOptimum, SolveError) as error:
+        failure = error
+    has_ended = failure is not None or (best.is_finished and not best.has_solvers_gap)
+    is_small = problem.form.integer.sum() <= _MOST_INTEGERS_TO_RECHECK
+    if has_ended and is_small and programs and has_wide_numbers(programs[-1], costs=heeds_costs):
+        run.note(_OWN_SEARCH)
+        own, helper = replace(best), aside(run, HELPER)
+        own.reopen(floor)
+        search_relaxations(helper, problem, own, _MOST_NODES_TO_RECHECK)
+        if not own.is_finished and own.value < best.bound:  # so the solver's bound is false
+            search_relaxations(helper, problem, own)
+        if own.is_finished or run.settings.seconds_left <= 0.0:
+            best.adopt(own, problem.rest)
+            return
+    if failure is not None:
+        raise failure
+
+
+def _search_in_fitting_units(
+    run: Run, problem: IntegerForm, best: Incumbent, programs: list[Program]
+) -> None:
+    """A solver's tolerances are shares of the unit, which the residuals at the optimum should set.
+
+    `programs` gains each program that is searched.
+    """
+    form, floor = problem.form, best.bound
+    if problem.rules is not None and run.settings.reduce:
+        form = in_digits(problem.rest, problem.rules)
+    moved, origin = moved_to(form, form.clip(np.zeros(form.n_variables)) * form.integer)
+    scaled = rescale(moved, None)
+    for _ in range(_MOST_RESCALINGS):
+        search = _scaled_search(run, problem, scaled, origin, best)
+        programs.append(search.curved.program)
+        search_program(run, search, best)
+        if best.x is None or not best.is_finished or best.has_solvers_gap or floor >= best.cutoff:
+            return
+        if form.integer.all() and _is_sum_of_integers(form):
+            return
+        if not (any(data_blocks(form)) or has_wide_numbers(programs[-1], costs=False)):
+            return
+        x = np.pad(best.x, (0, form.n_variables - best.x.size))
+        moved, origin = moved_to(form, x)
+        scaled = rescale(moved, x - origin)
+        if scaled.objective_unit > COARSE * search.unit:
+            return
+        run.note("refinement")
+        best.reopen(floor)
+
+
+def _scaled_search(
+    run: Run, problem: IntegerForm, scaled: Scaled, origin: Array, best: Incumbent
+) -> ScaledSearch:
+    """`scaled` is the problem with its carries, over the step from `origin`."""
+    own, inner, late = problem.form, unjoined(scaled.form), in_overtime(run)
+    unit, floor = scaled.objective_unit, best.bound
+
+    def restored(z: Array) -> Array:
+        return (scaled.restore_x(z) + origin)[: own.n_variables]
+
+    shift = own.objective(restored(scaled.start)) - unit * inner.objective(scaled.start)
     keep_quadratic = run.backend.abilities.integer_quadratic
     curved = CurvedProgram.of(inner, scaled.start, keep_quadratic=keep_quadratic)
     if not inner.is_linear:
         # The tangents at the relaxed optimum keep the linear program bounded.
-        relaxed = _fixed(inner, None)
-        checked = certified(late, relaxed, scaled.start, Certifier(relaxed))
-        curved.touch_at(checked.point.x, (-0.3, -0.1, 0.0, 0.1, 0.3))
-        best.bound = checked.objective
+        relaxed = held(inner, inner.lower[inner.integer], inner.upper[inner.integer])
+        with suppress(SolveError):
+            checked = certified(late, relaxed, scaled.start, Certifier(relaxed))
+            curved.touch_at(checked.point.x, (-0.3, -0.1, 0.0, 0.1, 0.3))
+            best.bound = max(floor, shift + unit * checked.bound)
 
-    def refit(whole: Array, near: Array) -> Checked | None:
-        return optimum_if_feasible(late, _fixed(inner, whole), near)
+    def refit(whole: Array, near: Array) -> Array | None:
+        values = (whole + origin[scaled.original.integer])[: own.integer.sum()]
+        if problem.offer(late, values, restored(near), best) is None or not curved.curves:
+            return None
+        if inner.integer.all():
+            return whole
+        with suppress(NoOptimum, SolveError):
+            if fit := optimum_if_feasible(late, held(inner, whole, whole), near):
+                return fit.point.x
+        return None
 
-    search_program(run, curved, refit, best)
-    if best.x is None:
-        return best
-    x, unit = scaled.restore_x(best.x), scaled.objective_unit
-    x[form.integer] = np.round(best.x[inner.integer])
-    value = form.objective(x)
-    return Incumbent(x, value, value - (best.value - best.bound) * unit, best.is_proved)
+    return ScaledSearch(curved, unit, shift, floor, refit)
 
 
-def _whole_point(run: Run, rules: Form) -> Array | None:
+def _whole_point(run: Run, form: Form, rules: Form) -> Array | None:
+    """A point that meets some of the form's rules. Without its bounds, a search may never end."""
+    is_loosened = (rules.upper - rules.lower == np.inf) & (form.upper - form.lower < np.inf)
+    if (is_loosened & form.integer).any():
+        run, deadline = aside(run), monotonic() + _SECONDS_WITHOUT_A_BOUND
+        run.settings = replace(run.settings, deadline=min(run.settings.deadline, deadline))
+    best = Incumbent()
     try:
-        best = _search(run, rules)
+        _search(run, rules, best)
     except NoOptimum:
         return None
-    if best.x is None and not best.is_proved:
+    if best.x is None and not best.is_finished:
         raise OutOfTime(None)
     return best.x
-
-
-def _fixed(form: Form, values: Array | None) -> Form:
-    """The form with its integer variables held at these values, or else relaxed."""
-    lower, upper = form.lower.copy(), form.upper.copy()
-    if values is not None:
-        lower[form.integer] = upper[form.integer] = values
-    return replace(form, lower=lower, upper=upper, integer=np.zeros_like(form.integer))

@@ -42,21 +42,24 @@ class _Node:
 def search_least_squares(run: Run, features: Features, best: Incumbent) -> None:
     """Find the best subset, or the best that there is time for."""
     run.note("leaps and bounds")
-    search = _Search(features)
+    search = _Search(features, best)
     while search.nodes and (search.chosen is None or run.settings.seconds_left > 0.0):
         search.visit(search.nodes.pop())
     constant = features.form.constant
-    best.offer(search.solution(), constant + search.least)
-    best.conclude([constant + node.bound for node in search.nodes if node.bound < search.cutoff])
+    open_bounds = [node.bound for node in search.nodes if not search.discards(node.bound)]
+    best.offer(search.solution(), constant + search.least, features.form)
+    best.discard(constant + search.least_discarded, search.imprecision)
+    best.conclude([constant + bound for bound in open_bounds])
 
 
 class _Search:
-    def __init__(self, features: Features) -> None:
-        self.features, self.group_of = features, features.group_of
+    def __init__(self, features: Features, best: Incumbent) -> None:
+        self.features, self.group_of, self.best = features, features.group_of, best
         self.data = _table(features.form)
         self.nodes: list[_Node] = []
         self.chosen: tuple[int, ...] | None = None
-        self.least = self.cutoff = np.inf
+        self.least = self.cutoff = self.least_discarded = np.inf
+        self.imprecision = 0.0
         norms = np.linalg.norm(self.data, axis=0)
         self.noise = ROUNDING * norms
         """What is left of each column, once others explain it, is rounding below this."""
@@ -74,8 +77,14 @@ class _Search:
             (),
         )
 
+    def discards(self, bound: float) -> bool:
+        if bound < self.cutoff:
+            return False
+        self.least_discarded = min(self.least_discarded, bound)
+        return True
+
     def visit(self, node: _Node) -> None:
-        if node.bound >= self.cutoff:
+        if self.discards(node.bound):
             return
         variables = node.variables[: node.width]
         group = self.group_of[variables[-1]]
@@ -98,7 +107,9 @@ class _Search:
         value = float(residual @ residual)
         if value < self.least:
             self.least, self.chosen = value, chosen
-            self.cutoff = value - self.target_noise * (2.0 * value**0.5 + self.target_noise)
+            self.imprecision = self.target_noise * (2.0 * value**0.5 + self.target_noise)
+            allowed = self.best.allowed_at(value + self.features.form.constant)
+            self.cutoff = value - max(self.imprecision, allowed)
 
     def _expand(self, table: Array, variables: Indices, chosen: tuple[int, ...]) -> None:
         room, groups = self.features.limit - len(chosen), self.group_of[variables]
@@ -119,7 +130,7 @@ class _Search:
         self.nodes += [
             _Node(bound, table, variables, width, chosen)
             for bound, width in zip(bounds.tolist(), widths.tolist(), strict=True)
-            if bound < self.cutoff
+            if not self.discards(bound)
         ]
 
     def _finish(self, table: Array, variables: Indices, chosen: tuple[int, ...], room: int) -> bool:

@@ -1,32 +1,48 @@
 """A backend's own branch and bound, with each of its answers refitted and held to its bound.
 
 A solver takes 0.000001 for 0, so a large coefficient beside an integer lets its answer leak. The
-refit then falls short of the solver's bound, and the search branches on the variable that leaked.
-Where tangents stand in for a curve, the refit adds more of them: outer approximation.
+refit then falls short of the solver's bound, and the search cuts that answer off or branches away
+from it. Where tangents stand in for a curve, the refit adds more of them: outer approximation.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fitcore.certify.certificate import Checked
-from fitcore.errors import SolveError
-from fitcore.form.arrays import Array, largest
+from fitcore.certify.certificate import TOLERANCE
+from fitcore.errors import SolveError, WrongAnswerError
+from fitcore.form.arrays import ROUNDING, Array, Matrix, largest
+from fitcore.form.program import Program
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.backend import ProgramAnswer, ProgramBackend
+from fitcore.solve.discrete.branches import Branch
+from fitcore.solve.discrete.digits import WIDEST, grain
 from fitcore.solve.discrete.incumbent import Incumbent
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
-Refit = Callable[[Array, Array], Checked | None]
-"""From the integer columns' values and a nearby point, to the optimum with those values, if any."""
-
-_MOST_LEAKS = 500
-_ERROR_PER_ROW = 1e-8
-_ALLOWED_ERROR = 1000.0
-"""How many times that error a solver's tolerances on rows, as opposed to a leak, may explain."""
+COARSE = 1e-2
+"""A search is made again if its answer calls for a unit this much smaller."""
+_SOLVER_TOLERANCE = 1e-6
+"""The difference in the objective, as they see it, that solvers may take for none."""
+_LARGEST_COST = 1e9
+_LARGEST_CONSTANT = 1e15
+_SHARE_OF_GRAIN = 1e-3
+_FAR = 1e5
+"""A value this far from the origin takes digits that the solver needs for the rest."""
+_FAINT = 1e-3
+"""A step of an integer that moves no row by more is, once squared, below a solver's tolerance."""
+_MUCH_FINER = 30.0
+_MOST_FRESH_STARTS = 3
+_MOST_LEAKS = 200
+_CLOSE = 4.0
+"""An answer is proved if it is within this many times the resolution of the solver's bound."""
+_EXPLAINED = 1000.0
+"""How many times the resolution a solver's tolerances on rows, and not a leak, may explain."""
+_MOST_NEAR_TIES = 3
+_EXACTLY_WHOLE = 1e-12
 
 
 def searches_integers(run: Run) -> bool:
@@ -34,98 +50,259 @@ def searches_integers(run: Run) -> bool:
 
 
 @dataclass(slots=True)
-class _Branch:
-    lower: Array
-    upper: Array
-    """With `lower`, the range of each integer column."""
-    bound: float
+class ScaledSearch:
+    """A program whose objective, times `unit` and plus `shift`, is the incumbent's."""
+
+    curved: CurvedProgram
+    unit: float
+    shift: float
+    floor: float
+    """What the incumbent's objective cannot be below, known without a solve."""
+    refit: Callable[[Array, Array], Array | None]
+    """From the integer columns' values and a nearby point, offers the incumbent the optimum with
+    those values. Returns it as a point of the scaled form, if tangents are to touch there."""
 
 
-def search_program(run: Run, curved: CurvedProgram, refit: Refit, best: Incumbent) -> None:
-    """Improve `best`, a point of the scaled form, until it is proved or the time is up."""
-    run.note("outer approximation" if curved.curves else "branch and bound")
-    program, n_variables = curved.program, curved.form.n_variables
-    columns = program.integer.nonzero()[0]
-    branches = [_Branch(program.lower[columns], program.upper[columns], best.bound)]
-    tried: set[bytes] = set()
-    claimed, n_leaks = np.inf, 0
+def search_program(run: Run, scaled: ScaledSearch, best: Incumbent) -> None:
+    """Improve `best` until it is proved or a limit is reached."""
+    run.note("outer approximation" if scaled.curved.curves else "branch and bound")
+    search = _Search(run, scaled, best)
     with suppress(OutOfTime):
-        while branches:
-            branch = branches[-1]
-            answer = _ask(run, curved, branch)
-            if answer.status == "unbounded" or (answer.status == "infeasible" and not n_leaks):
-                raise NoOptimum(is_infeasible=answer.status == "infeasible")
-            if answer.status == "infeasible":
-                branches.pop()
-                continue
-            branch.bound = max(branch.bound, answer.bound)
-            if answer.values is None:
-                break
-            near, found = answer.values[:n_variables], answer.values[columns]
-            whole = np.clip(np.round(found), branch.lower, branch.upper) + 0.0
-            exact = refit(whole, near)
-            if exact is not None and best.offer(exact.point.x, exact.objective):
-                curved.program = replace(curved.program, start=whole)
-            if answer.status == "time_limit":
-                break
-
-            error = _ERROR_PER_ROW * (1 + curved.form.n_rows) + 1e-12 * abs(branch.bound)
-            shortfall = (best.value - branch.bound) / error
-            if shortfall < -_ALLOWED_ERROR and not n_leaks:
-                raise SolveError(f"{run.name} called a point optimal, but a better one is known.")
-            if shortfall > 1.0 and curved.curves and whole.tobytes() not in tried:
-                tried.add(whole.tobytes())
-                curved.touch_at(near)
-                curved.touch_at(near if exact is None else exact.point.x, (-0.1, 0.0, 0.1))
-            elif shortfall <= (_ALLOWED_ERROR if largest(np.abs(found - whole)) < 1e-12 else 10.0):
-                claimed = min(claimed, branches.pop().bound)
-            elif (n_leaks := n_leaks + 1) > _MOST_LEAKS:
-                raise SolveError(
-                    f"{run.name}'s answers keep failing once their integers are rounded. "
-                    "A coefficient beside an integer variable may be too large."
-                )
-            else:
-                run.note("branching on a leak")
-                branches += _split(branches.pop(), found, whole)
-    best.conclude([branch.bound for branch in branches])
-    best.bound = min(best.bound, claimed)
+        while search.branches and search.step():
+            pass
+    best.conclude([branch.bound for branch in search.branches])
 
 
-def _ask(run: Run, curved: CurvedProgram, branch: _Branch) -> ProgramAnswer:
-    program = curved.beneath()
-    lower, upper, start = program.lower.copy(), program.upper.copy(), program.start
-    lower[program.integer], upper[program.integer] = branch.lower, branch.upper
-    if start is not None and not ((branch.lower <= start) & (start <= branch.upper)).all():
-        start = None
-    # Solvers overlook a cost below their tolerance, however many units of it are at stake.
-    costs = np.abs(program.cost[program.integer])
-    factor = float(np.clip(1e-3 / costs.min(where=costs > 0.0, initial=1.0), 1.0, 1e7))
-    program = replace(program, lower=lower, upper=upper, start=start)
-    magnified = replace(
-        program,
-        cost=factor * program.cost,
-        curvature=factor * program.curvature,
-        constant=factor * program.constant,
-    )
-    answer = run.solve_program(magnified)
-    bound = answer.bound / factor
-    if answer.status in ("optimal", "exact", "inaccurate"):
-        if answer.status == "inaccurate" or answer.values is None:
+def has_wide_numbers(program: Program, *, costs: bool = True) -> bool:
+    """Whether a nearly whole integer, or an overlooked step or cost, could decide a search."""
+    if program.row_lower.size and not program.integer.all():
+        beside, own = (
+            abs(program.matrix[:, columns.nonzero()[0]])
+            for columns in (~program.integer, program.integer)
+        )
+        least = _largest_entries(beside, 1)
+        own = own[(least > 0.0).nonzero()[0]]  # the rows that have both kinds of column
+        if own.nnz:
+            is_strong = _largest_entries(own, 1) > _FAR * least[least > 0.0]
+            effects = _largest_entries(own, 0)
+            if is_strong.any() or effects[effects > 0.0].min(initial=1.0) < _FAINT:
+                return True
+    steepest = largest(np.abs(program.cost) + program.curvature)
+    return costs and steepest > WIDEST * _finest_cost(program)
+
+
+def _largest_entries(matrix: Matrix, axis: int) -> Array:
+    return np.asarray(matrix.max(axis=axis).toarray()).ravel()
+
+
+def _finest_cost(program: Program) -> float:
+    """The least cost of a continuous column, or difference between those of the integers."""
+    costs = np.abs(program.cost) + program.curvature
+    is_real = costs > ROUNDING * largest(costs)
+    continuous = costs.min(where=is_real & ~program.integer, initial=np.inf)
+    return min(float(continuous), grain(costs[is_real & program.integer]))
+
+
+class _Search:
+    def __init__(self, run: Run, scaled: ScaledSearch, best: Incumbent) -> None:
+        self.run, self.scaled, self.best, self.curved = run, scaled, best, scaled.curved
+        program = self.curved.program
+        self.columns = program.integer.nonzero()[0]
+        self.root = Branch(program.lower[self.columns], program.upper[self.columns], best.bound)
+        self.branches = [replace(self.root)]
+        self.origin = np.zeros(program.cost.size)
+        """The solver sees each column less its entry here."""
+        self.gap = best.gap / (2.0 if self.curved.curves else 1.0)  # tangents take their share
+        self.finest_cost = _finest_cost(program)
+        self.steepest = largest(np.abs(program.cost) + program.curvature) or 1.0
+        self.seen: set[bytes] = set()
+        self.cut_off: set[bytes] = set()
+        self.is_about_best = not (self.gap or run.settings.options)
+        """Whether the solver sees the objective less the best value known."""
+        self.n_leaks = self.n_near_ties = self.n_repeats = self.n_fresh_starts = 0
+
+    def step(self) -> bool:
+        """Run the solver on the last branch. False if a limit stopped it."""
+        best, branch = self.best, self.branches[-1]
+        if best.discards(branch.bound):
+            self.branches.pop()
+            return True
+        before, factor = best.value, self._magnification()
+        answer, claimed = self._ask(branch, factor)
+        if answer.status == "unbounded" or (answer.status == "infeasible" and not self.n_leaks):
+            raise NoOptimum(is_infeasible=answer.status == "infeasible")
+        if answer.status == "infeasible":
+            self.branches.pop()
+            return True
+        if answer.values is None:
+            return self._stop(branch, answer)
+        whole = branch.nearest(answer.values[self.columns])
+        exact = self.scaled.refit(whole, answer.values[: self.curved.form.n_variables])
+        if best.value < before:
+            self.curved.program = replace(self.curved.program, start=whole)
+        if answer.status == "time_limit":
+            return self._stop(branch, answer)
+        if not self._starts_afresh(answer.values, factor):
+            self._judge(answer, claimed, before, exact)
+        return True
+
+    def _judge(
+        self, answer: ProgramAnswer, claimed: float, before: float, exact: Array | None
+    ) -> None:
+        """Close the last branch if the solver's bound has been met. If not, see to the cause."""
+        assert answer.values is not None
+        best, branch, error = self.best, self.branches[-1], self._resolution()
+        near, found = answer.values[: self.curved.form.n_variables], answer.values[self.columns]
+        whole, bound = branch.nearest(found), self._proved_by(answer, claimed, before)
+        if bound > best.value + _EXPLAINED * error and not self.n_leaks:
+            raise WrongAnswerError(
+                f"{self.run.name} called a point optimal, but a better one is known."
+            )
+        branch.bound = max(branch.bound, bound - error)
+        is_early = bound < claimed - _EXPLAINED * error
+        shortfall = (best.value - (claimed if is_early else bound)) / error
+        is_new = whole.tobytes() not in self.seen
+        self.seen.add(whole.tobytes())
+        is_whole = largest(np.abs(found - whole)) < _EXACTLY_WHOLE
+        if best.discards(branch.bound, _CLOSE * error):
+            self.branches.pop()
+        elif is_early and self._has_users_gap(answer, shortfall, is_new):
+            best.has_solvers_gap = True
+            best.discard(self.branches.pop().bound)
+        elif shortfall > 1.0 and self.curved.curves and is_new:
+            self.curved.touch_at(near)
+            self.curved.touch_at(near if exact is None else exact, (-0.1, 0.0, 0.1))
+        elif is_early and shortfall <= _EXPLAINED:
+            self.gap, self.is_about_best = 0.0, True
+        elif is_whole and shortfall <= _EXPLAINED and self._is_tie(whole):
+            best.discard(self.branches.pop().bound, best.value - branch.bound)
+        else:
+            self._leave(found, whole, may_cut=is_whole or shortfall <= _EXPLAINED)
+
+    def _resolution(self) -> float:
+        """The least difference in the objective that the solver is asked to notice."""
+        best, scaled = self.best, self.scaled
+        # A typical row of a scaled form costs 1.
+        wanted = min(TOLERANCE * (1 + self.curved.form.n_rows), _SHARE_OF_GRAIN * self.finest_cost)
+        wanted = min(wanted, TOLERANCE * (best.value - scaled.floor) / scaled.unit)
+        least = _SOLVER_TOLERANCE * self.steepest / _LARGEST_COST
+        return max(wanted, least) * scaled.unit + best.rounding
+
+    def _magnification(self) -> float:
+        """The factor on the costs: to the user's units, unless the solver needs others.
+
+        In the user's units whole costs are whole, and an absolute gap means what it says.
+        """
+        unit = self.scaled.unit
+        needed = _SOLVER_TOLERANCE * unit / self._resolution()
+        if self.curved.program.curvature.any() and not self.run.settings.options:
+            return max(needed, 1.0)
+        return max(needed, min(unit, WIDEST / self.steepest), 1.0 / WIDEST)
+
+    def _starts_afresh(self, values: Array, factor: float) -> bool:
+        """Whether the answer shows that the solver needs another origin, or finer units."""
+        values = values[: self.origin.size]
+        is_far = np.abs(values - self.origin) > _FAR
+        is_far[np.array(self.curved.program.exclusive, int).ravel()] = False
+        is_coarse = self._magnification() > _MUCH_FINER * factor
+        if self.n_fresh_starts == _MOST_FRESH_STARTS or not (is_far.any() or is_coarse):
+            return False
+        self.run.note("refinement")
+        self.n_fresh_starts += 1
+        self.origin = np.where(is_far, np.round(values), self.origin)
+        return True
+
+    def _ask(self, branch: Branch, factor: float) -> tuple[ProgramAnswer, float]:
+        """The solver's answer and its objective. That and the bound are in the user's units."""
+        run, best, program = self.run, self.best, self.curved.beneath()
+        lower, upper, start = program.lower.copy(), program.upper.copy(), program.start
+        lower[self.columns], upper[self.columns] = branch.lower, branch.upper
+        if start is not None and (branch.nearest(start) != start).any():
+            start = None
+        origin = np.pad(self.origin, (0, lower.size - self.origin.size))
+        program = replace(program, lower=lower, upper=upper, start=start).about(origin)
+        at_origin = self.scaled.shift + self.scaled.unit * program.constant
+        unit = self.scaled.unit / factor
+        # A relative gap is a share of the objective as the solver sees it. One that was asked for
+        # needs the user's own zero. Any other vanishes if the best point known is at zero.
+        zero = at_origin if best.x is None else best.value
+        if not self.is_about_best:
+            zero = -best.constant
+        if abs(at_origin - zero) > _LARGEST_CONSTANT * unit:
+            zero = at_origin
+        program = replace(
+            program,
+            cost=factor * program.cost,
+            curvature=factor * program.curvature,
+            constant=0.0,
+            gap=self.gap,
+        )
+        if zero != at_origin:  # as a column, since not every solver takes a constant
+            program = program.with_columns(np.array([(at_origin - zero) / unit]), 1.0, 1.0)
+
+        answer = run.solve_program(program)
+        values, bound = answer.values, zero + unit * answer.bound
+        is_usable = answer.status != "inaccurate" and np.shape(values) == program.cost.shape
+        if values is not None and is_usable and np.isfinite(values).all():
+            moved = replace(answer, values=values[: origin.size] + origin, bound=bound)
+            return moved, zero + unit * program.objective(values)
+        if answer.status not in ("infeasible", "unbounded", "time_limit"):
             raise SolveError(f"{run.name} ended its search without a proved answer.")
-        if bound == -np.inf:
-            bound = program.objective(answer.values)
-    return replace(answer, bound=bound)
+        return replace(answer, values=None, bound=bound), np.inf
 
+    def _proved_by(self, answer: ProgramAnswer, claimed: float, before: float) -> float:
+        """The solver's bound. If it gave none, "optimal" may hide a relative gap of its own.
 
-def _split(branch: _Branch, found: Array, whole: Array) -> Iterator[_Branch]:
-    """Below, above and at the value of the least whole column that is not yet fixed."""
-    is_open = branch.lower < branch.upper
-    if not is_open.any():
-        return
-    column = np.where(is_open, np.abs(found - whole), -1.0).argmax()
-    value = whole[column]
-    for least, most in ((-np.inf, value - 1.0), (value + 1.0, np.inf), (value, value)):
-        lower, upper = branch.lower.copy(), branch.upper.copy()
-        lower[column], upper[column] = max(lower[column], least), min(upper[column], most)
-        if lower[column] <= upper[column]:
-            yield _Branch(lower, upper, branch.bound)
+        That gap is nothing when the objective that the solver saw ended at zero, or above it.
+        """
+        if answer.bound > -np.inf or answer.status == "within_gap":
+            return answer.bound
+        if self.is_about_best and claimed >= before - _EXPLAINED * self._resolution():
+            return min(claimed, before)
+        return -np.inf
+
+    def _has_users_gap(self, answer: ProgramAnswer, shortfall: float, is_new: bool) -> bool:
+        """Whether a sound answer stopped short on purpose, or will do so however it is asked."""
+        if self.best.x is None or shortfall > _EXPLAINED:
+            return False
+        is_told = answer.bound > -np.inf or answer.status == "within_gap"
+        self.n_repeats += not is_new
+        return bool(is_told and self.run.settings.options) or self.n_repeats > _MOST_NEAR_TIES
+
+    def _is_tie(self, whole: Array) -> bool:
+        """Whether to put a small shortfall down to the solver's tolerances, and look no further."""
+        self.n_near_ties += 1
+        return self.n_near_ties > _MOST_NEAR_TIES or not self._is_corner(whole)
+
+    def _is_corner(self, whole: Array) -> bool:
+        return bool(((whole == self.root.lower) | (whole == self.root.upper)).all())
+
+    def _leave(self, found: Array, whole: Array, *, may_cut: bool) -> None:
+        """Go on without an answer that has been refitted, and was not what the solver thought."""
+        self.n_leaks += 1
+        if self.n_leaks > _MOST_LEAKS:
+            raise SolveError(
+                f"{self.run.name}'s answers keep failing once their integers are rounded. "
+                "A coefficient beside an integer variable may be too large."
+            )
+        if not (may_cut and self._is_corner(whole)) or whole.tobytes() in self.cut_off:
+            self.run.note("branching on a leak")
+            self.branches += self.branches.pop().split(found)
+            return
+        # Every other point of the box is at least one step away from a corner.
+        self.run.note("cutting off an answer")
+        self.cut_off.add(whole.tobytes())
+        program = self.curved.program
+        row = np.zeros(program.cost.size)
+        row[self.columns] = np.where(whole == self.root.lower, 1.0, -1.0)
+        program = program.with_rows(row[None], float(row[self.columns] @ whole) + 1.0, np.inf)
+        self.curved.program = replace(program, start=None)
+
+    def _stop(self, branch: Branch, answer: ProgramAnswer) -> bool:
+        bound = answer.bound - _EXPLAINED * self._resolution()
+        if bound <= self.best.value:
+            branch.bound = max(branch.bound, bound)
+        settings = self.run.settings
+        if answer.limit or (settings.options and settings.seconds_left == np.inf):
+            self.best.stopped_by = f"{self.run.name} reached its {answer.limit or 'own limit'}"
+        return False

@@ -13,8 +13,8 @@ from fitcore.solve.continuous.explained import aside
 from fitcore.solve.continuous.unfinished import first_feasible, in_overtime, nothing_found
 from fitcore.solve.diagnosis.conflict import Choices, require_feasible
 from fitcore.solve.discrete.features import Features
-from fitcore.solve.discrete.incumbent import Incumbent, condensed
-from fitcore.solve.discrete.integers import finished
+from fitcore.solve.discrete.finish import finished
+from fitcore.solve.discrete.incumbent import HELPER, Incumbent, condensed
 from fitcore.solve.discrete.leaps import is_least_squares, search_least_squares
 from fitcore.solve.discrete.mixed_integer import searches_integers
 from fitcore.solve.discrete.switches import search_switches
@@ -27,19 +27,16 @@ from fitcore.solve.settings import Settings
 from fitcore.solve.single import on_first_able_backend
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
 
-_HELPER = "highs"
-"""Makes the many small fits around a named solver's search. It starts at once, and in process."""
-
 
 def solve_subset(features: Features, settings: Settings, labels: Labels, rule: str) -> Result:
     """The best subset, refitted and certified. `rule` is the limit as the user wrote it."""
 
     def work(run: Run) -> Result:
-        best = Incumbent()
+        best = Incumbent(gap=settings.gap)
         try:
             with suppress(OutOfTime):
                 _search(run, features, labels, best)
-                if best.x is None and best.is_proved:
+                if best.x is None and best.is_finished:
                     _explain(aside(run), features, labels, rule)
         except NoOptimum:
             raise SolveError(f"{run.name} found no optimum where there is one.") from None
@@ -48,7 +45,7 @@ def solve_subset(features: Features, settings: Settings, labels: Labels, rule: s
         if best.x is None:
             fewest = features.settled(features.required)
             checked = first_feasible(in_overtime(run), Certifier(fewest), fewest, labels)
-            best = Incumbent(checked.point.x, checked.objective)
+            best.offer(checked.point.x, checked.objective, fewest)
         assert best.x is not None
         settled = features.settled(features.needed_by(best.x))
         return finished(run, features.form, settled, labels, best)
@@ -65,16 +62,19 @@ def _search(run: Run, features: Features, labels: Labels, best: Incumbent) -> No
     if features.limit < 0:
         best.conclude([])
     elif run.settings.backend != AUTO and searches_integers(run):
-        helper = aside(run, _HELPER)
+        helper = aside(run, HELPER)
         _find_a_start(helper, features, best)
         if best.x is not None:
-            best.is_proved, best.bound = False, -np.inf
-            search_switches(run, in_overtime(helper), features, labels, best)
+            best.reopen(-np.inf)
+            if not search_switches(run, in_overtime(helper), features, labels, best):
+                best.reopen(-np.inf)
+                search_tree(run, features, best)
     elif is_least_squares(features.form):
         search_least_squares(run, features, best)
     else:
         _find_a_start(run, features, best)
-        if not best.is_proved:
+        if not best.is_finished:
+            best.reopen(-np.inf)
             search_tree(run, features, best)
 
 
@@ -89,7 +89,7 @@ def _explain(run: Run, features: Features, labels: Labels, rule: str) -> None:
     def sparse_point(rules: Form) -> Array | None:
         best = Incumbent()
         search_tree(run, replace(features, form=rules), best, any_will_do=True)
-        if best.x is None and not best.is_proved:
+        if best.x is None and not best.is_finished:
             raise OutOfTime(None)
         return best.x
 

@@ -12,14 +12,20 @@ from scipy import sparse
 
 from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError, UnsupportedError
-from fitcore.form.arrays import ROUNDING, Array
+from fitcore.form.arrays import ROUNDING, Array, largest
 from fitcore.form.form import Form
 from fitcore.form.program import Program
-from fitcore.reductions.scaling import rescale, unjoined
+from fitcore.reductions.scaling import Scaled, rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
+from fitcore.solve.continuous.bounds import evident_bound
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
-from fitcore.solve.discrete.mixed_integer import search_program
+from fitcore.solve.discrete.mixed_integer import (
+    COARSE,
+    ScaledSearch,
+    has_wide_numbers,
+    search_program,
+)
 from fitcore.solve.discrete.tree import fit_or_infimum
 from fitcore.solve.labels import Labels
 from fitcore.solve.run import Run
@@ -27,34 +33,77 @@ from fitcore.strategies.subsolver import NoOptimum
 
 _TOKEN_PENALTY = 1e-200
 """`rescale` neither shifts nor mixes a variable with an L1 penalty, so its zero stays its zero."""
-_MOST_PROBES = 6
+_MOST_PROBES = 9
+_WIDEST_LIMIT = 1e3
+"""In typical residuals. Beyond it, a switch that is nearly off lets a coefficient through."""
 
 
 def search_switches(
     run: Run, helper: Run, features: Features, labels: Labels, best: Incumbent
-) -> None:
-    """Improve `best`, which must hold a point. `helper` makes the continuous fits."""
+) -> bool:
+    """Improve `best`, which must hold a point. `helper` makes the continuous fits.
+
+    False if the numbers are too wide for a solver's search, as when one column dominates.
+    """
+    floor, scaled = evident_bound(features.form), _scaled_about(features, best)
+    while (search := _with_limits(run, helper, features, scaled, labels, best)) is not None:
+        if best.is_finished:
+            return True
+        try:
+            search_program(run, search, best)
+        except NoOptimum:  # the start is feasible, and the objective has a floor
+            return False
+        # A solver's tolerances are shares of the unit, which a poor start makes too large.
+        if not best.is_finished or best.has_solvers_gap or floor >= best.cutoff:
+            return True
+        scaled = _scaled_about(features, best)
+        if scaled.objective_unit > COARSE * search.unit:
+            return True
+        run.note("refinement")
+        best.reopen(floor)
+    return False
+
+
+def _scaled_about(features: Features, best: Incumbent) -> Scaled:
     form, is_optional = features.form, features.group_of >= 0
     l1 = np.where(is_optional & (form.l1 == 0.0), _TOKEN_PENALTY, form.l1)
-    scaled = rescale(replace(form, l1=l1), best.x)
+    return rescale(replace(form, l1=l1), best.x)
+
+
+def _with_limits(
+    run: Run, helper: Run, whole: Features, scaled: Scaled, labels: Labels, best: Incumbent
+) -> ScaledSearch | None:
+    """The program with its switches, or None if its numbers are too wide."""
+    form = whole.form
     inner = replace(unjoined(scaled.form), l1=scaled.form.l1 * (form.l1 > 0.0)[scaled.kept])
-    features = Features(inner, features.group_of[scaled.kept], features.limit)
+    features = Features(inner, whole.group_of[scaled.kept], whole.limit)
     start, unit = scaled.start, scaled.objective_unit
-    found = Incumbent(start, inner.objective(start))
-    shift = best.value - found.value * unit
+    level = inner.objective(start)
+    shift = best.value - level * unit
+
+    def refit(is_off: Array, near: Array) -> Array | None:
+        if (fit := fit_or_infimum(helper, features, is_off == 0.0, near)) is None:
+            return None
+        x = scaled.restore_x(fit.point.x)
+        x[scaled.kept[~features.columns(features.used_by(fit.point.x))]] = 0.0
+        best.offer(x, form.objective(x), form)
+        return fit.point.x
 
     abilities = run.backend.abilities
     curved = CurvedProgram.of(inner, start, keep_quadratic=abilities.integer_quadratic)
+    search = ScaledSearch(curved, unit, shift, evident_bound(form), refit)
+    if largest(np.abs(start[features.group_of >= 0])) > _WIDEST_LIMIT:
+        return None
     reach = np.array((inner.lower, inner.upper))
     with suppress(NoOptimum, SolveError):
         if full := optimum_if_feasible(helper, inner, start):
-            found.bound = min(full.objective, found.value)
-            best.bound = shift + found.bound * unit
-            if found.value - full.objective <= ROUNDING * inner.n_rows:
+            best.bound = min(shift + full.bound * unit, best.value)
+            slack = min(full.objective - full.bound, full.tolerance) + ROUNDING * inner.n_rows
+            if best.discards(best.bound, slack * unit):
                 best.conclude([])  # the other groups have nothing to add, as when a hinge is at 0
-                return
+                return search
             curved.touch_at(full.point.x)
-            reach = _level_set(run, helper, features, full, found)
+            reach = _level_set(run, helper, features, full, level)
     is_loose = np.isinf(reach).any(axis=0) & (features.group_of >= 0)
     if is_loose.any() and not abilities.exclusive:
         raise UnsupportedError(
@@ -64,21 +113,14 @@ def search_switches(
         )
     switched = _with_switches(curved.program, features, reach, exclusive=abilities.exclusive)
     curved.program = replace(switched, start=np.where(features.used_by(start), 0.0, 1.0))
-
-    def refit(is_off: Array, near: Array) -> Checked | None:
-        return fit_or_infimum(helper, features, is_off == 0.0, near)
-
-    search_program(run, curved, refit, found)
-    assert found.x is not None
-    x = scaled.restore_x(found.x)
-    x[scaled.kept[~features.columns(features.used_by(found.x))]] = 0.0
-    best.offer(x, shift + found.value * unit)
-    best.bound, best.is_proved = min(shift + found.bound * unit, best.value), found.is_proved
+    limits = np.abs(reach[:, features.group_of >= 0])
+    is_wide = largest(limits[np.isfinite(limits)]) > _WIDEST_LIMIT
+    return None if is_wide or has_wide_numbers(curved.program) else search
 
 
-def _level_set(run: Run, helper: Run, features: Features, full: Checked, known: Incumbent) -> Array:
+def _level_set(run: Run, helper: Run, features: Features, full: Checked, known: float) -> Array:
     """Lower and upper limits on the optional variables, over all points as good as `known`."""
-    form, level = features.form, known.value + 1e-6 * (1.0 + features.form.n_rows)
+    form, level = features.form, known + 1e-6 * (1.0 + features.form.n_rows)
     reach = np.array((form.lower, form.upper))
     # Scaled columns give the objective a curvature of about the number of rows.
     step = 2.0 * (max(level - full.objective, 0.0) / max(form.n_rows, 1)) ** 0.5 + 1e-3

@@ -12,9 +12,7 @@ import numpy as np
 
 from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError
-from fitcore.form.arrays import ROUNDING, Array, Mask, order_statistic
-from fitcore.form.block import Block
-from fitcore.form.form import Form
+from fitcore.form.arrays import Array, Mask
 from fitcore.form.losses import Smooth
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent
@@ -39,7 +37,7 @@ def select_forwards(run: Run, features: Features, best: Incumbent) -> None:
     with suppress(NoOptimum, SolveError):
         while groups.sum() <= features.limit and (fit := features.fit(run, groups, x)):
             x = fit.point.x
-            best.offer(x, fit.objective)
+            best.offer(x, fit.objective, features.form)
             pulls = pressure(
                 features.form.with_l1(features.spreads), price(features.form, fit.point).gradient
             )
@@ -56,35 +54,29 @@ def search_tree(
     run.note("branch and bound over subsets")
     everything = np.ones(features.count, bool)
     branches = [_Branch(~everything, everything, -np.inf, None)]
-    cutoff = _cutoff(features.form, best)
     with suppress(OutOfTime):
         while branches and not (any_will_do and best.x is not None):
             run.check_clock(None)
-            value, branch = best.value, branches[-1]
-            branches[-1:] = _children(run, features, branch, best, cutoff)
-            if best.value < value:
-                cutoff = _cutoff(features.form, best)
+            branches[-1:] = _children(run, features, branches[-1], best)
     best.conclude([branch.bound for branch in branches])
 
 
-def _children(
-    run: Run, features: Features, branch: _Branch, best: Incumbent, cutoff: float
-) -> list[_Branch]:
-    if branch.bound >= cutoff:
+def _children(run: Run, features: Features, branch: _Branch, best: Incumbent) -> list[_Branch]:
+    if best.discards(branch.bound):
         return []
     forced, allowed, bound, x = branch.forced.copy(), branch.allowed, branch.bound, branch.near
     if allowed.sum() <= features.limit:
         if fit := fit_or_infimum(run, features, allowed, x):
-            best.offer(fit.point.x, fit.objective)
+            _offer(best, features, fit)
         return []
     # With many columns, classes may be separated though no small subset separates them.
     with suppress(NoOptimum, SolveError):
         fit = features.fit(run, allowed, x)
-        if fit is None or fit.objective >= cutoff:
+        if fit is None or best.discards_fit(fit):
             return []
-        bound, x = fit.objective, fit.point.x
+        bound, x = max(bound, fit.bound), fit.point.x
         if features.used_by(x).sum() <= features.limit:
-            best.offer(x, bound)
+            _offer(best, features, fit)
             return []
 
     importance = features.importance(np.ones(features.group_of.size) if x is None else x, allowed)
@@ -96,6 +88,12 @@ def _children(
         children.append(_Branch(forced.copy(), without, bound, x))
         forced[group] = True
     return [*children, _Branch(forced, forced, bound, x)]
+
+
+def _offer(best: Incumbent, features: Features, fit: Checked) -> None:
+    """Close a branch whose best subset is known."""
+    best.offer(fit.point.x, fit.objective, features.form)
+    best.discards_fit(fit)
 
 
 def fit_or_infimum(
@@ -113,22 +111,3 @@ def fit_or_infimum(
             raise
     ridge = _FAINT_RIDGE * features.spreads**2 / form.n_rows
     return replace(features, form=replace(form, l2=form.l2 + ridge)).fit(run, groups, None)
-
-
-def _cutoff(form: Form, best: Incumbent) -> float:
-    """What a bound must be below to promise more than a rounding error. Ties would never end."""
-    x = best.x
-    if x is None:
-        return np.inf
-
-    def noise(piece: Block) -> float:
-        residual, rounding, loss = piece.residual(x), piece.rounding(x), piece.loss
-        if loss.is_constraint:
-            return float(rounding.mean()) if form.linear.any() else 0.0
-        changes = [
-            loss.value(residual + sign * rounding) - loss.value(residual) for sign in (1, -1)
-        ]
-        return order_statistic(np.maximum(*changes)) * piece.n_rows  # an outlier must not set it
-
-    rounding = sum(max(block.scan(noise)) for block in form.blocks if block.n_rows)
-    return best.value - rounding - ROUNDING / 32 * abs(best.value)

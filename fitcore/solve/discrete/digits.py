@@ -1,0 +1,127 @@
+"""Rules on integers whose coefficients have more digits than a solver heeds, in long addition.
+
+Before: a·x ≤ b, where a = B·q + r and b = B·h + rest, with q and h whole.
+After:  q·x − carry ≤ h and r·x + B·carry ≤ rest, with a new integer variable. The second row is
+        split again until its numbers are small too.
+
+The same x satisfy both. But a solver cannot tell 1,000,000,001 from 1,000,000,000 in the first, and
+may then accept a point that breaks the rule, or discard one that keeps it.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+
+from fitcore.form.arrays import ROUNDING, Array, Indices, largest, spread
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.form import Form
+from fitcore.form.losses import Piecewise
+from fitcore.solve.discrete.presolve import activity_range
+
+WIDEST = 1e6
+"""The ratio of a number to a difference that a solver's tolerances still respect."""
+_BASE = 512.0
+_LARGEST_EXACT = 2.0**53
+
+
+def common_step(values: Array) -> float:
+    """The greatest common divisor of whole numbers; 0 if some are not whole."""
+    if (values != np.round(values)).any() or largest(np.abs(values)) >= _LARGEST_EXACT:
+        return 0.0
+    return float(np.gcd.reduce(values.astype(np.int64)))
+
+
+def grain(values: Array) -> float:
+    """About the least difference between sums of these numbers that is not rounding."""
+    sizes = np.unique(np.append(np.abs(values), 0.0))
+    gaps = np.diff(sizes)
+    return common_step(values) or float(gaps.min(where=gaps > ROUNDING * sizes[1:], initial=np.inf))
+
+
+def is_wide(values: Array) -> bool:
+    """Whether sums of these numbers can differ by less than a solver notices."""
+    return largest(np.abs(values)) > WIDEST * grain(values)
+
+
+def in_digits(form: Form, rules: Block) -> Form:
+    """`form` with `rules`, which name only integers. The carries follow its own variables."""
+    matrix, count = sparse.csr_array(rules.design.to_matrix()), rules.n_rows
+    offsets, lowers, uppers = (
+        spread(values, count) for values in (rules.offset, rules.loss.lower, rules.loss.upper)
+    )
+    rows = _Rows(form.lower.tolist(), form.upper.tolist())
+    for row in range(count):
+        entries = slice(*matrix.indptr[row : row + 2])
+        sign = 1.0 if uppers[row] > 0.0 else -1.0
+        columns, values = matrix.indices[entries], sign * matrix.data[entries]
+        add = rows.add_in_digits if is_wide(values) else rows.add
+        add(columns, values, sign * offsets[row], lowers[row] < 0.0 < uppers[row])
+    return rows.appended_to(form)
+
+
+@dataclass(slots=True)
+class _Rows:
+    """Rows values·x[columns] ≤ limit, or equal to it, and the bounds of all the variables."""
+
+    lower: list[float]
+    upper: list[float]
+    rows: list[tuple[Indices, Array, float, bool]] = field(default_factory=list)
+
+    def add(self, columns: Indices, values: Array, limit: float, is_equality: bool) -> None:
+        self.rows.append((columns, values, limit, is_equality))
+
+    def add_in_digits(
+        self, columns: Indices, values: Array, limit: float, is_equality: bool
+    ) -> None:
+        # The unit of the last digit is the common divisor, or else a rounding error.
+        step = common_step(values)
+        unit = step or 2.0 ** np.floor(np.log2(ROUNDING * largest(np.abs(values))))
+        values, limit = values / unit, limit / unit
+        slack = 2.0 * ROUNDING * abs(limit)
+        slack = min(slack, 0.5 / step) if step else slack + 1.0
+        while (size := largest(np.abs(values))) > _BASE:
+            place = 2.0 ** np.ceil(np.log2(size / _BASE))
+            digits, digit = np.round(values / place), np.round(limit / place)
+            values, limit = values - place * digits, limit - place * digit
+            columns = np.append(columns, self._new_carry(columns, values, limit, slack, place))
+            self.add(columns, np.append(digits, -1.0), digit, is_equality)
+            values = np.append(values, place)
+        for sign in (1.0, -1.0)[: 1 + is_equality]:
+            most = sign * limit + slack
+            self.add(columns, sign * values, np.floor(most) if step else most, False)
+
+    def _new_carry(
+        self, columns: Indices, rest: Array, limit: float, slack: float, place: float
+    ) -> int:
+        """Below its range a carry gains nothing, and above it the rest cannot make up for it."""
+        bounds = (np.array([side[j] for j in columns]) for side in (self.lower, self.upper))
+        (least,), (most,) = activity_range(rest[None], *bounds)
+        self.lower.append(np.floor((limit - slack - most) / place))
+        self.upper.append(np.ceil((limit + slack - least) / place))
+        return len(self.lower) - 1
+
+    def appended_to(self, form: Form) -> Form:
+        width = len(self.lower)
+        columns, values, limits, are_equal = zip(*self.rows, strict=True)
+        starts = np.cumsum([0, *map(len, columns)])
+        matrix = sparse.csr_array(
+            (np.concatenate(values), np.concatenate(columns), starts), (len(limits), width)
+        )
+        loss = Piecewise(np.where(are_equal, -np.inf, 0.0), np.inf)
+        blocks, n_carries = form.blocks, width - form.n_variables
+        if n_carries:
+            own = sparse.eye_array(form.n_variables, width, format="csr")
+            blocks = tuple(block.through(own) for block in blocks)
+        linear, l1, l2 = (np.pad(v, (0, n_carries)) for v in (form.linear, form.l1, form.l2))
+        return Form(
+            (*blocks, Block(Design(matrix), np.array(limits), loss)),
+            np.array(self.lower),
+            np.array(self.upper),
+            linear,
+            l1,
+            l2,
+            np.append(form.integer, np.ones(n_carries, bool)),
+            form.constant,
+        )

@@ -1,0 +1,67 @@
+"""fitcore's own branch and bound over integers, in which each bound is a certified fit.
+
+It has no cuts and is slow for each node, so it suits few integers: where the rows are too many for
+tangents, and where the numbers are too wide for a solver's search to be believed.
+"""
+
+from contextlib import suppress
+from math import inf
+
+import numpy as np
+
+from fitcore.errors import SolveError
+from fitcore.form.arrays import Array, largest
+from fitcore.solve.continuous.unfinished import in_overtime
+from fitcore.solve.discrete.assignments import IntegerForm, held
+from fitcore.solve.discrete.branches import Branch
+from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
+from fitcore.solve.run import Run
+from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+
+_MOST_NUMBERS_TO_LIST = 2_000_000
+"""A box is quicker listed than divided if its points' values and residuals are this few."""
+_NEARLY_WHOLE = 1e-6
+
+
+def search_relaxations(
+    run: Run, problem: IntegerForm, best: Incumbent, most_nodes: float = inf
+) -> None:
+    """Improve `best` until it is proved, or the time or the nodes run out."""
+    form = problem.form
+    root = Branch(form.lower[form.integer], form.upper[form.integer], best.bound)
+    branches: list[tuple[Branch, Array | None]] = [(root, best.x)]
+    with suppress(OutOfTime):
+        while branches and (most_nodes := most_nodes - 1) >= 0:
+            run.check_clock(None)
+            branches[-1:] = _children(run, problem, *branches[-1], best)
+    best.conclude([branch.bound for branch, _ in branches])
+
+
+def _children(
+    run: Run, problem: IntegerForm, branch: Branch, near: Array | None, best: Incumbent
+) -> list[tuple[Branch, Array | None]]:
+    form = problem.form
+    if best.discards(branch.bound):
+        return []
+    with np.errstate(over="ignore"):
+        n_points = np.prod(branch.upper - branch.lower + 1.0)
+    if form.integer.all() and n_points <= _MOST_NUMBERS_TO_LIST / (form.n_rows + form.n_variables):
+        problem.offer_all(branch.lower, branch.upper, best)
+        return []
+    if n_points == 1.0:
+        problem.offer(run, branch.lower, near, best)
+        return []
+    try:
+        fit = optimum_if_feasible(run, held(form, branch.lower, branch.upper), near)
+    except (NoOptimum, SolveError):
+        if n_points == inf:
+            raise
+        # Without a bound of its own, a finite box can still be divided.
+        return [(part, near) for part in branch.split(0.5 * (branch.lower + branch.upper))]
+    if fit is None or best.discards_fit(fit):
+        return []
+    branch.bound, x = max(branch.bound, fit.bound), fit.point.x
+    values, whole = x[form.integer], branch.nearest(x[form.integer])
+    if best.x is None or largest(np.abs(values - whole)) < _NEARLY_WHOLE:
+        problem.offer(in_overtime(run), whole, x, best)
+    return [] if best.discards_fit(fit) else [(part, x) for part in branch.split(values)]
