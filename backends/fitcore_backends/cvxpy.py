@@ -132,15 +132,13 @@ class Cvxpy(ProgramBackend):
         answer = ProgramAnswer("time_limit")
         can_be_cut = solver in _TIME_LIMITS and _TIME_LIMITS[solver] not in call.given(controls)
         if size <= _MOST_ENTRIES_TO_RUN_DIRECTLY and (can_be_cut or not program.has_integers):
-            moment = replace(
-                controls, seconds=min(controls.seconds_left, _MOMENT), began=monotonic()
-            )
+            is_last = controls.seconds_left < _MOMENT + _SECONDS_TO_START
+            moment = controls if is_last else replace(controls, seconds=_MOMENT, began=monotonic())
             # HiGHS keeps workers for each thread that has run it. After a fork they are gone, and
             # it would wait for them for ever, so it is given a new thread.
             with suppress(OutOfTime):
                 answer = in_thread(partial(call.solve, moment), lambda: None, moment)
-            is_settled = answer.status != "time_limit" or answer.limit
-            if is_settled or controls.seconds_left < _SECONDS_TO_START:
+            if is_last or answer.status != "time_limit" or answer.limit:
                 return answer
         with suppress(OutOfTime):
             later = in_process(partial(call.solve, controls), controls)

@@ -222,8 +222,7 @@ def _solve_with_driver(name: str, program: Program, controls: Controls) -> Progr
         defaults["timeLimit"] = max(math.floor(controls.seconds_left), 1)
     solver = _solver(name, controls, **defaults)
     if program.has_integers:
-        solver.optionsDict.setdefault("gapRel", program.gap)
-        solver.gapRel = solver.optionsDict["gapRel"]
+        solver.gapRel = solver.optionsDict["gapRel"] = controls.options.get("gapRel", program.gap)
     with temporary_folder() as folder:
         # A failed solve leaves its files behind. In a child process, "." is such a folder already.
         solver.tmpDir = "." if " " in folder else folder

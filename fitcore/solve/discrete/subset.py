@@ -18,7 +18,7 @@ from fitcore.solve.discrete.incumbent import HELPER, Incumbent, condensed
 from fitcore.solve.discrete.leaps import is_least_squares, search_least_squares
 from fitcore.solve.discrete.mixed_integer import searches_integers
 from fitcore.solve.discrete.switches import search_switches
-from fitcore.solve.discrete.tree import search_tree, select_forwards
+from fitcore.solve.discrete.tree import search_tree, select_forwards, select_from_full_fit
 from fitcore.solve.labels import Labels
 from fitcore.solve.registry import AUTO
 from fitcore.solve.result import Result
@@ -26,6 +26,8 @@ from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
 from fitcore.solve.single import on_first_able_backend
 from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+
+_SECONDS_FOR_THE_LEAST_FIT = 0.5
 
 
 def solve_subset(features: Features, settings: Settings, labels: Labels, rule: str) -> Result:
@@ -43,6 +45,8 @@ def solve_subset(features: Features, settings: Settings, labels: Labels, rule: s
         if best.x is None and features.required.sum() > features.limit:
             raise nothing_found()
         if best.x is None:
+            _fit_without_choices(aside(run), features, best)
+        if best.x is None:
             fewest = features.settled(features.required)
             checked = first_feasible(in_overtime(run), Certifier(fewest), fewest, labels)
             best.offer(checked.point.x, checked.objective, fewest)
@@ -51,6 +55,14 @@ def solve_subset(features: Features, settings: Settings, labels: Labels, rule: s
         return finished(run, features.form, settled, labels, best)
 
     return on_first_able_backend(features.form, settings, work)
+
+
+def _fit_without_choices(run: Run, features: Features, best: Incumbent) -> None:
+    """However late it is, a search should do as well as the intercept alone."""
+    run.settings = run.settings.allowing(_SECONDS_FOR_THE_LEAST_FIT)
+    with suppress(OutOfTime, NoOptimum, SolveError):
+        if fit := features.fit(run, features.required, None):
+            best.offer(fit.point.x, fit.objective, features.form)
 
 
 def _search(run: Run, features: Features, labels: Labels, best: Incumbent) -> None:
@@ -65,6 +77,7 @@ def _search(run: Run, features: Features, labels: Labels, best: Incumbent) -> No
         helper = aside(run, HELPER)
         _find_a_start(helper, features, best)
         if best.x is not None:
+            select_from_full_fit(helper, features, best)
             best.reopen(-np.inf)
             if not search_switches(run, in_overtime(helper), features, labels, best):
                 best.reopen(-np.inf)

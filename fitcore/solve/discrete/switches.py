@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.certify.certificate import Checked
-from fitcore.errors import SolveError, UnsupportedError
+from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, largest
 from fitcore.form.form import Form
 from fitcore.form.program import Program
@@ -51,7 +51,8 @@ def search_switches(
             return True
         try:
             search_program(run, search, best)
-        except NoOptimum:  # the start is feasible, and the objective has a floor
+        except (NoOptimum, WrongAnswerError):  # the start shows that there is an optimum
+            run.note(f"{run.name}'s own search was wrong")
             return False
         # A solver's tolerances are shares of the unit, which a poor start makes too large.
         if not best.is_finished or best.has_solvers_gap or floor >= best.cutoff:

@@ -47,6 +47,17 @@ def select_forwards(run: Run, features: Features, best: Incumbent) -> None:
             groups[np.where(groups, -1.0, scores).argmax()] = True
 
 
+def select_from_full_fit(run: Run, features: Features, best: Incumbent) -> None:
+    """Try the groups that a fit on all of them would miss most, which may only work together."""
+    everything = np.ones(features.count, bool)
+    with suppress(NoOptimum, SolveError):
+        if full := features.fit(run, everything, None):
+            order = np.argsort(-features.importance(full.point.x, everything))
+            groups = np.isin(np.arange(features.count), order[: features.limit])
+            if fit := features.fit(run, groups, None):
+                best.offer(fit.point.x, fit.objective, features.form)
+
+
 def search_tree(
     run: Run, features: Features, best: Incumbent, *, any_will_do: bool = False
 ) -> None:
