@@ -6,7 +6,7 @@ import numpy as np
 
 from fitcore.certify.certificate import Certifier, Checked
 from fitcore.errors import SolveError
-from fitcore.form.arrays import ROUNDING, Array, largest, order_statistic
+from fitcore.form.arrays import ROUNDING, Array, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
@@ -109,15 +109,19 @@ def rounding_of(form: Form, x: Array) -> float:
 
     def noise(piece: Block) -> float:
         residual, rounding, loss = piece.residual(x), piece.rounding(x), piece.loss
-        if loss.is_constraint:  # it may hold up a variable that stands for a loss
-            return order_statistic(rounding) * is_held_up
+        if loss.is_constraint:  # one that binds may hold up a variable that stands for a loss
+            grip = piece.design.magnitudes().matvec(steps)
+            holds = (grip > 0.0) & (np.abs(residual) <= rounding)
+            return order_statistic(rounding[holds] / grip[holds])
         values = loss.value(residual)
         changes = [loss.value(residual + sign * rounding) - values for sign in (1, -1)]
         # An outlier must not set the error of every row.
         typical = order_statistic(np.maximum(*changes)) * piece.n_rows
         return typical + _LAST_DIGITS * float(np.abs(values).sum())
 
-    is_held_up = largest(np.abs(form.linear[~form.integer]) * (x[~form.integer] != 0.0))
+    # How far each variable that a rule can hold must move to cost 1.
+    has_cost = (form.linear != 0.0) & ~form.integer & (form.clip(0.0 * x) != x)
+    steps = np.divide(1.0, np.abs(form.linear), out=np.zeros(x.size), where=has_cost)
     terms = np.abs(x) @ (np.abs(form.linear) + form.l1 + form.l2 * np.abs(x)) + abs(form.constant)
     rows = sum(sum(block.scan(noise)) for block in form.blocks if block.n_rows)
     return float(rows + _LAST_DIGITS * terms)
