@@ -130,6 +130,7 @@ def _configure(model: pyscipopt.Model, program: Program, controls: Controls) -> 
         "misc/catchctrlc": False,  # its handler prints, and is shared by all threads
         "nlp/disable": True,  # Ipopt is neither interruptible nor safe on several threads
         "heuristics/completesol/maxunknownrate": 1.0,
+        "constraints/nonlinear/assumeconvex": True,  # or it may branch on a square for ever
         "constraints/nonlinear/tightenlpfeastol": False,  # SoPlex would print that it cannot
         "constraints/SOS1/sepafreq": -1,  # in SCIP 10 these cuts can remove the optimum
     }

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import inf
 from numbers import Real
-from time import monotonic
 from typing import Any, Self
 
 from fitcore.errors import InputError
+from fitcore.form.clock import now
 from fitcore.solve.config import chosen_backend
 from fitcore.solve.registry import AUTO, canonical_name
 
@@ -16,7 +16,7 @@ from fitcore.solve.registry import AUTO, canonical_name
 class Settings:
     backend: str
     deadline: float
-    """On the clock of `time.monotonic`."""
+    """On the clock of `clock.now`."""
     reduce: bool
     options: Mapping[str, object]
     verbose: bool
@@ -47,7 +47,7 @@ class Settings:
                 raise InputError(
                     f"time_limit must be a positive number of seconds: {time_limit!r}."
                 )
-            deadline = monotonic() + time_limit
+            deadline = now() + time_limit
         gap = checked_gap(gap)
         if reduce not in (True, False):
             raise InputError(f"reduce must be True or False, not {reduce!r}.")
@@ -61,11 +61,11 @@ class Settings:
 
     def allowing(self, seconds: float) -> Self:
         """The same settings, with at least this long left."""
-        return replace(self, deadline=max(self.deadline, monotonic() + seconds))
+        return replace(self, deadline=max(self.deadline, now() + seconds))
 
     @property
     def seconds_left(self) -> float:
-        return self.deadline - monotonic()
+        return self.deadline - now()
 
 
 def checked_gap(gap: object) -> float:

@@ -158,3 +158,22 @@ def test_a_small_fit_imports_little_and_survives_a_closed_pipe(cli):
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "highspy" in imported
     assert not imported & {"numba", "cvxpy", "pulp", "pandas", "matplotlib", "joblib", "formulaic"}
+
+
+def test_a_limit_exits_with_4_and_a_gap_with_0(cli, tmp_path):
+    search = "fit tumours.csv --target class --loss logistic --max-features 3 --json"
+    assert cli(f"{search} --time-limit 1e-9 --save late.json", 4).json["status"] == "time_limit"
+    assert (tmp_path / "late.json").exists()
+    assert cli(f"{search} --gap 0.6").json["status"] == "within_gap"
+    (tmp_path / "fitcore.toml").write_text("gap = 0.6\n")
+    assert cli(search).json["status"] == "within_gap"
+
+
+def test_a_failure_is_json_too(cli):
+    rules = "--constraint 'income >= 1' --constraint 'income <= 0'"
+    failure = cli(f"fit engel.csv --target foodexp {rules} --json", 3).json
+    assert (failure["status"], failure["error"]) == ("infeasible", "InfeasibleError")
+    assert sorted(failure["conflict"]) == ["income <= 0", "income >= 1"]
+    failure = cli("fit engel.csv --tagret foodexp --json", 2).json
+    assert (failure["status"], failure["exit_status"]) == ("error", 2)
+    assert "--target" in failure["message"]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fitcore.certify.certificate import Certifier
 from fitcore.errors import SolveError, warn
+from fitcore.form.clock import until
 from fitcore.form.form import Form
 from fitcore.solve.continuous.bounds import evident_bound
 from fitcore.solve.continuous.explained import solve_with
@@ -33,10 +34,11 @@ def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumben
     if (settled.lower < settled.upper).any():
         with suppress(OutOfTime):
             checked = solve_with(late, settled, labels, x, certifier).checked
-        if checked is None and may_run_away(settled, x, redundant):
+        if checked is None:
             late.settings = late.settings.allowing(_SECONDS_TO_NAME_A_SEPARATION)
-            with suppress(OutOfTime):
-                require_bounded(late, settled, labels)
+            with suppress(OutOfTime), until(late.settings.deadline):
+                if may_run_away(settled, x, redundant):
+                    require_bounded(late, settled, labels)
     checked = checked or check_without_duals(certifier, settled, x)
     if checked.certificate.violation > 0.0:
         raise no_point(best)

@@ -1,6 +1,8 @@
 """The state of a search, and the continuous fits that it is made of."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -127,16 +129,27 @@ def rounding_of(form: Form, x: Array) -> float:
     return float(rows + _LAST_DIGITS * terms)
 
 
+class _Infeasible(Exception):
+    """Ends the attempts to improve an answer, once it is known that there is none."""
+
+
 def optimum_if_feasible(run: Run, form: Form, start: Array | None) -> Checked | None:
     """None only if infeasibility is confirmed. Other failures raise as in `certified`."""
     has_losses = not all(block.loss.is_constraint for block in form.blocks)
     if form.n_variables and (has_losses or (np.abs(form.linear) + form.l1 + form.l2).any()):
-        try:
-            return certified(run, form, start, Certifier(form))
-        except (NoOptimum, SolveError):
+
+        @cache
+        def require_feasible() -> None:
             if feasible_point(run, form) is None:
-                return None
-            raise
+                raise _Infeasible
+
+        with suppress(_Infeasible):
+            try:
+                return certified(run, form, start, Certifier(form), lambda _: require_feasible())
+            except (NoOptimum, SolveError):
+                require_feasible()
+                raise
+        return None
     x = feasible_point(run, form)
     return None if x is None else check_without_duals(Certifier(form), form, x)
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from time import monotonic
 
 import numpy as np
 
@@ -12,10 +11,10 @@ from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, largest
 from fitcore.form.basis import data_blocks
 from fitcore.form.block import Block
+from fitcore.form.clock import now
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
-from fitcore.form.program import Program
 from fitcore.reductions.scaling import Scaled, rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.continuous.bounds import evident_bound
@@ -78,7 +77,8 @@ def _offer_zero(run: Run, form: Form, best: Incumbent) -> None:
     """If a search that was stopped has no point, try the integers that are nearest to zero."""
     if best.x is None:
         with suppress(OutOfTime, NoOptimum, SolveError):
-            bare, _ = presolved(form.collected())
+            bare, constant = presolved(form.collected())
+            bare = replace(bare, constant=constant - best.constant)
             zero = bare.clip(np.zeros(form.n_variables))[form.integer]
             IntegerForm.of(bare).offer(run, zero, None, best)
 
@@ -154,17 +154,16 @@ def _search_and_recheck(
     run: Run, problem: IntegerForm, best: Incumbent, *, heeds_costs: bool = True
 ) -> None:
     """The solver's search, and then fitcore's own if the numbers were too wide for it."""
-    floor, programs = best.bound, list[Program]()
+    floor, searches = best.bound, list[ScaledSearch]()
     failure: NoOptimum | SolveError | None = None
     try:
-        _search_in_fitting_units(run, problem, best, programs)
+        _search_in_fitting_units(run, problem, best, searches, heeds_costs=heeds_costs)
     except OutOfTime:
         best.is_finished = False
     except (NoOptimum, SolveError) as error:
         failure = error
     has_ended = failure is not None or (best.is_finished and not best.has_solvers_gap)
-    is_small = problem.form.integer.sum() <= _MOST_INTEGERS_TO_RECHECK
-    if has_ended and is_small and programs and has_wide_numbers(programs[-1], costs=heeds_costs):
+    if has_ended and searches and _needs_recheck(problem, searches[-1], failure):
         run.note(_OWN_SEARCH)
         own, helper = replace(best), aside(run, HELPER)
         own.reopen(floor)
@@ -178,12 +177,27 @@ def _search_and_recheck(
         raise failure
 
 
+def _needs_recheck(problem: IntegerForm, search: ScaledSearch, failure: Exception | None) -> bool:
+    n_integers, program = problem.form.integer.sum(), search.curved.program
+    if n_integers > _MOST_INTEGERS_TO_RECHECK:
+        return False
+    has_carries = program.integer.sum() > n_integers
+    if has_carries and isinstance(failure, SolveError):
+        return True
+    return has_wide_numbers(program, costs=search.heeds_costs)
+
+
 def _search_in_fitting_units(
-    run: Run, problem: IntegerForm, best: Incumbent, programs: list[Program]
+    run: Run,
+    problem: IntegerForm,
+    best: Incumbent,
+    searches: list[ScaledSearch],
+    *,
+    heeds_costs: bool,
 ) -> None:
     """A solver's tolerances are shares of the unit, which the residuals at the optimum should set.
 
-    `programs` gains each program that is searched.
+    `searches` gains each search that is made.
     """
     form, floor = problem.form, best.bound
     if problem.rules is not None and run.settings.reduce:
@@ -191,14 +205,16 @@ def _search_in_fitting_units(
     moved, origin = moved_to(form, form.clip(np.zeros(form.n_variables)) * form.integer)
     scaled = rescale(moved, None)
     for _ in range(_MOST_RESCALINGS):
-        search = _scaled_search(run, problem, scaled, origin, best)
-        programs.append(search.curved.program)
+        search = replace(
+            _scaled_search(run, problem, scaled, origin, best), heeds_costs=heeds_costs
+        )
+        searches.append(search)
         search_program(run, search, best)
         if best.x is None or not best.is_finished or best.has_solvers_gap or floor >= best.cutoff:
             return
         if form.integer.all() and _is_sum_of_integers(form):
             return
-        if not (any(data_blocks(form)) or has_wide_numbers(programs[-1], costs=False)):
+        if not (any(data_blocks(form)) or has_wide_numbers(search.curved.program, costs=False)):
             return
         x = np.pad(best.x, (0, form.n_variables - best.x.size))
         moved, origin = moved_to(form, x)
@@ -248,7 +264,7 @@ def _whole_point(run: Run, form: Form, rules: Form) -> Array | None:
     """A point that meets some of the form's rules. Without its bounds, a search may never end."""
     is_loosened = (rules.upper - rules.lower == np.inf) & (form.upper - form.lower < np.inf)
     if (is_loosened & form.integer).any():
-        run, deadline = aside(run), monotonic() + _SECONDS_WITHOUT_A_BOUND
+        run, deadline = aside(run), now() + _SECONDS_WITHOUT_A_BOUND
         run.settings = replace(run.settings, deadline=min(run.settings.deadline, deadline))
     best = Incumbent()
     try:

@@ -61,6 +61,8 @@ class ScaledSearch:
     refit: Callable[[Array, Array], Array | None]
     """From the integer columns' values and a nearby point, offers the incumbent the optimum with
     those values. Returns it as a point of the scaled form, if tangents are to touch there."""
+    heeds_costs: bool = True
+    """False if the costs only guide the search, so that their last digits do not matter."""
 
 
 def search_program(run: Run, scaled: ScaledSearch, best: Incumbent) -> None:
@@ -113,7 +115,7 @@ class _Search:
         self.origin = np.zeros(program.cost.size)
         """The solver sees each column less its entry here."""
         self.gap = best.gap / (2.0 if self.curved.curves else 1.0)  # tangents take their share
-        self.finest_cost = _finest_cost(program)
+        self.finest_cost = _finest_cost(program) if scaled.heeds_costs else np.inf
         self.steepest = largest(np.abs(program.cost) + program.curvature) or 1.0
         self.seen: set[bytes] = set()
         self.cut_off: set[bytes] = set()

@@ -93,7 +93,9 @@ def _with_limits(
     abilities = run.backend.abilities
     curved = CurvedProgram.of(inner, start, keep_quadratic=abilities.integer_quadratic)
     search = ScaledSearch(curved, unit, shift, evident_bound(form), refit)
-    if largest(np.abs(start[features.group_of >= 0])) > _WIDEST_LIMIT:
+    # A dominant coefficient is either many units, or has made the unit dwarf the residuals.
+    is_dwarfed = best.value - search.floor < COARSE * unit
+    if is_dwarfed or largest(np.abs(start[features.group_of >= 0])) > _WIDEST_LIMIT:
         return None
     reach = np.array((inner.lower, inner.upper))
     with suppress(NoOptimum, SolveError):
