@@ -219,7 +219,7 @@ class _Call:
             if not controls.options:
                 raise SolveError(f"{self.solver} failed under CVXPY. verbose=True shows why.")
             limit = f"own limit (the options were {', '.join(self.given(controls))})"
-        if status in ("infeasible", "unbounded") or np.shape(values) != x.shape:
+        if status in ("infeasible", "unbounded") or values is None or len(values) != x.size:
             return ProgramAnswer(status, limit=limit)
         bound = -np.inf if bound is None else bound + self.program.constant
         return ProgramAnswer(status, values, bound=bound, limit=limit)

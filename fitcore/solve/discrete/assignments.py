@@ -6,11 +6,14 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from fitcore.form.arrays import ROUNDING, Array, spread
+from fitcore.certify.certificate import Certifier
+from fitcore.form.arrays import ROUNDING, Array, Mask
 from fitcore.form.block import Block, join
 from fitcore.form.form import Form
+from fitcore.solve.continuous.unfinished import check_without_duals
 from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
 from fitcore.solve.run import Run
+from fitcore.strategies.subsolver import OutOfTime
 
 _LEAST_MISS_IN_WHOLE_NUMBERS = 0.5
 
@@ -25,20 +28,21 @@ class IntegerForm:
 
     @classmethod
     def of(cls, form: Form) -> Self:
-        rest, rules = [], []
+        rest: list[Block] = []
+        rules: list[Block] = []
         for block in form.blocks:
             if not block.loss.is_constraint:
                 rest.append(block)
                 continue
-            is_mixed = block.design.magnitudes().matvec(1.0 * ~form.integer) > 0.0
+            is_mixed = block.design.magnitudes().matvec((~form.integer).astype(float)) > 0.0
             for slope in (block.loss.lower, block.loss.upper):  # a row may have a cost as well
-                is_mixed |= spread(np.isfinite(slope) & (slope != 0.0), block.n_rows) > 0.0
+                is_mixed |= np.isfinite(slope) & (slope != 0.0)
             for rows, parts in ((is_mixed, rest), (~is_mixed, rules)):
                 if rows.any():
                     parts.append(block if rows.all() else block.take(rows.nonzero()[0]))
         return cls(form, form.with_blocks(rest), join(rules) if rules else None)
 
-    def allows(self, x: Array) -> Array:
+    def allows(self, x: Array) -> Mask:
         """Whether x, or each row of x, keeps the rules on integers, to any rounding."""
         if (rules := self.rules) is None:
             return np.ones(x.shape[:-1], bool)
@@ -57,7 +61,14 @@ class IntegerForm:
         if not self.allows(x):
             return None
         if not self.form.integer.all():
-            if (fit := optimum_if_feasible(run, settled, None if near is None else x)) is None:
+            try:
+                fit = optimum_if_feasible(run, settled, None if near is None else x)
+            except OutOfTime:  # the solver's own values may be all that a long search has to show
+                x = (certifier := Certifier(settled)).nearest_feasible(x)
+                if not check_without_duals(certifier, settled, x).certificate.violation:
+                    best.offer(x, self.rest.objective(x), self.rest)
+                raise
+            if fit is None:
                 return None
             x = fit.point.x
         best.offer(x, self.rest.objective(x), self.rest)

@@ -136,14 +136,16 @@ class _Search:
         if answer.status == "infeasible":
             self.branches.pop()
             return True
+        if answer.status == "time_limit":  # before the refit, for which there may be no time
+            self._record_stop(branch, answer)
         if answer.values is None:
-            return self._stop(branch, answer)
+            return False
         whole = branch.nearest(answer.values[self.columns])
         exact = self.scaled.refit(whole, answer.values[: self.curved.form.n_variables])
         if best.value < before:
             self.curved.program = replace(self.curved.program, start=whole)
         if answer.status == "time_limit":
-            return self._stop(branch, answer)
+            return False
         if not self._starts_afresh(answer.values, factor):
             self._judge(answer, claimed, before, exact)
         return True
@@ -244,8 +246,8 @@ class _Search:
 
         answer = run.solve_program(program)
         values, bound = answer.values, zero + unit * answer.bound
-        is_usable = answer.status != "inaccurate" and np.shape(values) == program.cost.shape
-        if values is not None and is_usable and np.isfinite(values).all():
+        values = np.zeros(0) if values is None or answer.status == "inaccurate" else values
+        if values.shape == program.cost.shape and np.isfinite(values).all():
             moved = replace(answer, values=values[: origin.size] + origin, bound=bound)
             return moved, zero + unit * program.objective(values)
         if answer.status not in ("infeasible", "unbounded", "time_limit"):
@@ -300,11 +302,10 @@ class _Search:
         program = program.with_rows(row[None], float(row[self.columns] @ whole) + 1.0, np.inf)
         self.curved.program = replace(program, start=None)
 
-    def _stop(self, branch: Branch, answer: ProgramAnswer) -> bool:
+    def _record_stop(self, branch: Branch, answer: ProgramAnswer) -> None:
         bound = answer.bound - _EXPLAINED * self._resolution()
         if bound <= self.best.value:
             branch.bound = max(branch.bound, bound)
         settings = self.run.settings
         if answer.limit or (settings.options and settings.seconds_left == np.inf):
             self.best.stopped_by = f"{self.run.name} reached its {answer.limit or 'own limit'}"
-        return False

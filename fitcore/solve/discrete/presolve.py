@@ -77,7 +77,7 @@ def activity_range(matrix: Matrix, lower: Array, upper: Array) -> tuple[Array, A
     ends = values * lower[columns], values * upper[columns]
     count = matrix.shape[0]
     least, most = (np.bincount(rows, end, count) for end in (np.minimum(*ends), np.maximum(*ends)))
-    return least + 0.0, most + 0.0
+    return least.astype(float), most.astype(float)
 
 
 def _with_whole_bounds(form: Form) -> Form:
