@@ -128,6 +128,17 @@ def test_switches_with_a_big_coefficient_and_a_cost(searcher):
     assert_proved(solution, 31 - 5 - 5, 1e-9)
 
 
+@pytest.mark.parametrize("most", [np.inf, 30.0])
+def test_thirty_switches_that_all_leak(most):
+    rng = np.random.default_rng(0)
+    target, fee = rng.integers(0, 20, 30), rng.integers(0, 12, 30)
+    x, off = fc.Variable(30, lower=0, upper=most), fc.Variable(30, binary=True)
+    rules = [1e9 * (1 - off) >= x, off.sum() >= 25]
+    problem = fc.Problem(abs(x - target).sum() + fee @ (1 - off), rules)
+    optimum = target.sum() + np.sort(fee - target)[:5].sum()
+    assert_proved(problem.solve("scip", time_limit=60), optimum, 1e-6)
+
+
 def test_two_binaries_in_a_long_logistic_fit():
     X, errors = noise(3000, 3)
     y = X @ [1.0, 0.8, 0.5] + 2 * errors > 0

@@ -23,6 +23,7 @@ from fitcore.solve.continuous.explained import aside, explain
 from fitcore.solve.continuous.unfinished import in_overtime
 from fitcore.solve.diagnosis.conflict import Choices
 from fitcore.solve.discrete.assignments import IntegerForm, held
+from fitcore.solve.discrete.big_m import with_tight_switches
 from fitcore.solve.discrete.digits import WIDEST, common_step, in_digits, is_wide
 from fitcore.solve.discrete.finish import finished, no_point
 from fitcore.solve.discrete.incumbent import HELPER, Incumbent, condensed, optimum_if_feasible
@@ -89,7 +90,10 @@ def _search(run: Run, form: Form, best: Incumbent) -> None:
     form, best.constant = presolved(condensed(form))
     if (form.lower > form.upper).any():
         raise NoOptimum(is_infeasible=True)
-    problem, best.bound = IntegerForm.of(form), evident_bound(form)
+    best.bound = evident_bound(form)
+    if run.settings.reduce:
+        form = with_tight_switches(aside(run, HELPER), form, best)
+    problem = IntegerForm.of(form)
     n_curved = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
     n_allowed = _ROWS_FOR_TANGENTS_PER_INTEGER * int(form.integer.sum()) + form.n_variables
     if n_curved > max(_MOST_ROWS_FOR_TANGENTS, n_allowed) and run.settings.reduce:

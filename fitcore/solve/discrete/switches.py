@@ -13,13 +13,14 @@ from scipy import sparse
 from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, largest
-from fitcore.form.form import Form
 from fitcore.form.program import Program
 from fitcore.reductions.scaling import Scaled, rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.continuous.bounds import evident_bound
+from fitcore.solve.continuous.explained import aside
 from fitcore.solve.discrete.features import Features
-from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
+from fitcore.solve.discrete.incumbent import HELPER, Incumbent, optimum_if_feasible
+from fitcore.solve.discrete.level_set import level_set
 from fitcore.solve.discrete.mixed_integer import (
     COARSE,
     ScaledSearch,
@@ -33,7 +34,6 @@ from fitcore.strategies.subsolver import NoOptimum
 
 _TOKEN_PENALTY = 1e-200
 """`rescale` neither shifts nor mixes a variable with an L1 penalty, so its zero stays its zero."""
-_MOST_PROBES = 9
 _WIDEST_LIMIT = 1e3
 """In typical residuals. Beyond it, a switch that is nearly off lets a coefficient through."""
 
@@ -106,7 +106,7 @@ def _with_limits(
                 best.conclude([])  # the other groups have nothing to add, as when a hinge is at 0
                 return search
             curved.touch_at(full.point.x)
-            reach = _level_set(run, helper, features, full, level)
+            reach = _level_set(aside(run, HELPER), features, full, level)
     is_loose = np.isinf(reach).any(axis=0) & (features.group_of >= 0)
     if is_loose.any() and not abilities.exclusive:
         raise UnsupportedError(
@@ -121,40 +121,12 @@ def _with_limits(
     return None if is_wide or has_wide_numbers(curved.program) else search
 
 
-def _level_set(run: Run, helper: Run, features: Features, full: Checked, known: float) -> Array:
+def _level_set(run: Run, features: Features, full: Checked, known: float) -> Array:
     """Lower and upper limits on the optional variables, over all points as good as `known`."""
     form, level = features.form, known + 1e-6 * (1.0 + features.form.n_rows)
-    reach = np.array((form.lower, form.upper))
     # Scaled columns give the objective a curvature of about the number of rows.
     step = 2.0 * (max(level - full.objective, 0.0) / max(form.n_rows, 1)) ** 0.5 + 1e-3
-    for column in (features.group_of >= 0).nonzero()[0].tolist():
-        for side, sign in enumerate((-1.0, 1.0)):
-            run.check_clock(None)
-            with suppress(NoOptimum, SolveError):
-                limit = _limit(helper, form, full, column, sign * step, level)
-                reach[side, column] = np.clip(limit, form.lower[column], form.upper[column])
-    return reach
-
-
-def _limit(run: Run, form: Form, full: Checked, column: int, step: float, level: float) -> float:
-    """A value of one variable, on the side of `step`, past which the objective is above `level`.
-
-    The least objective at each value is convex, so it lies above the tangent at any value.
-    """
-    centre, lower, upper = full.point.x[column], form.lower.copy(), form.upper.copy()
-    for _ in range(_MOST_PROBES):
-        lower[column] = upper[column] = value = centre + step
-        if not form.lower[column] < value < form.upper[column]:
-            return float(value)
-        probe = optimum_if_feasible(run, replace(form, lower=lower, upper=upper), full.point.x)
-        if probe is None:
-            return float(value)
-        if probe.objective - full.objective > 0.25 * (level - full.objective):
-            slope = probe.gradient[column] + form.l1[column] * np.sign(value)
-            if slope * step > 0.0:
-                return float(value + (level - probe.objective) / slope + 1e-6 * step)
-        step *= 6.0
-    return float(np.sign(step) * np.inf)
+    return level_set(run, form, full, (features.group_of >= 0).nonzero()[0], step, level)
 
 
 def _with_switches(

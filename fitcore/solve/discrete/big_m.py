@@ -1,0 +1,122 @@
+"""Shrinking the large coefficient by which a binary switches a rule off.
+
+Before: a·x − M·z ≤ b, with z in {0, 1} and M far more than a·x − b can be.
+After:  the same, with the most that a·x − b can be in place of M.
+
+Beside M = 1e9, a z that a solver takes for 0 switches the rule off, and its bounds prove nothing.
+The most is taken over the variables' bounds, and then over the points as good as a known one.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from fitcore.errors import SolveError
+from fitcore.form.arrays import Array, Indices, Matrix, largest, spread
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.form import Form
+from fitcore.solve.discrete.assignments import IntegerForm, held
+from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
+from fitcore.solve.discrete.level_set import level_set
+from fitcore.solve.discrete.presolve import activity_range
+from fitcore.solve.run import Run
+from fitcore.strategies.subsolver import NoOptimum
+
+_LOOSE = 300.0
+"""A coefficient that is less than this many times what it need be is left to the solver."""
+_MOST_VARIABLES_TO_PROBE = 200
+_ROOM_ABOVE_THE_BEST = 1e-3
+
+
+def with_tight_switches(run: Run, form: Form, best: Incumbent) -> Form:
+    """A form with the same optimum. `best` may gain a point on the way."""
+    form = _tightened(form, form.lower, form.upper)
+    switched = [rows for block in form.blocks if (rows := _Switched.of(block, form))]
+    if any(rows.loose_columns(np.ones(form.n_variables)).size for rows in switched):
+        with suppress(NoOptimum, SolveError):
+            return _tightened(form, *_bounds_on_good_points(run, form, switched, best))
+    return form
+
+
+@dataclass(slots=True)
+class _Switched:
+    """A block's inequalities whose largest entry is a binary's, as rest·x + big·z ≤ limit."""
+
+    rows: Indices
+    signs: Array
+    """What turns each of the block's rows into that form."""
+    switches: Indices
+    big: Array
+    rest: Matrix
+    limit: Array
+
+    @classmethod
+    def of(cls, block: Block, form: Form) -> "_Switched | None":
+        is_binary = form.integer & (form.lower == 0.0) & (form.upper == 1.0)
+        if not (block.loss.is_constraint and is_binary.any()) or form.integer.all():
+            return None
+        lower, upper = (spread(s, block.n_rows) for s in (block.loss.lower, block.loss.upper))
+        signs = 1.0 * ((lower == 0.0) & (upper == np.inf)) - ((lower == -np.inf) & (upper == 0.0))
+        matrix = sparse.csr_array(block.design.to_matrix())
+        switches = np.ravel(abs(matrix).argmax(axis=1))
+        is_mixed = abs(matrix) @ (1.0 * ~form.integer) > 0.0
+        if not (rows := ((signs != 0.0) & is_binary[switches] & is_mixed).nonzero()[0]).size:
+            return None
+        signs, switches, places = signs[rows], switches[rows], np.arange(rows.size)
+        matrix = sparse.diags_array(signs) @ matrix[rows]
+        big = np.ravel(matrix[places, switches])
+        rest = matrix - sparse.csr_array((big, (places, switches)), matrix.shape)
+        limit = signs * spread(block.offset, block.n_rows)[rows]
+        return cls(rows, signs, switches, big, rest, limit)
+
+    def loose_columns(self, sizes: Array) -> Indices:
+        """The variables of the rows whose switch dwarfs them, at values of these sizes."""
+        is_loose = np.abs(self.big) > _LOOSE * (abs(self.rest) @ sizes)
+        return np.flatnonzero(is_loose @ abs(self.rest))
+
+
+def _tightened(form: Form, lower: Array, upper: Array) -> Form:
+    blocks = []
+    for block in form.blocks:
+        if not (found := _Switched.of(block, form)):
+            blocks.append(block)
+            continue
+        when_on = found.limit - np.maximum(found.big, 0.0)
+        needed = np.maximum(activity_range(found.rest, lower, upper)[1] - when_on, 0.0)
+        if not (loose := (np.abs(found.big) > _LOOSE * needed).nonzero()[0]).size:
+            blocks.append(block)
+            continue
+        big, rest, signs = np.copysign(needed, found.big)[loose], found.rest[loose], found.signs
+        switches = sparse.csr_array((big, (np.arange(big.size), found.switches[loose])), rest.shape)
+        limit, rows = when_on[loose] + np.maximum(big, 0.0), found.rows[loose]
+        design = Design(sparse.csr_array(sparse.diags_array(signs[loose]) @ (rest + switches)))
+        blocks.append(Block(design, signs[loose] * limit, block.loss.take(rows)))
+        if rows.size < block.n_rows:
+            blocks.append(block.take(np.delete(np.arange(block.n_rows), rows)))
+    return replace(form, blocks=tuple(blocks))
+
+
+def _bounds_on_good_points(
+    run: Run, form: Form, switched: list[_Switched], best: Incumbent
+) -> Array:
+    least, most = form.lower[form.integer], form.upper[form.integer]
+    relaxed, bounds = held(form, least, most), np.array((form.lower, form.upper))
+    if (full := optimum_if_feasible(run, relaxed, None)) is None:
+        return bounds
+    x = full.point.x
+    size = largest(np.abs(x[~form.integer])) or 1.0
+    sizes = np.where(form.integer, 1.0, size)
+    columns = np.unique(np.concatenate([rows.loose_columns(sizes) for rows in switched]))
+    columns = columns[~form.integer[columns]]
+    if not 0 < columns.size <= _MOST_VARIABLES_TO_PROBE:
+        return bounds
+    problem, values = IntegerForm.of(form), x[form.integer]
+    for guess in (np.ceil(values), np.floor(values), np.round(values), 0.0 * values):
+        problem.offer(run, np.clip(guess, least, most) + 0.0, None, best)
+    if best.x is None:
+        return bounds
+    level = best.value + _ROOM_ABOVE_THE_BEST * (best.value - full.bound) + best.rounding
+    return level_set(run, relaxed, full, columns, size, level)
