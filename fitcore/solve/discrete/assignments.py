@@ -9,6 +9,7 @@ from scipy import sparse
 from fitcore.certify.certificate import Certifier
 from fitcore.form.arrays import ROUNDING, Array, Mask
 from fitcore.form.block import Block, join
+from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.solve.continuous.unfinished import check_without_duals
 from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
@@ -16,6 +17,7 @@ from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import OutOfTime
 
 _LEAST_MISS_IN_WHOLE_NUMBERS = 0.5
+_DWARFS = 1e5
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,4 +93,24 @@ def held(form: Form, least: Array, most: Array) -> Form:
     """The form with its integer variables made continuous, and held within these values."""
     lower, upper = form.lower.copy(), form.upper.copy()
     lower[form.integer], upper[form.integer] = least, most
-    return replace(form, lower=lower, upper=upper, integer=np.zeros_like(form.integer))
+    is_fixed = form.integer & (lower == upper)
+    blocks = tuple(_with_big_terms_folded(block, is_fixed, lower) for block in form.blocks)
+    return replace(
+        form, blocks=blocks, lower=lower, upper=upper, integer=np.zeros_like(form.integer)
+    )
+
+
+def _with_big_terms_folded(block: Block, is_fixed: Mask, values: Array) -> Block:
+    """Move into the offset the fixed terms of each rule in which they dwarf the other entries.
+
+    Left in the row, a big-M would set its scale, and the rounding that it is allowed.
+    """
+    if not (block.loss.is_constraint and block.is_in_memory and is_fixed.any()):
+        return block
+    fixed, free = block.design.magnitudes().matvec(np.array((is_fixed, ~is_fixed), float))
+    if not (is_dwarfed := (free > 0.0) & (fixed > _DWARFS * free)).any():
+        return block
+    matrix = sparse.csr_array(block.design.to_matrix())
+    big = sparse.diags_array(1.0 * is_dwarfed) @ matrix @ sparse.diags_array(1.0 * is_fixed)
+    offset = block.offset - big @ np.where(is_fixed, values, 0.0)
+    return Block(Design(sparse.csr_array(matrix - big)), offset, block.loss)

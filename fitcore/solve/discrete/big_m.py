@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.errors import SolveError
-from fitcore.form.arrays import Array, Indices, Matrix, largest, spread
+from fitcore.form.arrays import Array, Indices, Mask, Matrix, largest, spread
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form
@@ -72,10 +72,24 @@ class _Switched:
         limit = signs * spread(block.offset, block.n_rows)[rows]
         return cls(rows, signs, switches, big, rest, limit)
 
+    @property
+    def limit_in_force(self) -> Array:
+        """The limit on rest·x when the switch does not lift the rule."""
+        return self.limit - np.maximum(self.big, 0.0)
+
+    def is_loose(self, sizes: Array) -> Mask:
+        """Whether each row's switch dwarfs its other variables, at values of these sizes."""
+        return np.asarray(np.abs(self.big) > _LOOSE * (abs(self.rest) @ sizes))
+
     def loose_columns(self, sizes: Array) -> Indices:
-        """The variables of the rows whose switch dwarfs them, at values of these sizes."""
-        is_loose = np.abs(self.big) > _LOOSE * (abs(self.rest) @ sizes)
-        return np.flatnonzero(is_loose @ abs(self.rest))
+        return np.flatnonzero(self.is_loose(sizes) @ abs(self.rest))
+
+
+def _without_loose_rows(block: Block, form: Form) -> Block:
+    if not (found := _Switched.of(block, form)):
+        return block
+    loose = found.rows[found.is_loose(np.ones(form.n_variables))]
+    return block.take(np.delete(np.arange(block.n_rows), loose))
 
 
 def _tightened(form: Form, lower: Array, upper: Array) -> Form:
@@ -84,14 +98,14 @@ def _tightened(form: Form, lower: Array, upper: Array) -> Form:
         if not (found := _Switched.of(block, form)):
             blocks.append(block)
             continue
-        when_on = found.limit - np.maximum(found.big, 0.0)
-        needed = np.maximum(activity_range(found.rest, lower, upper)[1] - when_on, 0.0)
+        in_force = found.limit_in_force
+        needed = np.maximum(activity_range(found.rest, lower, upper)[1] - in_force, 0.0)
         if not (loose := (np.abs(found.big) > _LOOSE * needed).nonzero()[0]).size:
             blocks.append(block)
             continue
         big, rest, signs = np.copysign(needed, found.big)[loose], found.rest[loose], found.signs
         switches = sparse.csr_array((big, (np.arange(big.size), found.switches[loose])), rest.shape)
-        limit, rows = when_on[loose] + np.maximum(big, 0.0), found.rows[loose]
+        limit, rows = in_force[loose] + np.maximum(big, 0.0), found.rows[loose]
         design = Design(sparse.csr_array(sparse.diags_array(signs[loose]) @ (rest + switches)))
         blocks.append(Block(design, signs[loose] * limit, block.loss.take(rows)))
         if rows.size < block.n_rows:
@@ -103,7 +117,10 @@ def _bounds_on_good_points(
     run: Run, form: Form, switched: list[_Switched], best: Incumbent
 ) -> Array:
     least, most = form.lower[form.integer], form.upper[form.integer]
-    relaxed, bounds = held(form, least, most), np.array((form.lower, form.upper))
+    bounds = np.array((form.lower, form.upper))
+    # Once its switch may be a fraction, a loose rule holds nothing back, and only hinders a fit.
+    blocks = (_without_loose_rows(block, form) for block in form.blocks)
+    relaxed = held(form.with_blocks(block for block in blocks if block.n_rows), least, most)
     if (full := optimum_if_feasible(run, relaxed, None)) is None:
         return bounds
     x = full.point.x
@@ -113,9 +130,16 @@ def _bounds_on_good_points(
     columns = columns[~form.integer[columns]]
     if not 0 < columns.size <= _MOST_VARIABLES_TO_PROBE:
         return bounds
-    problem, values = IntegerForm.of(form), x[form.integer]
-    for guess in (np.ceil(values), np.floor(values), np.round(values), 0.0 * values):
-        problem.offer(run, np.clip(guess, least, most) + 0.0, None, best)
+    # Each guess leaves the rules in force, or lifts those that x breaks, or lifts them all.
+    problem, (in_force, as_needed, lifted) = IntegerForm.of(form), np.tile(np.round(x), (3, 1))
+    for rows in switched:
+        in_force[rows.switches], lifted[rows.switches] = rows.big > 0.0, rows.big < 0.0
+    as_needed[:] = in_force
+    for rows in switched:
+        broken = rows.switches[rows.rest @ x > rows.limit_in_force]
+        as_needed[broken] = lifted[broken]
+    for guess in (in_force, as_needed, lifted):
+        problem.offer(run, np.clip(guess[form.integer], least, most) + 0.0, None, best)
     if best.x is None:
         return bounds
     level = best.value + _ROOM_ABOVE_THE_BEST * (best.value - full.bound) + best.rounding
