@@ -40,6 +40,15 @@ class Program:
     def has_integers(self) -> bool:
         return bool(self.integer.any())
 
+    @property
+    def has_overflowed(self) -> bool:
+        """Whether a number is NaN, or is infinite and no bound."""
+        bounds = self.lower, self.upper, self.row_lower, self.row_upper
+        numbers = self.cost, self.curvature, self.matrix.data
+        return any(np.isnan(v).any() for v in bounds) or not all(
+            np.isfinite(v).all() for v in numbers
+        )
+
     def objective(self, values: Array) -> float:
         return self.constant + float((self.cost + 0.5 * self.curvature * values) @ values)
 

@@ -8,7 +8,7 @@ from threading import Event
 from time import monotonic
 from typing import ClassVar, Literal
 
-from fitcore.errors import UnsupportedError, did_you_mean
+from fitcore.errors import SolveError, UnsupportedError, did_you_mean
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
@@ -148,14 +148,21 @@ class ProgramBackend(Backend):
         is_plain_lp = form.is_linear and not form.has_integers and form.n_rows > 0
         if is_plain_lp and self.abilities.duals and not controls.as_written:
             return self._solve_dual(form, controls)
-        answer = self.solve_program(primal_program(form), controls)
+        answer = self.solve_program(_usable(primal_program(form)), controls)
         if answer.values is None:
             return Answer(answer.status)
         return Answer(answer.status, point_from_primal(form, answer.values, answer.row_duals))
 
     def _solve_dual(self, form: Form, controls: Controls) -> Answer:
-        answer = self.solve_program(dual_program(form), controls)
+        answer = self.solve_program(_usable(dual_program(form)), controls)
         swapped: dict[Status, Status] = {"infeasible": "unbounded", "unbounded": "infeasible"}
         if answer.status in swapped or answer.row_duals is None:
             return Answer(swapped.get(answer.status, answer.status))
         return Answer(answer.status, point_from_slopes(form, answer.row_duals, answer.values))
+
+
+def _usable(program: Program) -> Program:
+    """Given NaN, some solvers raise errors of their own, and others call nonsense optimal."""
+    if program.has_overflowed:
+        raise SolveError("The problem's numbers overflowed as fitcore prepared it for the solver.")
+    return program

@@ -45,7 +45,7 @@ def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumben
 
     # The search saw the objective less a constant, or condensed, so only differences carry over.
     bound = max(checked.objective - (best.value - best.bound), evident_bound(form))
-    tolerance = best.tolerance + best.rounding + rounding_of(form.collected(), checked.point.x)
+    tolerance = best.tolerance + best.rounding + rounding_of(form, checked.point.x)
     checked = replace(checked, tolerance=tolerance).with_bound(bound)
     route = Route.joined([run.route(), late.route()])
     result = Result(form, checked, run.name, route, redundant, run.settings.gap)

@@ -186,7 +186,9 @@ def _needs_recheck(problem: IntegerForm, search: ScaledSearch, failure: Exceptio
     if n_integers > _MOST_INTEGERS_TO_RECHECK:
         return False
     has_carries = program.integer.sum() > n_integers
-    if has_carries and isinstance(failure, SolveError):
+    limits = np.abs(np.append(program.row_lower, program.row_upper))
+    has_outliers = largest(limits[limits < np.inf]) > WIDEST
+    if (has_carries or has_outliers) and isinstance(failure, SolveError):
         return True
     return has_wide_numbers(program, costs=search.heeds_costs)
 
