@@ -33,13 +33,40 @@ class Program:
     """Pairs of columns of which at most one is not zero."""
     start: Array | None = None
     """The values of the integer columns in a good solution."""
+    gap: float = 0.0
+    """A search may stop once objective − bound is at most this share of |objective|."""
 
     @property
     def has_integers(self) -> bool:
         return bool(self.integer.any())
 
+    @property
+    def has_overflowed(self) -> bool:
+        """Whether a number is NaN, or is infinite and no bound."""
+        bounds = self.lower, self.upper, self.row_lower, self.row_upper
+        numbers = self.cost, self.curvature, self.matrix.data
+        return any(np.isnan(v).any() for v in bounds) or not all(
+            np.isfinite(v).all() for v in numbers
+        )
+
     def objective(self, values: Array) -> float:
         return self.constant + float((self.cost + 0.5 * self.curvature * values) @ values)
+
+    def about(self, origin: Array) -> Self:
+        """The program over x − origin. The origin must be whole where the columns are."""
+        if not origin.any():
+            return self
+        activity = self.matrix @ origin
+        return replace(
+            self,
+            cost=self.cost + self.curvature * origin,
+            lower=self.lower - origin,
+            upper=self.upper - origin,
+            row_lower=self.row_lower - activity,
+            row_upper=self.row_upper - activity,
+            constant=self.objective(origin),
+            start=None if self.start is None else self.start - origin[self.integer],
+        )
 
     def with_columns(
         self, cost: Array, lower: PerRow, upper: PerRow, *, integer: bool = False
