@@ -12,6 +12,7 @@ from fitcore.errors import (
     SolveError,
     UnboundedError,
     UnsupportedError,
+    WrongAnswerError,
 )
 from fitcore.fitting.fit import fit
 from fitcore.fitting.losses import register_loss
@@ -54,6 +55,7 @@ __all__ = [
     "UnboundedError",
     "UnsupportedError",
     "Variable",
+    "WrongAnswerError",
     "apply_loss",
     "compare",
     "exp",

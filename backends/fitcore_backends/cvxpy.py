@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event, Lock
-from time import monotonic
 from typing import Any
 
 import clarabel
@@ -19,13 +18,13 @@ from scipy import sparse
 from fitcore.errors import InputError, SolveError
 from fitcore.form.arrays import Mask, spread
 from fitcore.form.block import Block
+from fitcore.form.clock import OutOfTime, now
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.form.program import Program
 from fitcore.reductions.programs import point_from_primal, primal_program
 from fitcore.solve.backend import Abilities, Answer, Controls, ProgramAnswer, ProgramBackend, Status
 from fitcore.solve.stopping import in_process, in_thread
-from fitcore.strategies.subsolver import OutOfTime
 
 _ATOMS: dict[str, Callable[[Any], Any]] = {"logistic": cp.logistic, "exponential": cp.exp}
 _STATUSES: dict[str, Status] = {
@@ -133,7 +132,7 @@ class Cvxpy(ProgramBackend):
         can_be_cut = solver in _TIME_LIMITS and _TIME_LIMITS[solver] not in call.given(controls)
         if size <= _MOST_ENTRIES_TO_RUN_DIRECTLY and (can_be_cut or not program.has_integers):
             is_last = controls.seconds_left < _MOMENT + _SECONDS_TO_START
-            moment = controls if is_last else replace(controls, seconds=_MOMENT, began=monotonic())
+            moment = controls if is_last else replace(controls, seconds=_MOMENT, began=now())
             # HiGHS keeps workers for each thread that has run it. After a fork they are gone, and
             # it would wait for them for ever, so it is given a new thread.
             with suppress(OutOfTime):

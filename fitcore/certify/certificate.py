@@ -154,7 +154,7 @@ class Certifier:
         is_settled = (np.maximum(errors, shares) <= TOLERANCE) & (noise <= _SHARP * sizes)
         if len(l1) > 1:  # along a path, these lack a column and will be solved again
             is_settled |= errors > _HOPELESS
-        for index in (~is_settled).nonzero()[0]:
+        for index in (~is_settled).nonzero()[0].tolist():
             checks[index] = self._check(points.row(index), l1[index], with_floors=False)
         return checks
 

@@ -53,7 +53,8 @@ def _is_tall(form: Form) -> bool:
 
 
 def _can_shrink(form: Form) -> bool:
-    return np.count_nonzero(form.l1 + form.l2 == 0.0) <= min(_MOST_UNPENALISED, form.l1.size - 1)
+    n_bare = int(np.count_nonzero(form.l1 + form.l2 == 0.0))
+    return n_bare <= min(_MOST_UNPENALISED, form.n_variables - 1)
 
 
 class StackChecker:

@@ -8,6 +8,7 @@ from fitcore.data.features.expressions import Source, parse
 from fitcore.data.features.terms import Request
 from fitcore.data.table import Names, Table
 from fitcore.errors import InputError
+from fitcore.form.clock import loading
 
 
 def plan_terms(
@@ -33,7 +34,8 @@ def plan_terms(
     chosen = [name for name in table.select(chosen).columns if name not in unwanted]
 
     if is_formula:
-        from fitcore.data.formulas.formula import parse_formula
+        with loading():
+            from fitcore.data.formulas.formula import parse_formula
 
         formula = parse_formula(target, table, chosen)
         if repeated := formula.roles.keys() & (roles.keys() | table.vectors.keys()):

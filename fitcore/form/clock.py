@@ -38,13 +38,17 @@ def loading() -> Iterator[None]:
     try:
         yield
     finally:
-        discount(now() - began)
+        set_loading_seconds(monotonic() - began)
 
 
-def discount(seconds: float) -> None:
-    """Take time that went to loading code off the clock."""
+def loading_seconds() -> float:
+    return _loading_seconds
+
+
+def set_loading_seconds(seconds: float) -> None:
+    """A child process sets its parent's, so that their clocks agree."""
     global _loading_seconds
-    _loading_seconds += max(seconds, 0.0)
+    _loading_seconds = max(_loading_seconds, seconds)
 
 
 @contextmanager

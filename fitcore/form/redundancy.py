@@ -1,8 +1,10 @@
 """The variables that a form does not need, because their columns repeat earlier ones."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
+from scipy import sparse
 
 from fitcore.form.arrays import (
     ROUNDING,
@@ -156,3 +158,28 @@ def _sample(block: Block, count: int) -> Block:
     """Sparse rows are so cheap, and their columns so rare, that all in memory are used."""
     is_cheap = type(block) is Block and not is_dense(block.design.matrix)
     return block.sample(block.n_rows if is_cheap or block.n_rows < 2 * count else count)
+
+
+def with_repeats_made_exact(form: Form) -> Form:
+    """The form with each column that repeats others only as stored replaced by what it repeats.
+
+    A search may then use any of them, but gains nothing from the rounding between them.
+    """
+    rounded = redundant_variables(form, as_stored=True)
+    if rounded.size:
+        rounded = np.setdiff1d(rounded, redundant_variables(form, as_stored=False))
+    if not rounded.size:
+        return form
+    others = np.setdiff1d(free_variables(form).nonzero()[0], rounded)
+    data = compress(form.blocks, data_blocks(form))
+    rows = stack_rows([block.design.to_matrix() for block in data])
+    mapping = sparse.eye_array(form.n_variables, format="lil")
+    for column in rounded:
+        used = others[others < column]
+        for _ in range(2):  # the second time without those that only picked up some rounding
+            root = root_of(take_columns(rows, np.append(used, column)))
+            combination = root.solve(root.rows[:, -1] * (root.pivots < used.size))[:-1]
+            is_real = np.abs(combination) * root.norms[:-1] > _SUSPECT * root.norms[-1]
+            used, combination = used[is_real], combination[is_real]
+        mapping[column, column], mapping[used, column] = 0.0, combination[:, None]
+    return form.with_blocks(block.through(mapping.tocsr()) for block in form.blocks)

@@ -238,7 +238,7 @@ def _variable_rows(form: Form, x: Array, gradient: Array) -> tuple[_Rows, Indice
 def _weights(rows: _Rows, per_row: float, n_block_rows: int, focus: Focus) -> Array:
     """Each row's curvature, or that of a parabola that reaches `per_row` about where it does."""
     distance = np.abs(rows.residual)
-    gentler = np.minimum(-rows.lower, rows.upper)
+    gentler = np.minimum(np.abs(rows.lower), np.abs(rows.upper))
     force = np.maximum(np.abs(rows.slope), np.where(np.isinf(gentler), 0.0, gentler))
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         reach = np.maximum(distance + per_row / force, 1e6 * ROUNDING * rows.terms)

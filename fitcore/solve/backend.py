@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf
 from threading import Event
-from time import monotonic
 from typing import ClassVar, Literal
 
 from fitcore.errors import SolveError, UnsupportedError, did_you_mean
 from fitcore.form.arrays import Array
+from fitcore.form.clock import now
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.form.program import Program
@@ -60,14 +60,14 @@ class Controls:
     """A point near the optimum, for solvers that can use one."""
     cancelled: Event | None = None
     """Set when the thread that waits for this solve has been interrupted."""
-    began: float = field(default_factory=monotonic)
+    began: float = field(default_factory=now)
 
     @property
     def seconds_left(self) -> float:
         """`seconds`, less what building the model has taken since."""
         if self.cancelled and self.cancelled.is_set():
             return 0.0
-        return self.seconds - (monotonic() - self.began)
+        return self.seconds - (now() - self.began)
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from fitcore.certify.polish import polish, with_duals
 from fitcore.certify.solver_error import solver_error
 from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import Array
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.program import Program
 from fitcore.reductions.scaling import Scaled, rescale, unscaled
@@ -19,7 +20,7 @@ from fitcore.solve.backend import Answer, Controls, ProgramAnswer, ProgramBacken
 from fitcore.solve.registry import load_backend
 from fitcore.solve.result import Route
 from fitcore.solve.settings import Settings
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 # How far polishing may improve a scaled answer. Beyond that the solver was wrong, not imprecise.
 _ALLOWED_ERROR = {"optimal": 1e-5, "inaccurate": 1e-3}

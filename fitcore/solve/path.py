@@ -10,6 +10,7 @@ import numpy as np
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, largest
 from fitcore.form.basis import data_blocks
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.solve.continuous.explained import solve_with
 from fitcore.solve.diagnosis.runaway import may_run_away
@@ -19,7 +20,7 @@ from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
 from fitcore.solve.single import on_first_able_backend
 from fitcore.solve.sweep import sweep
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 from fitcore.strategies.working_sets import pressure, price
 
 

@@ -4,6 +4,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from fitcore.errors import UnsupportedError, did_you_mean
+from fitcore.form.clock import loading
 from fitcore.solve.backend import Backend
 
 if TYPE_CHECKING:
@@ -62,15 +63,17 @@ def package_versions(packages: tuple[str, ...]) -> dict[str, str]:
 
 @cache
 def _entry_points() -> dict[str, "EntryPoint"]:
-    from importlib.metadata import entry_points
+    with loading():
+        from importlib.metadata import entry_points
 
-    return {point.name.lower(): point for point in entry_points(group="fitcore.backends")}
+        return {point.name.lower(): point for point in entry_points(group="fitcore.backends")}
 
 
 @cache
 def _import_backend(name: str) -> type[Backend]:
     try:
-        backend: type[Backend] = _entry_points()[name].load()
+        with loading():
+            backend: type[Backend] = _entry_points()[name].load()
     except Exception as error:
         others = ", ".join(other for other in backend_names() if other != name)
         raise UnsupportedError(

@@ -6,6 +6,7 @@ import numpy as np
 
 from fitcore.certify.certificate import Checked
 from fitcore.form.arrays import Array
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.reductions.centring import centre
@@ -16,7 +17,6 @@ from fitcore.strategies.constraint_generation import generate_constraints, is_lo
 from fitcore.strategies.cutting_planes import cutting_planes
 from fitcore.strategies.newton import newton
 from fitcore.strategies.screening import is_long_loss, screen_rows
-from fitcore.strategies.subsolver import OutOfTime
 from fitcore.strategies.working_sets import Priced, is_wide, price, working_sets
 
 _POINTS_PER_CALL = 100

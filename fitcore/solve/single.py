@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from fitcore.errors import SolveError, UnsupportedError
 from fitcore.form.arrays import Array
-from fitcore.form.clock import until
+from fitcore.form.clock import OutOfTime, until
 from fitcore.form.form import Form
 from fitcore.form.threads import own_threads
 from fitcore.solve.auto import candidates
@@ -14,7 +14,6 @@ from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
-from fitcore.strategies.subsolver import OutOfTime
 
 Outcome = TypeVar("Outcome")
 

@@ -18,9 +18,9 @@ from typing import IO, Any, TypeVar
 
 from fitcore.errors import FitcoreError, SolveError
 from fitcore.files import working_folder
+from fitcore.form.clock import OutOfTime, loading_seconds, set_loading_seconds
 from fitcore.leftovers import killed_with_us, temporary_folder
 from fitcore.solve.backend import Controls
-from fitcore.strategies.subsolver import OutOfTime
 
 Outcome = TypeVar("Outcome")
 
@@ -97,7 +97,8 @@ def run_command(
 def in_process(work: Callable[[], Outcome], controls: Controls) -> Outcome:
     """`work()` in a new interpreter. It and its outcome must pickle."""
     paths = import_paths()
-    script = f"import sys; sys.path[:] = {paths!r}; from {__name__} import _serve; _serve()"
+    script = f"import sys; sys.path[:] = {paths!r}; from {__name__} import _serve; "
+    script += f"_serve({loading_seconds()!r})"
     with temporary_folder() as folder:
         job, answer, log = (Path(folder, name) for name in ("job", "answer", "log"))
         job.write_bytes(pickle.dumps(work))
@@ -118,8 +119,9 @@ def import_paths() -> list[str]:
     return [os.path.abspath(path) for path in sys.path if os.path.isabs(path) or working_folder()]
 
 
-def _serve() -> None:
+def _serve(seconds_off_the_clock: float) -> None:
     """The child's side of `in_process`."""
+    set_loading_seconds(seconds_off_the_clock)
     if hasattr(os, "setsid"):
         os.setsid()  # so that the programs it starts can be killed with it
     try:

@@ -10,12 +10,13 @@ import numpy as np
 
 from fitcore.certify.certificate import Certifier, Checked
 from fitcore.form.arrays import Array, Indices
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.threads import in_parallel, spare_threads
 from fitcore.solve.result import Route
 from fitcore.solve.run import Run, has_long_curved_rows
 from fitcore.strategies.newton import compress
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 _LEAST_NUMBERS_FOR_LANES = 300_000
 _COARSE_STEP = 16

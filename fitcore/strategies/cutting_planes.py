@@ -12,11 +12,12 @@ import numpy as np
 from fitcore.certify.polish import polish
 from fitcore.form.arrays import Array, largest, spread
 from fitcore.form.block import Block
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Piecewise
 from fitcore.reductions.programs import selector_block
 from fitcore.reductions.scaling import unjoined
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
+from fitcore.strategies.subsolver import NoOptimum, Subsolver
 
 _MOST_ROUNDS = 40
 _DISTANCES = 3.0 ** -np.arange(5)

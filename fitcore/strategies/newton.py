@@ -13,11 +13,12 @@ import numpy as np
 
 from fitcore.form.arrays import Array, Matrix, PerRow
 from fitcore.form.block import Block
+from fitcore.form.clock import OutOfTime
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Piecewise
 from fitcore.form.root import Root, root_of
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
+from fitcore.strategies.subsolver import NoOptimum, Subsolver
 
 _MOST_STEPS = 200
 _MOST_STEPS_IF_SMOOTH = 50

@@ -14,13 +14,14 @@ import numpy as np
 
 from fitcore.form.arrays import Array, Indices, evenly_scattered, largest, order_statistic, spread
 from fitcore.form.block import Block, end_to_end
+from fitcore.form.clock import OutOfTime
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
 from fitcore.strategies.band import Band, rows_to_keep, smoothed_slopes
 from fitcore.strategies.pilot import pilot_fit
 from fitcore.strategies.rows import Selection, fetch_highest, with_values
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime, Subsolver
+from fitcore.strategies.subsolver import NoOptimum, Subsolver
 
 _MOST_COLUMNS = 3000
 """The pilot fit works with dense square matrices of this size."""

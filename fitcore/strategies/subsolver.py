@@ -3,7 +3,6 @@
 from typing import Any, Protocol
 
 from fitcore.form.arrays import Array
-from fitcore.form.clock import OutOfTime as OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.reductions.scaling import Scaled
 

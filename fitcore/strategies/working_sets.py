@@ -8,8 +8,9 @@ import numpy as np
 
 from fitcore.form.arrays import Array, Mask
 from fitcore.form.block import Block
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 SolveStack = Callable[[Form, Array, Array], Point]
 """From a form, multipliers of its `l1` and a start, to a stack of optima, one a row."""

@@ -16,13 +16,13 @@ import pytest
 import fitcore as fc
 from fitcore.fitting.formulation import Formulation, training_rows
 from fitcore.fitting.options import request
+from fitcore.form.clock import OutOfTime
 from fitcore.solve import solve
 from fitcore.solve.backend import Answer, Backend, Controls
 from fitcore.solve.continuous.bounds import relaxed_bound
 from fitcore.solve.registry import _registered
 from fitcore.solve.run import Run
 from fitcore.solve.stopping import in_process
-from fitcore.strategies.subsolver import OutOfTime
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses signals or fork")
 
@@ -92,8 +92,9 @@ def test_a_search_with_no_time_at_all_does_not_pass():
 
 
 def test_no_feasible_point_in_time_is_an_error(slow):
+    rules = ["x1 + x2 >= 1", "x1 + x2 <= 0.5"]  # but it takes a solver to say so
     with pytest.raises(fc.SolveError, match="time limit"):
-        fc.fit(*noise(0), constraints="x1 + x2 >= 1", backend=slow, time_limit=9)
+        fc.fit(*noise(0), constraints=rules, backend=slow, time_limit=9)
 
 
 def test_a_list_of_quantiles_and_a_path_share_the_deadline():

@@ -8,10 +8,10 @@ import numpy as np
 from fitcore.errors import InputError, UnsupportedError
 from fitcore.form.arrays import Array, is_dense
 from fitcore.form.block import Block
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.solve.backend import Abilities, Answer, Backend, Controls
-from fitcore.strategies.subsolver import OutOfTime
 from fitcore_backends.native import interior_point, method_of_multipliers, proximal_newton
 from fitcore_backends.native.objective import SMOOTH_LOSSES
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from fitcore.errors import UnsupportedError
 from fitcore.form import losses
+from fitcore.form.clock import loading
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,7 +51,7 @@ def _compiled(compile_for: Callable[[Any], Any], signature: Any) -> Any:
     """The kernel for these types. If numba fails, the error is one that `auto` moves on from."""
     try:
         # numba keeps a kernel before it saves it, so after a full disk a second call finds it.
-        with suppress(OSError):
+        with suppress(OSError), loading():
             return compile_for(signature)
         return compile_for(signature)
     except Exception as error:

@@ -12,6 +12,7 @@ import numpy as np
 from fitcore.data import cells
 from fitcore.data.columns import Column, Labels, Numbers, Vector, as_number
 from fitcore.errors import InputError
+from fitcore.form.clock import loading
 from fitcore.form.partitions import is_lazy
 
 
@@ -37,7 +38,8 @@ def to_column(values: Any, name: str) -> Column:
         if library == "pandas" and hasattr(dtype, "categories"):
             return _from_categorical(getattr(values, "cat", values))
         if not isinstance(dtype, np.dtype) and not hasattr(dtype, "fill_value"):  # nor sparse
-            from fitcore.data.conversion.arrow import from_series
+            with loading():
+                from fitcore.data.conversion.arrow import from_series
 
             return from_series(values, name)
         values = values.values  # NumPy would ask pandas for three attributes that it lacks

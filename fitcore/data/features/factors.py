@@ -16,6 +16,7 @@ from fitcore.data.features.expressions import Source
 from fitcore.data.table import Table, listing
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Array, Indices
+from fitcore.form.clock import loading
 
 Level: TypeAlias = str | bool | int | float
 
@@ -216,7 +217,8 @@ class Spline:
 
     def values(self, table: Table) -> Array:
         """The features, one column each."""
-        from scipy.interpolate import BSpline, CubicSpline
+        with loading():
+            from scipy.interpolate import BSpline, CubicSpline
 
         x = self.source.numbers(table)
         coefficients = np.eye(len(self.names()) + 1)[:, 1:]

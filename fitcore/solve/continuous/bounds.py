@@ -9,11 +9,12 @@ from fitcore.certify.certificate import Certifier
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, Indices, evenly_scattered, spread
 from fitcore.form.block import Block
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form
 from fitcore.form.losses import Exponential, Logistic, Piecewise
 from fitcore.solve.continuous.certified import certified
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 _ROWS_KEPT = 20_000
 _MOST_VARIABLES = 200

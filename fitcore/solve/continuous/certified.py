@@ -11,11 +11,12 @@ import numpy as np
 from fitcore.certify.certificate import TOLERANCE, Certifier, Checked
 from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import Array
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.reductions.correction import Correction, Focus
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 Failure = NoOptimum | SolveError
 Diagnose = Callable[[Failure | None], Array | None]

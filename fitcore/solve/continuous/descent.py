@@ -6,9 +6,9 @@ import numpy as np
 
 from fitcore.certify.measures import column_sizes
 from fitcore.form.arrays import Array
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import OutOfTime
 from fitcore.strategies.working_sets import price
 
 _LEAST_SECONDS = 0.1

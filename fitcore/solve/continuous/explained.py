@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, NoReturn
 from fitcore.certify.certificate import Certifier
 from fitcore.errors import InfeasibleError, SolveError, WrongAnswerError
 from fitcore.form.arrays import Array
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form
 from fitcore.solve.continuous.certified import certified
 from fitcore.solve.diagnosis.runaway import may_run_away, require_bounded
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 if TYPE_CHECKING:
     from fitcore.solve.diagnosis.conflict import Choices

@@ -10,6 +10,7 @@ from fitcore.certify.certificate import Certifier, Checked
 from fitcore.errors import SolveError, warn
 from fitcore.form.arrays import Array, Mask
 from fitcore.form.block import Block
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.solve.continuous.bounds import evident_bound, relaxed_bound
 from fitcore.solve.continuous.descent import descend
@@ -18,7 +19,7 @@ from fitcore.solve.diagnosis.conflict import feasible_point
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 _OVERTIME = 0.6
 """How long past the deadline may be spent on making a point fit to return."""

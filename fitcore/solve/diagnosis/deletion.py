@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from fitcore.errors import SolveError
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.form.clock import OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 
 def pared(members: list[int], suffices: Callable[[list[int]], bool]) -> tuple[list[int], bool]:

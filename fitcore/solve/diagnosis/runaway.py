@@ -31,6 +31,7 @@ from fitcore.form.arrays import (
     stack_rows,
 )
 from fitcore.form.block import Block
+from fitcore.form.clock import OutOfTime
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import EQUAL_TO_ZERO, Piecewise, Smooth
@@ -40,7 +41,7 @@ from fitcore.solve.diagnosis.deletion import pared
 from fitcore.solve.labels import Labels
 from fitcore.solve.run import Run
 from fitcore.strategies.rows import highest, with_values
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 # A runaway row passes the certificate only with a slope near 1e-8·√rows of the typical one.
 _SATURATED = 1e-4

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fitcore.certify.certificate import Certifier
 from fitcore.errors import SolveError, warn
-from fitcore.form.clock import until
+from fitcore.form.clock import OutOfTime, until
 from fitcore.form.form import Form
 from fitcore.solve.continuous.bounds import evident_bound
 from fitcore.solve.continuous.explained import solve_with
@@ -20,7 +20,6 @@ from fitcore.solve.discrete.incumbent import Incumbent, rounding_of
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result, Route
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import OutOfTime
 
 _SECONDS_TO_NAME_A_SEPARATION = 2.0
 """A coefficient on its way to infinity is no fit at all, so this is worth running late for."""
@@ -29,7 +28,8 @@ _SECONDS_TO_NAME_A_SEPARATION = 2.0
 def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumbent) -> Result:
     """The result of a search, solved again on `settled`: the form with the choices made."""
     assert best.x is not None
-    late, certifier, x = in_overtime(run), Certifier(settled), settled.clip(best.x)
+    late, x = in_overtime(run), settled.clip(best.x)
+    certifier = Certifier(settled, as_stored=run.settings.as_stored)
     checked, redundant = None, certifier.redundant
     if (settled.lower < settled.upper).any():
         with suppress(OutOfTime):

@@ -11,7 +11,7 @@ from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, largest
 from fitcore.form.basis import data_blocks
 from fitcore.form.block import Block
-from fitcore.form.clock import now
+from fitcore.form.clock import OutOfTime, now
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
@@ -39,7 +39,7 @@ from fitcore.solve.discrete.relaxations import search_relaxations
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 _OWN_SEARCH = "branch and bound over continuous fits"
 _MOST_RESCALINGS = 3

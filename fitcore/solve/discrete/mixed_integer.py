@@ -14,6 +14,7 @@ import numpy as np
 from fitcore.certify.certificate import TOLERANCE
 from fitcore.errors import SolveError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, Matrix, largest
+from fitcore.form.clock import OutOfTime
 from fitcore.form.program import Program
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.backend import ProgramAnswer, ProgramBackend
@@ -21,7 +22,7 @@ from fitcore.solve.discrete.branches import Branch
 from fitcore.solve.discrete.digits import WIDEST, grain
 from fitcore.solve.discrete.incumbent import Incumbent
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 COARSE = 1e-2
 """A search is made again if its answer calls for a unit this much smaller."""

@@ -8,7 +8,9 @@ import numpy as np
 from fitcore.certify.certificate import Certifier
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form
+from fitcore.form.redundancy import with_repeats_made_exact
 from fitcore.solve.continuous.explained import aside
 from fitcore.solve.continuous.unfinished import first_feasible, in_overtime, nothing_found
 from fitcore.solve.diagnosis.conflict import Choices, require_feasible
@@ -25,7 +27,7 @@ from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
 from fitcore.solve.single import on_first_able_backend
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 
 _SECONDS_FOR_THE_LEAST_FIT = 0.5
 
@@ -66,7 +68,7 @@ def _fit_without_choices(run: Run, features: Features, best: Incumbent) -> None:
 
 
 def _search(run: Run, features: Features, labels: Labels, best: Incumbent) -> None:
-    form = features.form
+    form = with_repeats_made_exact(features.form) if run.settings.as_stored else features.form
     # Condensing costs a few digits, and gains little while a rule runs over all the rows.
     n_ruled = sum(block.n_rows for block in form.blocks if block.loss.is_constraint)
     form = form.collected() if 2 * n_ruled >= form.n_rows else condensed(form)

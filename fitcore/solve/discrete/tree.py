@@ -13,11 +13,12 @@ import numpy as np
 from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, Mask
+from fitcore.form.clock import OutOfTime
 from fitcore.form.losses import Smooth
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent
 from fitcore.solve.run import Run
-from fitcore.strategies.subsolver import NoOptimum, OutOfTime
+from fitcore.strategies.subsolver import NoOptimum
 from fitcore.strategies.working_sets import pressure, price
 
 _FAINT_RIDGE = 1e-12
