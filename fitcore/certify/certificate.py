@@ -45,7 +45,7 @@ _OPERATIONS_TO_PREPARE_A_REPAIR = 2000
 _PRESSED = 1e-5
 _NEAR_BOUND = 10.0
 """In budgets: what moving a pressed variable to its bound may be worth, if it is only rounding."""
-_MOST_ROWS_AT_ONCE = 200_000
+_MOST_ROWS_AT_ONCE = 20_000
 _LEAST_BUDGET = 1e-100
 _SHARP = 1e-9
 _HOPELESS = 1e-6

@@ -24,7 +24,7 @@ from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Loss, Smooth
 from fitcore.form.root import root_of
 
-_LEAST_SAMPLE = 256
+_LEAST_SAMPLE = 128
 _SAMPLE_PER_COLUMN = 4
 _MOST_COLUMNS_TO_COMPRESS = 2000
 _MOST_KINKS_KEPT = 20_000
@@ -155,7 +155,7 @@ def _measure_in(
             is_near = (np.abs(residual) <= piece.rounding(x)) | np.isinf(loss.slope(residual))
             inner = np.union1d(inner, is_near.nonzero()[0])
         most = _MOST_KINKS_KEPT if in_full else int(share * n_rows) + 2 * x.size
-        inner = inner[evenly_scattered(most, inner.size)]
+        inner = inner if inner.size <= most else inner[evenly_scattered(most, inner.size)]
         measures.witnesses = Witnesses(piece.take(inner), slopes[inner], inner + piece.first_row)
     else:
         measures.witnesses = Witnesses(piece, slopes, np.arange(n_rows) + piece.first_row)

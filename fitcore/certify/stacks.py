@@ -21,8 +21,8 @@ from fitcore.form.losses import Smooth
 
 _MOST_UNPENALISED = 40
 _MOST_COLUMNS_TO_FACTORISE = 1000
-_CHEAP_FACTORISATION = 1e8
-"""Up to this many operations, more rows than a sample are used, so that rare columns are seen."""
+_CHEAP_FACTORISATION = 1e6
+"""Up to this many operations a point, more rows than a sample are used, so that rare columns are seen."""
 _MOST_ENTRIES_TO_SIZE = 1_000_000
 _LEAST_PIVOT = 1e-5
 _LONGEST_STEP = 0.5
@@ -87,9 +87,11 @@ class StackChecker:
         own = VariableTerms.at(form, x, l1, columns)
         imbalance, sizes = own.balanced.excess(gradient[:, columns]), np.abs(own.x)
         own_terms = own.l1 + own.l2 * sizes
-        terms = np.abs(slopes).sum(axis=1)[:, None] * self._sizes[columns] + own_terms
+        force = np.abs(slopes).sum(axis=1)
+        terms = force[:, None] * self._sizes[columns] + own_terms
         stationarity = (np.abs(imbalance) / (terms + 1e-300)).max(axis=1, initial=0.0)
-        energy = np.abs(np.vecdot(slopes, residual)) + np.vecdot(own_terms, sizes)
+        energy = force if isinstance(block.loss, Smooth) else np.vecdot(slopes, residual)
+        energy = energy + np.vecdot(own_terms, sizes)
 
         if not shrinks:
             gap = self._by_decrement(imbalance, curvature)
@@ -118,7 +120,10 @@ class StackChecker:
 
     def _by_decrement(self, imbalance: Array, curvature: Array) -> Array:
         columns, design = self._moving, self._block.design
-        count = max(256 + 4 * columns.size, int(_CHEAP_FACTORISATION / (columns.size**2 + 1e4)))
+        count = max(
+            256 + 4 * columns.size,
+            int(_CHEAP_FACTORISATION * len(imbalance) / (columns.size**2 + 1e3)),
+        )
         places = evenly_scattered(count, design.n_rows)
         rows = design.take_rows(places).to_matrix()
         rows = rows if columns.size == self._form.n_variables else rows[:, columns]

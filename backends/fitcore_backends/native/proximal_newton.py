@@ -23,7 +23,7 @@ from fitcore_backends.native.support import (
 )
 
 _MOST_STEPS = 300
-_SHARE_OF_PENALTY = 9e-9
+_SHARE_OF_PENALTY = 1.1e-8
 _LARGEST_FACTOR = 2500
 _WORK_BETWEEN_CHECKS = 2e9
 
