@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fitcore.certify.certificate import Certificate
+from fitcore.certify.checked import Certificate
 from fitcore.errors import (
     FitcoreError,
     FitcoreWarning,

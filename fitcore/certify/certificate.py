@@ -1,107 +1,24 @@
-"""The proof that a point is optimal, recomputed from the user's own data.
-
-Give each row a slope u, and let g = linear + l2·x + Aᵀu. For every feasible x*,
-
-    objective(x) − objective(x*) ≤ Σ over rows [φ(r) + φ*(u) − u·r] + Σ over variables [own gap].
-
-A variable's own gap is 0 if its penalty and bounds balance g, and infinite if it is free and they
-do not, however small g is. So the slopes are repaired until each such entry of g is a rounding
-error of its own terms, and what that costs is counted. No unit or condition number enters.
-"""
+"""Checks the points of a form on the user's own data, and refines those that fall short."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf
 
 import numpy as np
 
-from fitcore.certify.floors import Floors, floors_of
-from fitcore.certify.measures import Measures, measure
-from fitcore.certify.repair import GRADIENT_ROUNDING, Rows, repair_duals, repair_point
+from fitcore.certify.checked import TOLERANCE, Certificate, Checked
+from fitcore.certify.repair import GRADIENT_ROUNDING, repair_duals, repair_point
 from fitcore.certify.stacks import StackChecker, suits_stacks
-from fitcore.certify.variable_terms import VariableTerms
-from fitcore.form.arrays import ROUNDING, Array, Indices, PerRow, largest
-from fitcore.form.basis import data_blocks
-from fitcore.form.clock import OutOfTime, has_time
+from fitcore.certify.state import EVALUATION, HOPELESS, LEAST_BUDGET, State
+from fitcore.form.arrays import Array, Indices
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.redundancy import redundant_variables
 
-TOLERANCE = 1e-8
-
-_EVALUATION = ROUNDING / 16
-"""The share of its terms by which the objective as computed may be off."""
-_LEAST_SHARE_OF_ENERGY = 1e-6
-"""An objective that is smaller than this share of its moving parts is 0 by cancellation."""
-_MOST_BLUR = 1e-3
-"""Nothing is proved if rounding is more than this share of the data."""
-_MOST_INFLATION = 1e9
 _REFINED_ROUNDING = GRADIENT_ROUNDING / 10_000
 """What a refinement aims for, which only extended precision can reach."""
-_MOST_ENTRIES_TO_REPAIR_TWICE = 20_000
-_MOST_ENTRIES_FOR_FLOORS = 3_000_000
-_OPERATIONS_TO_PREPARE_A_REPAIR = 2000
-"""What BLAS could do in the time that copying and scaling one entry takes."""
-_PRESSED = 1e-5
-_NEAR_BOUND = 10.0
-"""In budgets: what moving a pressed variable to its bound may be worth, if it is only rounding."""
 _MOST_ROWS_AT_ONCE = 20_000
-_LEAST_BUDGET = 1e-100
 _SHARP = 1e-9
-_HOPELESS = 1e-6
-"""With a stationarity above this, no repair is tried."""
-
-
-@dataclass(frozen=True, slots=True)
-class Certificate:
-    """How far a point is from optimal, in three numbers that have no units."""
-
-    violation: float
-    """The most that a constraint fails by more than rounding, against its terms."""
-    stationarity: float
-    """The largest entry of the gradient, against the terms that cancel in it."""
-    gap: float
-    """A bound on the objective's error, against the part of it that the variables can move."""
-
-    @property
-    def passed(self) -> bool:
-        """Whether all three are at most 1e-8."""
-        return (
-            self.violation <= TOLERANCE and self.stationarity <= TOLERANCE and self.gap <= TOLERANCE
-        )
-
-    def __str__(self) -> str:
-        return (
-            f"violation {self.violation:.1e}, stationarity {self.stationarity:.1e}, "
-            f"gap {self.gap:.1e}"
-        )
-
-
-@dataclass(slots=True)
-class Checked:
-    """A point with what the data say about it."""
-
-    point: Point
-    objective: float
-    certificate: Certificate
-    gradient: Array
-    """linear + l2·x + Aᵀu."""
-    bound: float
-    """What no feasible point can beat; −∞ if nothing is proved."""
-    tolerance: float
-    """The excess of `objective` over `bound` that counts as none."""
-    is_delicate: bool = False
-    """Whether so much cancels that a Newton step may add digits to x though it has passed."""
-
-    def with_bound(self, bound: float) -> "Checked":
-        """The same point, judged by a bound that was proved in another way."""
-        bound, certificate = min(bound, self.objective), self.certificate
-        if self.objective - bound > self.tolerance:
-            gap = (self.objective - bound) / abs(self.objective) if self.objective else np.inf
-            certificate = replace(certificate, gap=max(gap, 2.0 * TOLERANCE))
-        elif not (certificate.passed or certificate.violation):
-            certificate = Certificate(0.0, 0.0, 0.0)  # other slopes than its own have proved it
-        return replace(self, bound=bound, certificate=certificate)
 
 
 class Certifier:
@@ -135,8 +52,8 @@ class Certifier:
             return [self._check(points.row(index), row) for index, row in enumerate(l1)]
         found = self._stacks.gaps(points.x, l1)
         sizes, errors = np.abs(found.objective), found.stationarity
-        budgets = TOLERANCE * np.minimum(found.energy, sizes) + _LEAST_BUDGET
-        noise, shares = _EVALUATION * (found.terms + sizes), TOLERANCE * found.gap / budgets
+        budgets = TOLERANCE * np.minimum(found.energy, sizes) + LEAST_BUDGET
+        noise, shares = EVALUATION * (found.terms + sizes), TOLERANCE * found.gap / budgets
         numbers = (
             found.objective,
             errors,
@@ -153,7 +70,7 @@ class Certifier:
         # A blurred objective is measured again too, with more digits.
         is_settled = (np.maximum(errors, shares) <= TOLERANCE) & (noise <= _SHARP * sizes)
         if len(l1) > 1:  # along a path, these lack a column and will be solved again
-            is_settled |= errors > _HOPELESS
+            is_settled |= errors > HOPELESS
         for index in (~is_settled).nonzero()[0].tolist():
             checks[index] = self._check(points.row(index), l1[index], with_floors=False)
         return checks
@@ -161,15 +78,15 @@ class Certifier:
     def refine(self, point: Point, l1: Array) -> Point:
         """A Newton step on the point's active set, in the user's own variables."""
         form = self.form
-        state = _State(form, point, l1, in_full=True)
+        state = State(form, point, l1, in_full=True)
         if (x := state.snapped()) is not point.x:
             point = Point(x, point.duals)
-            state = _State(form, point, l1, in_full=True)
+            state = State(form, point, l1, in_full=True)
         if state.has_inflated_duals():
             pairs = zip(form.blocks, point.duals, strict=True)
             duals = [np.zeros(b.n_rows) if b.loss.is_constraint else u for b, u in pairs]
             point = Point(point.x, tuple(duals))
-            state = _State(form, point, l1, in_full=True)
+            state = State(form, point, l1, in_full=True)
         rows = state.rows
         aim = _REFINED_ROUNDING if state.is_delicate else GRADIENT_ROUNDING
         repair = repair_duals(
@@ -191,7 +108,7 @@ class Certifier:
         """x moved onto the constraints that it breaks, if a short move will do."""
         point = Point(x, (None,) * len(self.form.blocks))
         with suppress(OutOfTime):
-            state = _State(self.form, point, self.form.l1, in_full=True)
+            state = State(self.form, point, self.form.l1, in_full=True)
             return repair_point(state.rows, state.own, state.terms, np.zeros(x.size))
         return x
 
@@ -200,158 +117,10 @@ class Certifier:
         return StackChecker(self.form) if suits_stacks(self.form) else None
 
     def _check(self, point: Point, l1: Array, with_floors: bool = True) -> Checked:
-        quick = _State(self.form, point, l1, in_full=False)
+        quick = State(self.form, point, l1, in_full=False)
         checked = quick.judged(with_floors)
         if checked.certificate.passed or checked.certificate.violation or not quick.may_gain():
             return checked
         with suppress(OutOfTime):
-            return _State(self.form, point, l1, in_full=True).judged(with_floors)
+            return State(self.form, point, l1, in_full=True).judged(with_floors)
         return checked
-
-
-class _State:
-    """A point and its slopes, measured on every row."""
-
-    def __init__(self, form: Form, point: Point, l1: Array, *, in_full: bool) -> None:
-        self.form, self.point, x = form, point, point.x
-        self.measures = measure(form, point, in_full=in_full)
-        self.pieces: list[Measures] = [piece for block in self.measures for piece in block]
-        self.own = own = VariableTerms.at(form, x, l1)
-        sizes, ridge = np.abs(x), form.l2 * x
-        self.objective = float(form.penalty(x, l1))
-        self.gradient = form.linear + ridge
-        self.terms = self.own_terms = forces = np.abs(form.linear) + np.abs(ridge) + l1
-        energy = float(forces.dot(sizes * (own.balanced.lower == own.balanced.upper)))
-        self.gap = self.excused_gap = 0.0
-        for piece in self.pieces:
-            self.objective += piece.loss
-            self.gradient = self.gradient + piece.gradient
-            self.terms, forces = self.terms + piece.terms, forces + piece.forces
-            energy += piece.energy
-            self.gap, self.excused_gap = self.gap + piece.gap, self.excused_gap + piece.excused_gap
-        self.imbalance = own.balanced.excess(self.gradient)
-        self.stationarity = largest(np.abs(self.imbalance) / (forces + self.terms + 1e-300))
-        self.noise = _EVALUATION * (float(self.terms.dot(sizes)) + abs(self.objective))
-        movable = min(energy, max(abs(self.objective), _LEAST_SHARE_OF_ENERGY * energy))
-        self.budget = TOLERANCE * movable + _LEAST_BUDGET
-        """The gap that counts as none."""
-
-    @cached_property
-    def rows(self) -> Rows:
-        return Rows.of([piece.witnesses for piece in self.pieces], self.point.x)
-
-    @cached_property
-    def floors(self) -> Floors:
-        floors = floors_of(self.rows.matrix, self.point.x, self.terms)
-        return floors._replace(x=floors.x * (self.form.lower < self.form.upper))
-
-    def judged(self, with_floors: bool) -> Checked:
-        violation = self._violation(0.0)
-        with_floors = with_floors and self._is_small_with_rules()
-        if with_floors and 0.0 < violation < inf:
-            violation = self._violation(self.floors.x)
-        gap, excused = inf, 0.0
-        if not (
-            violation
-            or self.stationarity > _HOPELESS
-            or self._is_blurred()
-            or self.has_inflated_duals()
-        ):
-            gap, excused = self._gap(self.terms)
-            if with_floors and gap > self.budget:
-                gap, excused = self._gap(self.terms + self.floors.terms / 16)
-        certificate = Certificate(violation, self.stationarity, TOLERANCE * gap / self.budget)
-        noise = self.noise + self.excused_gap + excused
-        proved = self.objective - gap - noise, self.budget + 2.0 * noise
-        return Checked(
-            self.point, self.objective, certificate, self.gradient, *proved, self.is_delicate
-        )
-
-    @property
-    def is_delicate(self) -> bool:
-        return any(
-            piece.is_delicate and not piece.witnesses.rows.loss.is_kinked for piece in self.pieces
-        )
-
-    def _is_small_with_rules(self) -> bool:
-        has_rules = any(block.loss.is_constraint for block in self.form.blocks)
-        return has_rules and self._n_entries() <= _MOST_ENTRIES_FOR_FLOORS
-
-    def _n_entries(self) -> int:
-        return sum(piece.witnesses.rows.design.matrix.size for piece in self.pieces)
-
-    def snapped(self) -> Array:
-        """x, with the variables that an interior point leaves just short of a bound moved there."""
-        x, stops = self.point.x, self.own.stops(self.imbalance)
-        is_pressed = np.abs(self.imbalance) > _PRESSED * self.terms
-        with np.errstate(invalid="ignore"):
-            is_near = np.abs(self.imbalance * (stops - x)) <= _NEAR_BOUND * self.budget
-        return np.where(is_pressed & is_near, stops, x) if (is_pressed & is_near).any() else x
-
-    def may_gain(self) -> bool:
-        """Whether measuring in full might prove what a sample has not."""
-        pairs = zip(self.form.blocks, self.point.duals, strict=True)
-        lacks_duals = any(block.loss.is_kinked and dual is None for block, dual in pairs)
-        return not lacks_duals and any(piece.is_sampled for piece in self.pieces)
-
-    def _violation(self, floor: PerRow) -> float:
-        x, worst = self.point.x, 0.0
-        if (self.form.clip(x) != x).any() or not np.isfinite(self.objective):
-            return inf
-        for rows in (piece.broken for piece in self.pieces if piece.broken is not None):
-            rounding = rows.rounding(np.maximum(np.abs(x), floor)) + 1e-300
-            worst = max(worst, largest(np.abs(rows.residual(x)) / rounding - 1.0))
-        return ROUNDING * max(worst, float(self._is_excused_too_much()))
-
-    def _is_excused_too_much(self) -> bool:
-        """Whether x has drifted so far that rounding hides a contradiction in the constraints."""
-        excused = max((piece.excused_violation for piece in self.pieces), default=0.0)
-        target = max((piece.target for piece in self.pieces), default=0.0)
-        if not (excused > _MOST_BLUR * target > 0.0 and self.form.is_linear):
-            return False
-        bounds = np.nan_to_num(np.abs((self.form.lower, self.form.upper)), posinf=0.0).max(axis=0)
-        return excused > _MOST_BLUR * largest(
-            abs(self.rows.matrix) @ np.minimum(bounds, np.abs(self.point.x))
-        )
-
-    def _gap(self, terms: Array) -> tuple[float, float]:
-        """The bound on the objective's error beyond rounding, and what repairs leave within it."""
-        is_real = np.abs(self.imbalance) > GRADIENT_ROUNDING * terms
-        if not is_real.any():
-            return self.gap, 0.0
-        gap = self.gap + float(self.own.gaps(self.imbalance * is_real).sum())
-        if gap <= self.budget or not has_time(_OPERATIONS_TO_PREPARE_A_REPAIR * self._n_entries()):
-            return gap, 0.0
-        repaired = partial(repair_duals, self.rows, self.own, self.gradient, terms, self.budget)
-        repair = repaired()
-        if (
-            self.gap + repair.gap > self.budget
-            and self._n_entries() <= _MOST_ENTRIES_TO_REPAIR_TWICE
-        ):
-            repair = min(repair, repaired(leans_on_bounds=True), key=lambda found: found.gap)
-        if self.gap + repair.gap < gap:
-            return max(self.gap + repair.gap, 0.0), repair.excused_gap
-        return gap, 0.0
-
-    @cached_property
-    def _data(self) -> list[Measures]:
-        if not any(block.loss.is_constraint for block in self.form.blocks):
-            return self.pieces
-        pairs = zip(self.measures, data_blocks(self.form), strict=True)
-        return [piece for pieces, is_data in pairs if is_data for piece in pieces]
-
-    def _is_blurred(self) -> bool:
-        """Whether x is so large that rounding would excuse any answer."""
-        cancellations = [piece.cancellation for piece in self._data if piece.cancellation]
-        return ROUNDING * min(cancellations, default=0.0) > _MOST_BLUR
-
-    def has_inflated_duals(self) -> bool:
-        """Whether the rules' duals are that large, as rules that leave no room can make them."""
-        if len(self._data) == len(self.pieces):
-            return False
-        sizes = np.abs(self.point.x)
-        of_objective = float(sum((piece.terms for piece in self._data), self.own_terms).dot(sizes))
-        of_rules = float(self.terms.dot(sizes)) - of_objective
-        return (
-            of_rules > _MOST_INFLATION * (of_objective + abs(self.objective)) and of_objective > 0.0
-        )

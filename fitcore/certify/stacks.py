@@ -14,7 +14,15 @@ from scipy.linalg import lapack
 from fitcore.certify.measures import column_sizes
 from fitcore.certify.repair import GRADIENT_ROUNDING
 from fitcore.certify.variable_terms import VariableTerms
-from fitcore.form.arrays import Array, Indices, evenly_scattered, is_dense, scale_rows, to_dense
+from fitcore.form.arrays import (
+    Array,
+    Indices,
+    evenly_scattered,
+    is_dense,
+    scale_rows,
+    squared_norms,
+    to_dense,
+)
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import Smooth
@@ -22,9 +30,10 @@ from fitcore.form.losses import Smooth
 _MOST_UNPENALISED = 40
 _MOST_COLUMNS_TO_FACTORISE = 1000
 _CHEAP_FACTORISATION = 1e6
-"""Up to this many operations a point, more rows than a sample are used, so that rare columns are seen."""
+"""Up to this many operations a point, more rows are sampled, so that rare columns are seen."""
 _MOST_ENTRIES_TO_SIZE = 1_000_000
 _LEAST_PIVOT = 1e-5
+_SHARP = 1e-9
 _LONGEST_STEP = 0.5
 """A smooth row that moves no further than this keeps over half of its curvature."""
 
@@ -81,6 +90,7 @@ class StackChecker:
         objective = form.penalty(x, l1) + block.loss.value(residual).sum(axis=1)
 
         columns, shrinks = self._moving, self._can_shrink and not self._is_tall
+        gap = np.full(len(x), np.inf)
         if shrinks:  # nearly all the variables are zero, with room to spare
             balanced, gap = self._with_bare_variables_balanced(pull, curvature)
             columns = ((x != 0.0) | (np.abs(balanced) >= l1)).any(axis=0).nonzero()[0]
@@ -94,7 +104,8 @@ class StackChecker:
         energy = energy + np.vecdot(own_terms, sizes)
 
         if not shrinks:
-            gap = self._by_decrement(imbalance, curvature)
+            if not (self._can_shrink and len(x) == 1 and _is_sharp(imbalance, own.l1)):
+                gap = self._by_decrement(imbalance, curvature)
             if shrinks := self._can_shrink and gap.max() == np.inf:  # as when columns repeat
                 balanced, gap = self._with_bare_variables_balanced(pull, curvature)
         if shrinks:
@@ -112,8 +123,9 @@ class StackChecker:
     def _with_bare_variables_balanced(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
         """The gradient once a few rows have cancelled that of the bare variables, and the cost."""
         places, design, rows = self._few_rows
-        change, gap = _decrements(rows, curvature[:, places], 0.0, pull[:, self._bare], self._reach)
-        balanced = design.rmatvec(change)
+        least = curvature[:, places].min(axis=0)
+        steps, gap = _decrements(rows, least, 0.0, pull[:, self._bare], self._reach)
+        balanced = design.rmatvec(-least * (steps @ rows.T))
         balanced += pull
         balanced[:, self._bare] = 0.0
         return balanced, gap
@@ -127,9 +139,13 @@ class StackChecker:
         places = evenly_scattered(count, design.n_rows)
         rows = design.take_rows(places).to_matrix()
         rows = rows if columns.size == self._form.n_variables else rows[:, columns]
-        return _decrements(
-            rows, curvature[:, places], self._form.l2[columns], imbalance, self._reach
-        )[1]
+        least = curvature.min(axis=0)[places]
+        return _decrements(rows, least, self._form.l2[columns], imbalance, self._reach)[1]
+
+
+def _is_sharp(imbalance: Array, l1: Array) -> bool:
+    """Whether so little shrinking will do that a factorisation is not worth its cost."""
+    return bool(l1.any() and (np.abs(imbalance) <= _SHARP * l1)[l1 > 0.0].all())
 
 
 def _shrunk(own: VariableTerms, pull: Array) -> tuple[Array, Array]:
@@ -146,23 +162,25 @@ def _shrunk(own: VariableTerms, pull: Array) -> tuple[Array, Array]:
 def _decrements(
     rows: Array, curvature: Array, ridge: Array | float, imbalance: Array, reach: float
 ) -> tuple[Array, Array]:
-    """For each point, changes to the rows' slopes that cancel its imbalance, and their cost.
+    """Newton's steps that cancel each row of `imbalance` through these rows, and their gaps.
 
-    Each row counts for the least curvature that it has at any of the points.
+    `curvature` is the least that each row has at any of the points.
     """
-    least, failure = curvature.min(axis=0), np.full(len(imbalance), np.inf)
+    failure = np.full(len(imbalance), np.inf)
     if not imbalance.size:
-        return np.zeros(curvature.shape), np.zeros(len(imbalance))
-    weighted = scale_rows(rows, np.sqrt(least))
+        return imbalance, np.zeros(len(imbalance))
+    weighted = scale_rows(rows, np.sqrt(curvature))
     hessian = to_dense(weighted.T @ weighted)
     hessian.flat[:: len(hessian) + 1] += ridge
     factor, failed = lapack.dpotrf(hessian)
     if failed or (factor.diagonal() < _LEAST_PIVOT * np.sqrt(hessian.diagonal())).any():
-        return np.zeros(curvature.shape), failure
+        return np.zeros(imbalance.shape), failure
     steps = lapack.dpotrs(factor, imbalance.T)[0].T
-    moves = steps @ rows.T
-    is_short = np.abs(moves).max(axis=1) <= reach
-    return -least * moves, np.where(is_short, 2.0 * np.vecdot(steps, imbalance), failure)
+    gaps = 2.0 * np.vecdot(steps, imbalance)
+    if reach == np.inf:
+        return steps, gaps
+    farthest = np.abs(steps) @ np.sqrt(squared_norms(rows, 0))
+    return steps, np.where(farthest <= reach, gaps, failure)
 
 
 def _cost_of_shrinking(share: Array, residual: Array, slopes: Array, curvature: Array) -> Array:

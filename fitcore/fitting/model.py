@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fitcore.certify.certificate import Certificate
+from fitcore.certify.checked import Certificate
 from fitcore.data import Dataset, Encoding, prepare
 from fitcore.errors import InputError, warn
 from fitcore.files import FilePath

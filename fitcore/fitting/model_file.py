@@ -14,7 +14,7 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from fitcore.certify.certificate import Certificate
+from fitcore.certify.checked import Certificate
 from fitcore.data import Encoding
 from fitcore.data.features.serialization import conforms
 from fitcore.data.rules.compiler import RuleReport

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from fitcore.certify.certificate import Checked
+from fitcore.certify.checked import Checked
 from fitcore.fitting.formulation import Formulation, Training
 from fitcore.form.arrays import Array, Matrix, order_statistic
 from fitcore.form.block import Block

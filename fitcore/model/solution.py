@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fitcore.certify.certificate import Certificate
+from fitcore.certify.checked import Certificate
 from fitcore.errors import InputError, SolveError, did_you_mean
 from fitcore.form.arrays import Array, spread
 from fitcore.model.constraint import Constraint

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal, NamedTuple
 
-from fitcore.certify.certificate import Certificate
+from fitcore.certify.checked import Certificate
 from fitcore.fitting.model import Model
 from fitcore.fitting.scores import Score
 from fitcore.form.arrays import Array

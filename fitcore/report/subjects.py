@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fitcore.certify.certificate import TOLERANCE
+from fitcore.certify.checked import TOLERANCE
 from fitcore.fitting.fit import fit_request
 from fitcore.fitting.formulation import Formulation, training_rows
 from fitcore.fitting.inference.ranges import optima

@@ -43,8 +43,8 @@ def solve_path(
     def follow(run: Run) -> list[Result]:
         found = sweep(run, form, multipliers[multipliers > 0.0], start, progress, in_lanes)
         results: list[Result] = []
-        for index, multiplier in enumerate(multipliers.tolist()):
-            here = form.with_l1(form.l1 * multiplier)
+        for index, l1 in enumerate(np.outer(multipliers, form.l1)):
+            here = form.with_l1(l1)
             checked = found.points[index] if index < len(found.points) else None
             # The unpenalised variables are the same all along, so the first point tells.
             is_proved = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fitcore.certify.certificate import Certificate, Checked
+from fitcore.certify.checked import Certificate, Checked
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.form import Form
 from fitcore.solve.status import Status, relative_gap, status_of

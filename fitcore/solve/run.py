@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from fitcore.certify.certificate import Checked
+from fitcore.certify.checked import Checked
 from fitcore.form.arrays import Array
 from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitcore.certify.certificate import Certifier, Checked
+from fitcore.certify.certificate import Certifier
+from fitcore.certify.checked import Checked
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point

@@ -8,7 +8,8 @@ from time import perf_counter
 
 import numpy as np
 
-from fitcore.certify.certificate import TOLERANCE, Certifier, Checked
+from fitcore.certify.certificate import Certifier
+from fitcore.certify.checked import TOLERANCE, Checked
 from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import Array
 from fitcore.form.clock import OutOfTime

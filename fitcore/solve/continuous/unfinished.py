@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fitcore.certify.certificate import Certifier, Checked
+from fitcore.certify.certificate import Certifier
+from fitcore.certify.checked import Checked
 from fitcore.errors import SolveError, warn
 from fitcore.form.arrays import Array, Mask
 from fitcore.form.block import Block

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fitcore.certify.certificate import Certifier, Checked
+from fitcore.certify.certificate import Certifier
+from fitcore.certify.checked import Checked
 from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import (
     Array,

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fitcore.certify.certificate import Checked
+from fitcore.certify.checked import Checked
 from fitcore.form.arrays import (
     ROUNDING,
     Array,

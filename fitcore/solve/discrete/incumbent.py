@@ -6,7 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from fitcore.certify.certificate import Certifier, Checked
+from fitcore.certify.certificate import Certifier
+from fitcore.certify.checked import Checked
 from fitcore.errors import SolveError
 from fitcore.form.arrays import ROUNDING, Array, order_statistic
 from fitcore.form.block import Block

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from fitcore.certify.certificate import Checked
+from fitcore.certify.checked import Checked
 from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, largest
 from fitcore.form.program import Program
