@@ -156,7 +156,11 @@ def _measure_in(
             inner = np.union1d(inner, is_near.nonzero()[0])
         most = _MOST_KINKS_KEPT if in_full else int(share * n_rows) + 2 * x.size
         inner = inner if inner.size <= most else inner[evenly_scattered(most, inner.size)]
-        measures.witnesses = Witnesses(piece.take(inner), slopes[inner], inner + piece.first_row)
+        kinks = piece.take(inner)
+        measures.witnesses = Witnesses(kinks, slopes[inner], inner + piece.first_row)
+        if measures.is_sampled and not measures.terms.all():  # the sample missed a rare column
+            seen = kinks.design.magnitudes().rmatvec(np.abs(slopes[inner]))
+            measures.terms = np.maximum(measures.terms, np.maximum(seen, np.abs(measures.gradient)))
     else:
         measures.witnesses = Witnesses(piece, slopes, np.arange(n_rows) + piece.first_row)
     return measures

@@ -5,7 +5,8 @@ shrinking every slope by one factor brings the gradient within what the L1 penal
 a few rows have taken up the gradient of the variables that have no penalty.
 """
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from fitcore.form.arrays import (
     squared_norms,
     to_dense,
 )
+from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import Smooth
@@ -34,6 +36,7 @@ _CHEAP_FACTORISATION = 1e6
 _MOST_ENTRIES_TO_SIZE = 1_000_000
 _LEAST_PIVOT = 1e-5
 _SHARP = 1e-9
+_FLAT = 1e-200
 _LONGEST_STEP = 0.5
 """A smooth row that moves no further than this keeps over half of its curvature."""
 
@@ -51,13 +54,53 @@ class Stack(NamedTuple):
     """What cancels in the objective."""
 
 
+class _RowSums(NamedTuple):
+    """Sums over rows with slopes u, each with an entry for each point."""
+
+    loss: Array
+    pull: Array
+    """Aᵀu."""
+    force: Array
+    """Σ |u|."""
+    energy: Array
+    curved: Array
+    """Σ u²/curvature: twice this is the gap of shrinking by a share, over its square."""
+    flat: Array
+    """Σ u·r where there is no curvature: the gap of shrinking by a share, over that share."""
+    least_curvature: Array
+    """For each row, over the points."""
+
+    @classmethod
+    def of(cls, x: Array, rows: Block) -> "_RowSums":
+        residual = rows.residual(x)
+        slopes, curvature = rows.loss.derivatives(residual)
+        force, least, flat = np.abs(slopes).sum(axis=1), curvature.min(axis=0), np.zeros(len(x))
+        if least.min() <= _FLAT:
+            flat = np.vecdot(slopes, residual * (curvature <= _FLAT))
+            curvature = np.where(curvature <= _FLAT, np.inf, curvature)
+        return cls(
+            loss=rows.loss.value(residual).sum(axis=1),
+            pull=rows.design.rmatvec(slopes),
+            force=force,
+            energy=force if isinstance(rows.loss, Smooth) else np.vecdot(slopes, residual),
+            curved=np.vecdot(slopes, slopes / curvature),
+            flat=flat,
+            least_curvature=least,
+        )
+
+    @classmethod
+    def merged(cls, parts: Sequence["_RowSums"]) -> "_RowSums":
+        *sums, curvatures = zip(*parts, strict=True)
+        return cls._make([*map(sum, sums), np.concatenate(curvatures)])
+
+
 def suits_stacks(form: Form) -> bool:
     if len(form.blocks) != 1 or form.blocks[0].loss.is_kinked or not form.is_in_memory:
         return False
-    return not (form.linear.any() or form.has_integers) and (_is_tall(form) or _can_shrink(form))
+    return not (form.linear.any() or form.has_integers) and (is_tall(form) or _can_shrink(form))
 
 
-def _is_tall(form: Form) -> bool:
+def is_tall(form: Form) -> bool:
     return form.n_variables <= min(form.n_rows / 2, _MOST_COLUMNS_TO_FACTORISE)
 
 
@@ -77,17 +120,17 @@ class StackChecker:
         self._sizes = column_sizes(self._block.sample(200).design if is_large else design)
         self._reach = _LONGEST_STEP if isinstance(self._block.loss, Smooth) else np.inf
         self._moving = (form.lower < form.upper).nonzero()[0]
-        self._is_tall, self._can_shrink = _is_tall(form), _can_shrink(form)
+        self._is_tall, self._can_shrink = is_tall(form), _can_shrink(form)
         self._bare = self._moving[(form.l1 + form.l2 == 0.0)[self._moving]]
 
     def gaps(self, x: Array, l1: Array) -> Stack:
         """At each row of x, with a row of `l1` each."""
         form, block = self._form, self._block
-        residual = block.residual(x)
-        slopes, curvature = block.loss.derivatives(residual)
-        pull = block.design.rmatvec(slopes)
+        summarise = partial(_RowSums.of, x)
+        rows = block.fold(summarise, _RowSums.merged) if self._is_tall else summarise(block)
+        pull, curvature, force = rows.pull, rows.least_curvature, rows.force
         gradient = pull + form.l2 * x if np.count_nonzero(form.l2) else pull
-        objective = form.penalty(x, l1) + block.loss.value(residual).sum(axis=1)
+        objective = form.penalty(x, l1) + rows.loss
 
         columns, shrinks = self._moving, self._can_shrink and not self._is_tall
         gap = np.full(len(x), np.inf)
@@ -97,11 +140,9 @@ class StackChecker:
         own = VariableTerms.at(form, x, l1, columns)
         imbalance, sizes = own.balanced.excess(gradient[:, columns]), np.abs(own.x)
         own_terms = own.l1 + own.l2 * sizes
-        force = np.abs(slopes).sum(axis=1)
         terms = force[:, None] * self._sizes[columns] + own_terms
         stationarity = (np.abs(imbalance) / (terms + 1e-300)).max(axis=1, initial=0.0)
-        energy = force if isinstance(block.loss, Smooth) else np.vecdot(slopes, residual)
-        energy = energy + np.vecdot(own_terms, sizes)
+        energy = rows.energy + np.vecdot(own_terms, sizes)
 
         if not shrinks:
             if not (self._can_shrink and len(x) == 1 and _is_sharp(imbalance, own.l1)):
@@ -110,7 +151,7 @@ class StackChecker:
                 balanced, gap = self._with_bare_variables_balanced(pull, curvature)
         if shrinks:
             share, own_gaps = _shrunk(own, balanced[:, columns])
-            gap += own_gaps + _cost_of_shrinking(share, residual, slopes, curvature)
+            gap += own_gaps + 2.0 * share**2 * rows.curved + share * rows.flat
         return Stack(gradient, objective, gap, energy, stationarity, np.vecdot(terms, sizes))
 
     @cached_property
@@ -123,7 +164,7 @@ class StackChecker:
     def _with_bare_variables_balanced(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
         """The gradient once a few rows have cancelled that of the bare variables, and the cost."""
         places, design, rows = self._few_rows
-        least = curvature[:, places].min(axis=0)
+        least = curvature[places]
         steps, gap = _decrements(rows, least, 0.0, pull[:, self._bare], self._reach)
         balanced = design.rmatvec(-least * (steps @ rows.T))
         balanced += pull
@@ -139,8 +180,9 @@ class StackChecker:
         places = evenly_scattered(count, design.n_rows)
         rows = design.take_rows(places).to_matrix()
         rows = rows if columns.size == self._form.n_variables else rows[:, columns]
-        least = curvature.min(axis=0)[places]
-        return _decrements(rows, least, self._form.l2[columns], imbalance, self._reach)[1]
+        return _decrements(rows, curvature[places], self._form.l2[columns], imbalance, self._reach)[
+            1
+        ]
 
 
 def _is_sharp(imbalance: Array, l1: Array) -> bool:
@@ -181,12 +223,3 @@ def _decrements(
         return steps, gaps
     farthest = np.abs(steps) @ np.sqrt(squared_norms(rows, 0))
     return steps, np.where(farthest <= reach, gaps, failure)
-
-
-def _cost_of_shrinking(share: Array, residual: Array, slopes: Array, curvature: Array) -> Array:
-    """What the rows add to the gap when their slopes shrink by a share."""
-    if curvature.min() > 1e-200:
-        return np.asarray(2.0 * share**2 * np.vecdot(slopes, slopes / curvature))
-    is_flat = curvature <= 1e-200
-    curved = np.vecdot(slopes, np.where(is_flat, 0.0, slopes / (curvature + is_flat)))
-    return np.asarray(2.0 * share**2 * curved + share * np.vecdot(slopes, residual * is_flat))

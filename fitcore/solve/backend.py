@@ -61,6 +61,8 @@ class Controls:
     cancelled: Event | None = None
     """Set when the thread that waits for this solve has been interrupted."""
     began: float = field(default_factory=now)
+    is_working_set: bool = False
+    """Whether the form has only some columns of a wider one, on which the answer is checked."""
 
     @property
     def seconds_left(self) -> float:

@@ -80,11 +80,14 @@ class SolverCalls:
         finally:
             self._rescales = before
 
-    def call_for_path(self, form: Form, multipliers: Array, start: Array) -> Point:
+    def call_for_path(
+        self, form: Form, multipliers: Array, start: Array, *, is_working_set: bool
+    ) -> Point:
         """A stack of optima from a backend that has a quick path."""
         least = multipliers[-1]
         scaled = rescale(form.with_l1(form.l1 * least), start)
-        controls, began = self._controls(scaled.start), perf_counter()
+        controls = replace(self._controls(scaled.start), is_working_set=is_working_set)
+        began = perf_counter()
         path = np.zeros((multipliers.size, 0))
         if scaled.form.n_variables:
             try:

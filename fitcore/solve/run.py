@@ -1,6 +1,7 @@
 """One backend at work on one problem: which strategy suits a form."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -89,8 +90,10 @@ class Run(SolverCalls):
     ) -> Iterator[Sequence[Checked]]:
         """The optima at decreasing multiples of the L1 penalty, checked a batch at a time."""
         is_quick = self.backend.has_quick_path(form)
-        solve = self.call_for_path if is_quick else self._at_each_penalty
-        if self.settings.reduce and is_wide(form):
+        is_thinned = self.settings.reduce and is_wide(form)
+        quickly = partial(self.call_for_path, is_working_set=is_thinned)
+        solve = quickly if is_quick else self._at_each_penalty
+        if is_thinned:
             self.note("column working sets")
             batch = _POINTS_PER_WORKING_SET if is_quick else 1
             yield from working_sets(form, multipliers, start, solve, check, batch)

@@ -79,10 +79,7 @@ def _minimise(controls: Controls, form: Form, start: Array, tolerance: float) ->
 def _follow(
     form: Form, multipliers: Array, controls: Controls, tolerance: float
 ) -> tuple[Array, Array]:
-    is_timed = controls.seconds < np.inf
-    stages = proximal_newton.follow_path(
-        form, multipliers, controls.start, tolerance, is_timed=is_timed
-    )
+    stages = proximal_newton.follow_path(form, multipliers, controls, tolerance)
     for path, errors, x in stages:  # noqa: B007
         if controls.seconds_left <= 0.0 and errors[-1] == np.inf:
             raise OutOfTime(x)

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fitcore.certify.stacks import is_tall
 from fitcore.form.arrays import Array, order_statistic
 from fitcore.form.form import Form
+from fitcore.solve.backend import Controls
 from fitcore_backends.native.columns import column_dot, copy, dot
 from fitcore_backends.native.jit import ZERO, entry, inner
 from fitcore_backends.native.objective import SQUARE, Objective, evaluate, freeze_curvature
@@ -32,7 +34,7 @@ _GRADIENT, _OLD_GRADIENT, _OLD_X, _DESCENT, _FORECAST, _LAST_PRESSURE = range(6)
 
 
 def follow_path(
-    form: Form, multipliers: Array, start: Array, tolerance: float, *, is_timed: bool
+    form: Form, multipliers: Array, controls: Controls, tolerance: float
 ) -> Iterator[tuple[Array, Array, Array]]:
     """Fill in the optima and their stationarity. Now and then, yield them and the latest x."""
     objective, n_variables = Objective.of(form), form.n_variables
@@ -41,10 +43,12 @@ def follow_path(
     support = Support.empty(form.n_rows, n_variables, min(n_variables, worthwhile, _LARGEST_FACTOR))
     path, errors = np.empty((multipliers.size, n_variables)), np.full(multipliers.size, np.inf)
     # Unless the table is tall, the certificate's gap is about the gradient over the penalty.
-    gradient_limit = _SHARE_OF_PENALTY * order_statistic(form.l1[form.l1 > 0.0], 0.3)
+    gradient_limit = 0.0
+    if controls.is_working_set or not is_tall(form):
+        gradient_limit = _SHARE_OF_PENALTY * order_statistic(form.l1[form.l1 > 0.0], 0.3)
     # Cutting a step short wastes work, so it is done only to watch a deadline.
-    step_work = _WORK_BETWEEN_CHECKS if is_timed else np.inf
-    x, done, n_steps = form.clip(start), 0, 0
+    step_work = _WORK_BETWEEN_CHECKS if controls.seconds < np.inf else np.inf
+    x, done, n_steps = form.clip(controls.start), 0, 0
     while done < multipliers.size:
         done, n_steps = _advance(
             objective,
@@ -83,13 +87,12 @@ def _advance(
         support.side[j] = 0.0
     size = _readmit(objective, support, x, ZERO)
     force = evaluate(objective, x, np.arange(x.size), gradient)
-    is_tall = x.size <= min(objective.offset.size / 2, 1000)
     is_priced, n_factored, n_remembered = True, ZERO, ZERO
     work, staleness, last_error = 0.0, 0.0, np.inf
 
     while point < multipliers.size and work < _WORK_BETWEEN_CHECKS + 20.0 * x.size * size:
         l1, limit = multipliers[point], tolerance * force
-        if gradient_limit * l1 > (0.2 * limit if is_tall else 0.0):
+        if gradient_limit * l1 > 0.0:
             limit = min(limit, max(gradient_limit * l1, 0.03 * limit))
         error = _descent(objective, support, gradient, l1, descent[:size])
         is_stationary = error <= limit or 0.9 * last_error < error < 1e-11 * force
