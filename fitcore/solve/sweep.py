@@ -20,6 +20,7 @@ from fitcore.strategies.newton import compress
 from fitcore.strategies.subsolver import NoOptimum
 
 _LEAST_NUMBERS_FOR_LANES = 300_000
+_LEAST_NUMBERS_TO_COMPRESS = 15_000
 _COARSE_STEP = 16
 
 
@@ -41,7 +42,9 @@ def sweep(
     """The optima at decreasing, positive multiples of the L1 penalty, certified or not."""
     certifier = Certifier(form, as_stored=run.settings.as_stored)
     form = certifier.form
-    if run.settings.reduce and has_long_curved_rows(form) and form.blocks[-1].loss.is_square:
+    is_small = run.backend.has_quick_path(form) and _size(form) < _LEAST_NUMBERS_TO_COMPRESS
+    is_compressible = has_long_curved_rows(form) and form.blocks[-1].loss.is_square
+    if run.settings.reduce and is_compressible and not is_small:
         run.note("least-squares compression")
         short = form.with_blocks((*form.blocks[:-1], compress(form.blocks[-1:], start)))
         found = sweep(run, short, multipliers, start, progress, in_lanes)
