@@ -1,11 +1,15 @@
 """What a continuous fit does with its time limit. The clock here is simulated."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import fitcore as fc
+from benchmarks.program_files import problem_from
 from fitcore.form import clock
-from fitcore.solve.registry import _registered
+from fitcore.solve import registry
+from fitcore_backends.highs import Highs
 
 LEVELS = np.arange(1, 20) / 20
 
@@ -80,20 +84,16 @@ def test_a_factorisation_that_would_overrun_is_not_begun(time, monkeypatch, loss
 
 
 def test_loading_a_backend_does_not_use_up_the_limit(time, monkeypatch):
-    from fitcore_backends.highs import Highs
-
-    def slow_to_load():
+    def load():
         time.seconds += 100.0
-        return Highs()
+        return Highs
 
-    monkeypatch.setitem(_registered, "late", slow_to_load)
+    monkeypatch.setitem(registry._entry_points(), "late", SimpleNamespace(load=load))
     assert fc.fit(*table(50, 3), backend="late", time_limit=30).status == "optimal"
     assert time.seconds >= 100.0
 
 
 def test_the_search_for_a_conflict_keeps_the_deadline(programs, time, monkeypatch):
-    from benchmarks.program_files import problem_from
-
     def ticking():
         time.seconds += 0.05
         return time.seconds
