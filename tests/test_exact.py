@@ -196,3 +196,15 @@ def test_only_a_named_free_column_within_rounding_may_be_dropped(distance, chang
     case = replace(case, **changes)
     x = [*Fit("", X, y, "squared").model.solve().x, 0]
     assert judge_answer(case, answer_at(case, x, dropped=dropped)).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("solver", "seed"),
+    [
+        pytest.param("auto", 2213, id="unbounded, with duals that grow as fast as the point"),
+        pytest.param("auto", 2084, id="coefficients of 6e10 that cancel"),
+        pytest.param("highs", 2240, id="a hinge loss of 0 among terms of 1e10"),
+    ],
+)
+def test_rare_cases(solver, seed):
+    assert judge(case_of(seed), solver).kind == "right"

@@ -186,6 +186,10 @@ def repair_point(rows: Rows, own: VariableTerms, terms: Array, step: Array) -> A
     limits = own.smooth_range()
     stepped = np.minimum(np.maximum(x + step, limits.lower), limits.upper)
     residual = rows.residual + matrix @ (stepped - x)
+    # A row whose slope is a flat tail's costs nothing there, so it goes clear of its kink.
+    is_flat = (rows.slope == 0.0) & (rows.lower == 0.0) & (0.0 < rows.upper) & (rows.upper < np.inf)
+    is_flat &= is_held & (rows.distance == 0.0)
+    residual, has_floor = residual + is_flat * rows.rounding / 8, has_floor & ~is_flat
     wanted = Limits(
         np.where(has_floor, -residual, -np.inf), np.where(has_ceiling, -residual, np.inf)
     )

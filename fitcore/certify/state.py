@@ -30,7 +30,9 @@ _LEAST_SHARE_OF_ENERGY = 1e-6
 """An objective that is smaller than this share of its moving parts is 0 by cancellation."""
 _MOST_BLUR = 1e-3
 """Nothing is proved if rounding is more than this share of the data."""
+_MOST_BLUR_AS_A_LAST_RESORT = 2e-2
 _MOST_INFLATION = 1e9
+_MOST_FORCE = 1e3
 _MOST_ENTRIES_TO_REPAIR_TWICE = 20_000
 _MOST_ENTRIES_FOR_FLOORS = 3_000_000
 _OPERATIONS_TO_PREPARE_A_REPAIR = 2000
@@ -81,6 +83,7 @@ class State:
 
     def judged(self, with_floors: bool) -> Checked:
         violation = self._violation(0.0)
+        most_blur = _MOST_BLUR_AS_A_LAST_RESORT if with_floors else _MOST_BLUR
         with_floors = with_floors and self._is_small_with_rules()
         if with_floors and 0.0 < violation < inf:
             violation = self._violation(self.floors.x)
@@ -88,7 +91,7 @@ class State:
         if not (
             violation
             or self.stationarity > HOPELESS
-            or self._is_blurred()
+            or self._is_blurred(most_blur)
             or self.has_inflated_duals()
         ):
             gap, excused = self._gap(self.terms)
@@ -103,8 +106,10 @@ class State:
 
     @property
     def is_delicate(self) -> bool:
+        is_all_rounding = self.budget < self.objective <= self.excused_gap
         return any(
-            piece.is_delicate and not piece.witnesses.rows.loss.is_kinked for piece in self.pieces
+            piece.is_delicate and (is_all_rounding or not piece.witnesses.rows.loss.is_kinked)
+            for piece in self.pieces
         )
 
     def _is_small_with_rules(self) -> bool:
@@ -172,12 +177,17 @@ class State:
         if not any(block.loss.is_constraint for block in self.form.blocks):
             return self.pieces
         pairs = zip(self.measures, data_blocks(self.form), strict=True)
-        return [piece for pieces, is_data in pairs if is_data for piece in pieces]
+        data = [piece for pieces, is_data in pairs if is_data for piece in pieces]
+        if not all(block.loss.is_constraint for block in self.form.blocks):
+            return data
+        # Constraints that only hold the objective up have duals that add up to its costs.
+        most = np.where(self.form.linear == 0.0, inf, _MOST_FORCE * np.abs(self.form.linear))
+        return [piece for piece in data if (piece.terms <= most).all()]
 
-    def _is_blurred(self) -> bool:
+    def _is_blurred(self, most: float) -> bool:
         """Whether x is so large that rounding would excuse any answer."""
         cancellations = [piece.cancellation for piece in self._data if piece.cancellation]
-        return ROUNDING * min(cancellations, default=0.0) > _MOST_BLUR
+        return ROUNDING * min(cancellations, default=0.0) > most
 
     def has_inflated_duals(self) -> bool:
         """Whether the rules' duals are that large, as rules that leave no room can make them."""
