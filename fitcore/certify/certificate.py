@@ -82,9 +82,14 @@ class Certifier:
         if (x := state.snapped()) is not point.x:
             point = Point(x, point.duals)
             state = State(form, point, l1, in_full=True)
-        if state.has_inflated_duals():
-            pairs = zip(form.blocks, point.duals, strict=True)
-            duals = [np.zeros(b.n_rows) if b.loss.is_constraint else u for b, u in pairs]
+        is_perfect = state.objective == 0.0 and not form.linear.any()
+        if is_perfect or state.has_inflated_duals():
+            duals = [
+                np.zeros(block.n_rows)
+                if dual is not None and (is_perfect or block.loss.is_constraint)
+                else dual
+                for block, dual in zip(form.blocks, point.duals, strict=True)
+            ]
             point = Point(point.x, tuple(duals))
             state = State(form, point, l1, in_full=True)
         rows = state.rows

@@ -50,6 +50,8 @@ class Checked:
     """The excess of `objective` over `bound` that counts as none."""
     is_delicate: bool = False
     """Whether so much cancels that a Newton step may add digits to x though it has passed."""
+    has_cancellation: bool = False
+    """Whether x is so large that rounding shows in the objective."""
 
     def with_bound(self, bound: float) -> "Checked":
         """The same point, judged by a bound that was proved in another way."""

@@ -186,10 +186,12 @@ def repair_point(rows: Rows, own: VariableTerms, terms: Array, step: Array) -> A
     limits = own.smooth_range()
     stepped = np.minimum(np.maximum(x + step, limits.lower), limits.upper)
     residual = rows.residual + matrix @ (stepped - x)
-    # A row whose slope is a flat tail's costs nothing there, so it goes clear of its kink.
+    # With no slopes at all, nothing keeps a hinge at its kink, where rounding would give it a loss.
     is_flat = (rows.slope == 0.0) & (rows.lower == 0.0) & (0.0 < rows.upper) & (rows.upper < np.inf)
-    is_flat &= is_held & (rows.distance == 0.0)
-    residual, has_floor = residual + is_flat * rows.rounding / 8, has_floor & ~is_flat
+    is_flat &= rows.is_kinked & (rows.distance == 0.0)
+    if is_flat.any() and not rows.slope.any():
+        residual = residual + is_flat * rows.rounding / 8
+        has_floor, has_ceiling = has_floor & ~is_flat, has_ceiling | is_flat
     wanted = Limits(
         np.where(has_floor, -residual, -np.inf), np.where(has_ceiling, -residual, np.inf)
     )

@@ -31,6 +31,7 @@ _LEAST_SHARE_OF_ENERGY = 1e-6
 _MOST_BLUR = 1e-3
 """Nothing is proved if rounding is more than this share of the data."""
 _MOST_BLUR_AS_A_LAST_RESORT = 2e-2
+_VISIBLE_CANCELLATION = 1e5
 _MOST_INFLATION = 1e9
 _MOST_FORCE = 1e3
 _MOST_ENTRIES_TO_REPAIR_TWICE = 20_000
@@ -100,9 +101,8 @@ class State:
         certificate = Certificate(violation, self.stationarity, TOLERANCE * gap / self.budget)
         noise = self.noise + self.excused_gap + excused
         proved = self.objective - gap - noise, self.budget + 2.0 * noise
-        return Checked(
-            self.point, self.objective, certificate, self.gradient, *proved, self.is_delicate
-        )
+        doubts = self.is_delicate, any(p.cancellation > _VISIBLE_CANCELLATION for p in self.pieces)
+        return Checked(self.point, self.objective, certificate, self.gradient, *proved, *doubts)
 
     @property
     def is_delicate(self) -> bool:

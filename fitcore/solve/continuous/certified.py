@@ -16,6 +16,7 @@ from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.reductions.correction import Correction, Focus
+from fitcore.reductions.far_limits import without_far_limits
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum
 
@@ -83,7 +84,12 @@ def best_attempt(
         raise NoOptimum(is_infeasible=True)
     attempts = _Attempts(run, form, certifier, suffices)
     try:
-        if attempts.solve(start) or (attempts.best is not None and not run.settings.polish):
+        has_passed = attempts.solve(start)
+        if attempts.best is not None and not run.settings.polish:
+            return attempts.outcome()
+        if not has_passed or attempts.outcome().has_cancellation:
+            has_passed = attempts.solve_without_far_limits(start) or has_passed
+        if has_passed:
             return attempts.outcome()
         if diagnose is not None and (attempts.failure is not None or _is_smooth(form)):
             start = start if (feasible := diagnose(attempts.failure)) is None else feasible
@@ -125,12 +131,27 @@ class _Attempts:
             self.failure = failure
             return False
 
+    def solve_without_far_limits(self, start: Array | None) -> bool:
+        """A limit such as 1e12 stands for none, but a solver may go there or be upset by it."""
+        if (relaxed := without_far_limits(self._form)) is None:
+            return False
+        self._run.note("far limits left out")
+        latest = self._latest
+        with suppress(NoOptimum, SolveError, UnsupportedError):
+            if self._judge(relaxed.restore(self._run.solve(relaxed.form, start))):
+                return True
+        self._latest = latest
+        return False
+
     def correct(self, start: Array | None) -> bool:
         """Solve again for what is left, with the errors magnified in one way after another."""
         run, form = self._run, self._form
         if not form.is_in_memory or _entries(form) > _MOST_ENTRIES_TO_CORRECT:
             return self._latest is not None and self.solve(self._latest.point.x)
-        if isinstance(self.failure, WrongAnswerError) or not (form.lower < form.upper).any():
+        # Corrections would hide a faulty solver. But a ridge's tangents may be what misled it.
+        is_suspect = isinstance(self.failure, WrongAnswerError)
+        has_excuse = bool(form.l2.any()) and not run.backend.takes(form)
+        if (is_suspect and not has_excuse) or not (form.lower < form.upper).any():
             return False
         if self._latest is None:
             x = form.clip(np.zeros(form.n_variables) if start is None else start)
@@ -150,7 +171,7 @@ class _Attempts:
                     return True
             except (NoOptimum, SolveError, UnsupportedError):
                 n_failures += 1
-                if n_failures == len(_FOCUSES):
+                if is_suspect or n_failures == len(_FOCUSES):
                     break
             except OutOfTime:
                 raise OutOfTime(None) from None
@@ -179,10 +200,7 @@ class _Attempts:
             self.best = None
         return False
 
-    def _judge(
-        self,
-        point: Point,
-    ) -> bool:
+    def _judge(self, point: Point) -> bool:
         """Check a solver's answer and, if it fails, a few Newton steps from it."""
         self._latest = checked = self._offer(point, with_floors=False)
         if not self._run.settings.polish:
