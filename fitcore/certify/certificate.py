@@ -39,7 +39,7 @@ class Certifier:
     def check(self, point: Point, l1: Array, *, with_floors: bool = True) -> Checked:
         """Check a point of the form with `l1` in place of its own, as along a path.
 
-        Without `floors`, each row and each entry of the gradient must hold by its own terms.
+        Without `with_floors`, each row and each entry of the gradient must hold by its own terms.
         """
         # A stack's rows are read all at once, which on a long table would take much memory.
         if self.form.n_rows <= _MOST_ROWS_AT_ONCE and self._stacks:
@@ -74,6 +74,10 @@ class Certifier:
         for index in (~is_settled).nonzero()[0].tolist():
             checks[index] = self._check(points.row(index), l1[index], with_floors=False)
         return checks
+
+    def check_by_gap_alone(self, point: Point) -> Checked:
+        """Check a point whose slopes need a large repair: its objective may be right even so."""
+        return State(self.form, point, self.form.l1, in_full=True).judged(True, by_gap_alone=True)
 
     def refine(self, point: Point, l1: Array) -> Point:
         """A Newton step on the point's active set, in the user's own variables."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,9 @@ _NEGLIGIBLE_GAP = 1e-13
 _IDLE_FORCE = 1e-4
 """The share of its range of slopes that a row counts for, though its own slope be 0."""
 _TOLD_FROM_ROUNDING = 1e8
+_SATURATED = 1e-12
 _HEAVY_CANCELLATION = 100.0
+_EXTREME_CANCELLATION = 1e7
 _TERMS_PER_RESIDUAL = 1e6
 """With more, rounding shows in the tenth digit of the objective."""
 
@@ -75,6 +78,8 @@ class Measures:
     """The constraints that fail by more than the rounding of their own terms."""
     excused_violation: float = 0.0
     """The most that any of the others fails by."""
+    most_repair: float = inf
+    """A repair that costs more could take a compressed row's slope beyond what its loss allows."""
 
 
 def measure(form: Form, point: Point, *, in_full: bool) -> list[list[Measures]]:
@@ -126,6 +131,9 @@ def _measure_in(
         measures = _with_units(precision, piece, x, residual, slopes, value, chosen)
         if is_long and in_full and x.size <= _MOST_COLUMNS_TO_COMPRESS:
             curvature = loss.derivatives(residual)[1]
+            if isinstance(loss, Smooth):
+                curvature = curvature * (curvature > _SATURATED * curvature.mean())
+                measures.most_repair = float(curvature.min(where=curvature > 0.0, initial=inf)) / 4
             root = root_of(piece.design.to_matrix(), weights=curvature).rows
             compressed = Block(Design(root), root @ x, HALF_SQUARE)
             measures.witnesses = Witnesses(compressed, np.zeros(len(root)))
@@ -192,6 +200,7 @@ def _with_units(
         idle = 0.0 if loss.is_constraint else _IDLE_FORCE * total(loss.upper - loss.lower, count)
     weight, terms = n_rows / count, order_statistic(rounding) / ROUNDING
     cancellation = terms / max(target, 1e-3 * typical) if target else 0.0
+    shows = terms > _TERMS_PER_RESIDUAL * typical
     return Measures(
         value,
         gradient,
@@ -200,7 +209,7 @@ def _with_units(
         energy=0.0 if loss.is_constraint else weight * force * typical,
         target=target,
         cancellation=cancellation,
-        is_delicate=cancellation > _HEAVY_CANCELLATION and terms > _TERMS_PER_RESIDUAL * typical,
+        is_delicate=cancellation > (_HEAVY_CANCELLATION if shows else _EXTREME_CANCELLATION),
         witnesses=Witnesses(piece, slopes),
         is_sampled=chosen is not None,
     )

@@ -25,6 +25,7 @@ from fitcore.form.arrays import (
     spread,
     stack_rows,
 )
+from fitcore.form.losses import Smooth
 
 GRADIENT_ROUNDING = ROUNDING / 4
 """The share of its terms below which an entry of the gradient is 0."""
@@ -45,6 +46,8 @@ class Repair(NamedTuple):
     """The new slopes of each set of witnesses."""
     step: Array
     """The Newton step that would give the curved rows their new slopes."""
+    is_short: bool
+    """Whether each smooth row keeps over half of its curvature. If not, `gap` proves nothing."""
 
 
 @dataclass(slots=True)
@@ -58,17 +61,20 @@ class Rows:
     lower: Array
     upper: Array
     curvature: Array
+    reach: Array
+    """How far a slope can move before its curvature says little about the cost."""
     is_kinked: Mask
     ends: Indices
 
     @classmethod
     def of(cls, witnesses: Sequence[Witnesses], x: Array) -> "Rows":
-        matrices, columns = [np.zeros((0, x.size))], [np.zeros((7, 0))]
+        matrices, columns = [np.zeros((0, x.size))], [np.zeros((8, 0))]
         for rows, slopes, _ in witnesses:
             loss, residual = rows.loss, rows.residual(x)
             rounding = rounding_of(rows, x)
             curvature = 0.0 if loss.is_kinked else curvature_near(loss, residual, rounding)
-            numbers = loss.lower, loss.upper, curvature, float(loss.is_kinked)
+            reach = 0.5 * curvature if isinstance(loss, Smooth) else np.inf
+            numbers = loss.lower, loss.upper, curvature, reach, float(loss.is_kinked)
             per_row = (spread(values, rows.n_rows) for values in numbers)
             columns.append(np.array((residual, rounding, slopes, *per_row)))
             matrices.append(rows.design.to_matrix())
@@ -134,9 +140,9 @@ def repair_duals(
     slopes = np.where(change >= rows.upper - rows.slope, rows.upper, slopes)
     slopes[np.abs(slopes) <= _CANCELLED * np.abs(rows.slope)] = 0.0
     parts = np.split(slopes, rows.ends[:-1])
-    return Repair(
-        gap + float(own.gaps(imbalance).sum()), excused, parts, found.multipliers * budget
-    )
+    gap += float(own.gaps(imbalance).sum())
+    is_short = bool((np.abs(change) <= rows.reach).all())
+    return Repair(gap, excused, parts, found.multipliers * budget, is_short)
 
 
 def _sizes_of_slopes(rows: Rows, terms: Array, budget: float) -> tuple[Array, PerRow]:
@@ -187,7 +193,7 @@ def repair_point(rows: Rows, own: VariableTerms, terms: Array, step: Array) -> A
     stepped = np.minimum(np.maximum(x + step, limits.lower), limits.upper)
     residual = rows.residual + matrix @ (stepped - x)
     # With no slopes at all, nothing keeps a hinge at its kink, where rounding would give it a loss.
-    is_flat = (rows.slope == 0.0) & (rows.lower == 0.0) & (0.0 < rows.upper) & (rows.upper < np.inf)
+    is_flat = (rows.slope == 0.0) & (rows.lower == 0.0) & (rows.upper > 0.0) & (rows.upper < np.inf)
     is_flat &= rows.is_kinked & (rows.distance == 0.0)
     if is_flat.any() and not rows.slope.any():
         residual = residual + is_flat * rows.rounding / 8

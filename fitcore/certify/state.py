@@ -82,7 +82,7 @@ class State:
         floors = floors_of(self.rows.matrix, self.point.x, self.terms)
         return floors._replace(x=floors.x * (self.form.lower < self.form.upper))
 
-    def judged(self, with_floors: bool) -> Checked:
+    def judged(self, with_floors: bool, *, by_gap_alone: bool = False) -> Checked:
         violation = self._violation(0.0)
         most_blur = _MOST_BLUR_AS_A_LAST_RESORT if with_floors else _MOST_BLUR
         with_floors = with_floors and self._is_small_with_rules()
@@ -91,14 +91,16 @@ class State:
         gap, excused = inf, 0.0
         if not (
             violation
-            or self.stationarity > HOPELESS
+            or (self.stationarity > HOPELESS and not by_gap_alone)
             or self._is_blurred(most_blur)
             or self.has_inflated_duals()
         ):
             gap, excused = self._gap(self.terms)
             if with_floors and gap > self.budget:
                 gap, excused = self._gap(self.terms + self.floors.terms / 16)
-        certificate = Certificate(violation, self.stationarity, TOLERANCE * gap / self.budget)
+        # Once repaired, the slopes leave only rounding.
+        stationarity = GRADIENT_ROUNDING if by_gap_alone and gap < inf else self.stationarity
+        certificate = Certificate(violation, stationarity, TOLERANCE * gap / self.budget)
         noise = self.noise + self.excused_gap + excused
         proved = self.objective - gap - noise, self.budget + 2.0 * noise
         doubts = self.is_delicate, any(p.cancellation > _VISIBLE_CANCELLATION for p in self.pieces)
@@ -168,7 +170,8 @@ class State:
             and self._n_entries() <= _MOST_ENTRIES_TO_REPAIR_TWICE
         ):
             repair = min(repair, repaired(leans_on_bounds=True), key=lambda found: found.gap)
-        if self.gap + repair.gap < gap:
+        is_sound = repair.is_short and all(repair.gap <= piece.most_repair for piece in self.pieces)
+        if is_sound and self.gap + repair.gap < gap:
             return max(self.gap + repair.gap, 0.0), repair.excused_gap
         return gap, 0.0
 

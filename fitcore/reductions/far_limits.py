@@ -1,6 +1,6 @@
-"""Leaving out the bounds and rules that are so far from 0 that they probably stand for none.
+"""Taking huge numbers for infinite: a far bound for none, and a steep loss for a constraint.
 
-The result is only a relaxation, so its answer must be checked on the form itself.
+Each is a guess, so its answer must be checked on the form itself.
 """
 
 from dataclasses import replace
@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fitcore.form.arrays import spread
 from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
+from fitcore.form.losses import Piecewise
 
 _FAR = 1e6
 
@@ -35,6 +37,20 @@ def without_far_limits(form: Form) -> Relaxed | None:
         return None
     blocks = tuple(compress(form.blocks, is_kept))
     return Relaxed(replace(form, blocks=blocks, lower=lower, upper=upper), form, is_kept)
+
+
+def with_hard_rows(form: Form) -> Form | None:
+    """The penalties alone, where no row has any loss. None unless every row is kinked."""
+    is_kinked = form.is_in_memory and all(block.loss.is_kinked for block in form.blocks)
+    if not (is_kinked and (form.l1 + form.l2).any()) or form.linear.any():
+        return None
+
+    def hardened(block: Block) -> Block:
+        lower = np.where(spread(block.loss.lower, block.n_rows) < 0.0, -np.inf, 0.0)
+        upper = np.where(spread(block.loss.upper, block.n_rows) > 0.0, np.inf, 0.0)
+        return Block(block.design, block.offset, Piecewise(lower, upper))
+
+    return form.with_blocks(map(hardened, form.blocks))
 
 
 def _is_far(block: Block, n_variables: int) -> bool:

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
+
 from fitcore.form.arrays import is_dense
+from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.solve.registry import AUTO
 
@@ -16,6 +19,7 @@ _MOST_CELLS_FOR_ONE_OFF = 100_000
 _MOST_SPARSE_COLUMNS_FOR_NATIVE = 1000
 _MOST_COLUMNS_IN_A_PROGRAM = 300
 _FEW_ROWS = 50
+_MOST_FILL = 0.05
 
 
 @contextmanager
@@ -55,5 +59,10 @@ def _has_sparse_kinks(form: Form) -> bool:
 
 def _is_program(form: Form) -> bool:
     """Whether it has sparse constraints, and no table of data."""
-    is_sparse = all(not is_dense(b.design.matrix) or b.n_rows < _FEW_ROWS for b in form.blocks)
-    return is_sparse and any(b.loss.is_constraint and b.n_rows >= _FEW_ROWS for b in form.blocks)
+    long = [block for block in form.blocks if block.n_rows >= _FEW_ROWS]
+    return any(block.loss.is_constraint for block in long) and all(map(_is_mostly_zeros, long))
+
+
+def _is_mostly_zeros(block: Block) -> bool:
+    matrix = block.sample(_FEW_ROWS).design.matrix
+    return not is_dense(matrix) or np.count_nonzero(matrix) <= _MOST_FILL * matrix.size

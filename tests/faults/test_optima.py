@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 from scipy.optimize import linprog
 from scipy.sparse.linalg import spsolve
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 import fitcore as fc
 from benchmarks.program_files import Answer, Program, problem_from
@@ -103,6 +104,46 @@ def test_people_with_only_zeros_among_hundreds_of_dummies():
     )
     with pytest.raises(fc.UnboundedError, match="person"):
         fc.fit(panel, "union ~ married + C(person) + C(year)", loss="poisson")
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+@pytest.mark.parametrize("huge", [1e10, 1e12, 1e20, 1e30])
+def test_one_huge_cell_that_the_optimum_fits_perfectly(loss, huge):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2))
+    counts = rng.poisson(np.exp(X @ [1.0, 0.5]))
+    y = np.minimum(counts, 1) if loss == "logistic" else counts
+    X[0, 0], y[0] = -huge, 0
+    peer = {"logistic": LogisticRegression(C=np.inf), "poisson": PoissonRegressor(alpha=0)}[loss]
+    expected = peer.set_params(tol=1e-10).fit(X[1:], y[1:]).coef_.ravel()
+    assert fc.fit(X, y, loss=loss).coef == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_weights_do_not_hide_a_separation(seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[2000 + rng.normal(size=(300, 3)) * [1e-3, 1.0, 1e3], np.arange(300) < 5]
+    y = (rng.random(300) < 0.5) | (np.arange(300) < 5)
+    with pytest.raises(fc.UnboundedError, match="x4"):
+        fc.fit(X, y, loss="logistic", weights=np.exp(5 * rng.normal(size=300)))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_degenerate_programs_with_planted_optima(seed):
+    rng = np.random.default_rng(seed)
+    n, m = 40, 41
+    A = rng.integers(-9, 10, (m, n)) * (rng.random((m, n)) < 0.125)
+    best = rng.integers(0, 9, n) * (rng.random(n) < 0.6) * 10.0 ** rng.integers(0, 7, n)
+    binds = rng.random(m) < 0.7
+    duals = rng.integers(0, 9, m) * binds * (rng.random(m) < 0.7)
+    squares = rng.integers(0, 3, n) * (seed % 2)
+    cost = -A.T @ duals + (best == 0) * rng.integers(0, 4, n) - 2 * squares * best
+    optimum = cost @ best + squares @ best**2
+    x = fc.Variable(n, lower=0)
+    rule = A @ x <= A @ best + ~binds * rng.integers(1, 9, m)
+    solution = fc.Problem(cost @ x + squares @ fc.square(x), [rule]).solve()
+    assert solution.objective == pytest.approx(optimum, rel=3e-8)
+    assert solution.bound <= optimum
 
 
 def test_filip_keeps_seven_digits(backend):

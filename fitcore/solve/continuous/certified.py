@@ -11,12 +11,12 @@ import numpy as np
 from fitcore.certify.certificate import Certifier
 from fitcore.certify.checked import TOLERANCE, Checked
 from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
-from fitcore.form.arrays import Array
+from fitcore.form.arrays import Array, largest
 from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.reductions.correction import Correction, Focus
-from fitcore.reductions.far_limits import without_far_limits
+from fitcore.reductions.far_limits import with_hard_rows, without_far_limits
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum
 
@@ -36,6 +36,10 @@ _MOST_CORRECTIONS = 12
 _MOST_NEWTON_CORRECTIONS = 30
 _MANY_VARIABLES = 300
 _MOST_REFINEMENTS = 3
+_MOST_LAST_RESORTS = 8
+_MOST_DOUBLINGS = 12
+_MOST_DRIFT = 100.0
+_FAR = 1e10
 _SOLVER_TOLERANCES = 100.0
 _NEGLIGIBLE = 10.0
 """A change in the objective of so many tolerances says nothing of which point is better."""
@@ -99,8 +103,11 @@ def best_attempt(
         ]
         if form.is_linear and form.n_variables > _MANY_VARIABLES:
             remedies.reverse()  # on a large program, a solver's presolve beats a correction
+        if form.n_variables > _MANY_VARIABLES and any(b.loss.is_constraint for b in form.blocks):
+            remedies.insert(0, attempts.prove_by_gap_alone)  # the others take far longer
+        last_resorts = attempts.solve_with_no_loss, attempts.prove_by_gap_alone
         if run.settings.polish:
-            any(remedy() for remedy in remedies)
+            any(remedy() for remedy in (*remedies, *last_resorts))
     except OutOfTime as stop:
         raise OutOfTime(stop.x if attempts.best is None else attempts.best.point.x) from None
     return attempts.outcome()
@@ -115,6 +122,7 @@ class _Attempts:
         self._run, self._form, self._certifier, self._suffices = run, form, certifier, suffices
         self.best: Checked | None = None
         self._latest: Checked | None = None
+        self._tried: list[Checked] = []
         self.failure: Failure | None = None
         """The first, which is the solver's verdict on the problem itself."""
 
@@ -136,11 +144,35 @@ class _Attempts:
         if (relaxed := without_far_limits(self._form)) is None:
             return False
         self._run.note("far limits left out")
-        latest = self._latest
+        before, latest = self.best, self._latest
         with suppress(NoOptimum, SolveError, UnsupportedError):
-            if self._judge(relaxed.restore(self._run.solve(relaxed.form, start))):
-                return True
+            self._judge(relaxed.restore(self._run.solve(relaxed.form, start)))
+        if before and before.certificate.passed and before.tolerance < self.outcome().tolerance:
+            self.best = before
         self._latest = latest
+        return self._has_passed()
+
+    def solve_with_no_loss(self) -> bool:
+        """Beside a tiny penalty, rows that can all be met are in effect constraints."""
+        if isinstance(self.failure, WrongAnswerError) or not (hard := with_hard_rows(self._form)):
+            return False
+        self._run.note("rows as constraints")
+        with suppress(NoOptimum, SolveError, UnsupportedError):
+            return self._judge(self._run.solve(hard, None))
+        return False
+
+    def prove_by_gap_alone(self) -> bool:
+        """This proves the objective, though variables that hardly touch it may be inexact."""
+        if isinstance(self.failure, WrongAnswerError) or not self._form.is_in_memory:
+            return False
+        for tried in sorted(self._tried, key=_rank)[:_MOST_LAST_RESORTS]:
+            self._run.check_clock(None)
+            x = tried.point.x
+            x = self._certifier.nearest_feasible(x) if tried.certificate.violation else x
+            checked = self._certifier.check_by_gap_alone(Point(x, tried.point.duals))
+            if checked.certificate.passed and not self._has_drifted(checked):
+                self.best = checked
+                return True
         return False
 
     def correct(self, start: Array | None) -> bool:
@@ -157,8 +189,9 @@ class _Attempts:
             x = form.clip(np.zeros(form.n_variables) if start is None else start)
             self._latest = self._check(Point(x, (None,) * len(form.blocks)))
         n_failures = 0
+        most = _MOST_CORRECTIONS if form.n_variables <= _MANY_VARIABLES else len(_FOCUSES)
         for focus in islice(
-            cycle(_FOCUSES), _MOST_NEWTON_CORRECTIONS if _is_smooth(form) else _MOST_CORRECTIONS
+            cycle(_FOCUSES), _MOST_NEWTON_CORRECTIONS if _is_smooth(form) else most
         ):
             run.check_clock(None)
             run.note("correction")
@@ -167,15 +200,19 @@ class _Attempts:
             try:
                 with run.unscaled():
                     found = run.solve(correction.form, np.zeros(correction.form.n_variables))
-                if self._judge(correction.restore(found)):
+                if self._judge(_extended(form, here.point.x, correction.restore(found))):
                     return True
             except (NoOptimum, SolveError, UnsupportedError):
                 n_failures += 1
-                if is_suspect or n_failures == len(_FOCUSES):
+                if is_suspect or n_failures >= len(_FOCUSES):
                     break
             except OutOfTime:
                 raise OutOfTime(None) from None
-            if self.best and not (
+            if self._has_drifted(self._latest):
+                self._latest, n_failures = here, n_failures + 1
+                if n_failures >= len(_FOCUSES):
+                    break
+            elif self.best and not (
                 self.best.certificate.violation or _is_level(self._latest, self.best)
             ):
                 self._latest = self.best
@@ -226,15 +263,38 @@ class _Attempts:
 
     def _offer(self, point: Point, *, with_floors: bool = True) -> Checked:
         checked = self._check(point, with_floors=with_floors)
-        if self.best is None or _rank(checked) <= _rank(self.best):
-            self.best = checked
+        if not self._has_drifted(checked):
+            self._tried.append(checked)
+            if self.best is None or _rank(checked) <= _rank(self.best):
+                self.best = checked
         return checked
+
+    def _has_drifted(self, checked: Checked) -> bool:
+        """Whether a point has gone far out for no gain, to where rounding excuses its errors."""
+        first = self._tried[0] if self._tried else checked
+        gain, noise = first.objective - checked.objective, _NEGLIGIBLE * checked.tolerance
+        if largest(np.abs(checked.point.x)) > _FAR * largest(np.abs(first.point.x)) > 0.0:
+            return gain <= noise
+        return abs(gain) <= noise and checked.tolerance > _MOST_DRIFT * first.tolerance > 1e-90
 
     def _check(self, point: Point, *, with_floors: bool = True) -> Checked:
         began = perf_counter()
         checked = self._certifier.check(point, self._form.l1, with_floors=with_floors)
         self._run.certify_seconds += perf_counter() - began
         return checked
+
+
+def _extended(form: Form, start: Array, point: Point) -> Point:
+    """A Newton step, doubled while that does no harm. On a smooth tail it is far too short."""
+    if not _is_smooth(form):
+        return point
+    x, least = point.x, form.objective(point.x)
+    for _ in range(_MOST_DOUBLINGS):
+        further = form.clip(2.0 * x - start)
+        if not (value := form.objective(further)) <= least:
+            break
+        x, least = further, value
+    return Point(x, point.duals)
 
 
 def _rank(checked: Checked) -> tuple[bool, float, float]:
@@ -259,6 +319,8 @@ def _confirms(optimum: Checked, claimed: Checked) -> bool:
 def _is_nearer(checked: Checked, before: Checked) -> bool:
     """Whether a refinement has brought a point nearer to a proof."""
     new, old = checked.certificate, before.certificate
+    if largest(np.abs(checked.point.x)) > _MOST_DRIFT * largest(np.abs(before.point.x)) > 0.0:
+        return False
     if abs(checked.objective - before.objective) <= _NEGLIGIBLE * before.tolerance:
         return new.violation < old.violation or (
             new.violation == old.violation and new.stationarity < 0.1 * old.stationarity

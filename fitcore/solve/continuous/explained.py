@@ -42,6 +42,7 @@ def solve_with(
 def _solve_with(
     run: Run, form: Form, labels: Labels, start: Array | None, certifier: Certifier
 ) -> Result:
+    # Whatever the first solve raised, the same inquiry follows.
     diagnose_once = cache(partial(diagnose, run, certifier.form, labels))
     try:
         checked = certified(run, form, start, certifier, lambda _: diagnose_once())

@@ -134,7 +134,12 @@ class _Search:
     def __init__(self, run: Run, form: Form) -> None:
         self.run, self.form = run, form
         self.smooth = [block for block in form.blocks if isinstance(block.loss, Smooth)]
-        self.pull = form.linear + sum(sum(block.scan(_pull_at_zero)) for block in self.smooth)
+        # If no term of far(d) can be negative, all must be 0, and the rows' weights play no part.
+        self.is_unweighted = not form.linear.any() and all(
+            all(block.scan(_has_tails_either_side)) for block in self.smooth
+        )
+        pull = _unweighted_pull if self.is_unweighted else _pull_at_zero
+        self.pull = form.linear + sum(sum(block.scan(pull)) for block in self.smooth)
         # With no linear term, rows only add to far(d), so they can be taken up as they object.
         count = np.inf if form.linear.any() else 200 + 4 * form.n_variables
         self.held = [evenly_scattered(int(min(count, b.n_rows)), b.n_rows) for b in form.blocks]
@@ -189,6 +194,8 @@ class _Search:
         blocks, linear = [], self.form.linear * bool(self.smooth)
         for rows in self._held_rows():
             lower, upper = (spread(s, rows.n_rows) for s in (rows.loss.lower, rows.loss.upper))
+            if self.is_unweighted and not rows.loss.is_constraint:
+                lower, upper = np.sign(lower), np.sign(upper)
             shift = np.clip(0.0, lower, upper)  # a piecewise loss must have tails either side of 0
             linear = linear + rows.design.rmatvec(shift)
             blocks.append(Block(rows.design, 0.0, Piecewise(lower - shift, upper - shift)))
@@ -229,11 +236,25 @@ def _pull_at_zero(piece: Block) -> Array:
     return piece.design.rmatvec(piece.loss.slope(np.zeros(piece.n_rows)))
 
 
+def _has_tails_either_side(piece: Block) -> bool:
+    return bool(np.all((piece.loss.lower <= 0.0) & (piece.loss.upper >= 0.0)))
+
+
+def _unweighted_pull(piece: Block) -> Array:
+    middles = (np.sign(piece.loss.lower) + np.sign(piece.loss.upper)) / 2.0
+    return piece.design.rmatvec(spread(middles, piece.n_rows))
+
+
 def _moves(direction: Array, piece: Block) -> Array:
     """a·d for each row, or 0 where that is rounding."""
-    moves = piece.design.matvec(direction)
-    noise = 16.0 * ROUNDING * piece.design.magnitudes().matvec(np.abs(direction))
-    return np.where(np.abs(moves) > noise + 1e-11 * largest(np.abs(moves)), moves, 0.0)
+    moves, magnitudes = piece.design.matvec(direction), piece.design.magnitudes()
+    sizes = np.abs(direction)
+    noise = 16.0 * ROUNDING * magnitudes.matvec(sizes)
+    # Beside one huge cell, what its column does to the other rows is small but real.
+    reach = sizes * magnitudes.rmatvec(np.ones(piece.n_rows))
+    main = magnitudes.matvec(sizes * (reach >= 1e-6 * largest(reach)))
+    floor = np.minimum(1e-11 * largest(np.abs(moves)), np.where(main > 0.0, 1e-3 * main, np.inf))
+    return np.where(np.abs(moves) > noise + floor, moves, 0.0)
 
 
 def _far_slopes(direction: Array, piece: Block) -> Array:
