@@ -16,7 +16,8 @@ EXAMPLES = """\
 
 exit status:
   0  the backends that answered agree       2  bad input, or no backend can be used
-  1  a backend is wrong, or none answered   3  contradictory rules, or no finite optimum"""
+  1  a backend is wrong, or none answered   3  contradictory rules, or no finite optimum
+  4  the time limit left only feasible points that are not proved optimal"""
 
 _FLAGS = (
     Flag("backends", NAMES, "A,B", "each NAME or NAME:VARIANT (default: all that are installed)"),

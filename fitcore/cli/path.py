@@ -12,7 +12,7 @@ from fitcore.cli.config_file import without_configured
 from fitcore.cli.flags import Flag
 from fitcore.cli.job import add_job_arguments, read_job
 from fitcore.cli.outputs import add_output_arguments, requested_outputs
-from fitcore.cli.results import exit_status, model_json
+from fitcore.cli.results import model_json
 from fitcore.cli.terminal import print_json, solver_logs_on_stderr
 from fitcore.cli.values import COUNT, NUMBERS, SWITCH, TEXT
 from fitcore.errors import InputError
@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(_as_text(fits, columns))
         if chosen and fits.cv:
             print(f"\nChosen by {fits.cv.description} ({choice}):\n\n{chosen.summary()}")
-    return exit_status(*columns["status"])
+    return 0
 
 
 def _columns(fits: Path) -> dict[str, Any]:

@@ -8,8 +8,8 @@ UNPROVED = 4
 """The exit status when a limit left a feasible point short of its proof."""
 
 
-def exit_status(*statuses: str) -> int:
-    return UNPROVED if "time_limit" in statuses else 0
+def exit_status(status: str) -> int:
+    return UNPROVED if status == "time_limit" else 0
 
 
 def model_json(model: Model) -> dict[str, object]:

@@ -15,6 +15,9 @@ from fitcore.report.records import as_csv, as_object
 from fitcore.report.text import markdown, terminal_text
 from fitcore.report.verdict import Verdict
 
+UNPROVED = 4
+"""The exit status when a limit left a feasible point short of its proof."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
@@ -46,6 +49,9 @@ class Comparison:
             return InfeasibleError.exit_status
         if all(entry.status == "unsupported" for entry in self.results):
             return UnsupportedError.exit_status
+        has_point = any(entry.status == "time_limit" for entry in self.results)
+        if self.verdict.kind == "no_answer" and has_point:
+            return UNPROVED
         return 0 if self.agree else SolveError.exit_status
 
     def to_dict(self) -> dict[str, Any]:
