@@ -27,6 +27,8 @@ class IntegerForm:
     form: Form
     rest: Form
     rules: Block | None
+    is_wary: bool = False
+    """Whether every wide rule goes to the solver in digits, whatever that costs."""
 
     @classmethod
     def of(cls, form: Form) -> Self:

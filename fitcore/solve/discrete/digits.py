@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from fitcore.form.arrays import ROUNDING, Array, Indices, largest, spread
+from fitcore.form.arrays import ROUNDING, Array, Indices, evenly_scattered, largest, spread
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form
@@ -24,6 +24,11 @@ WIDEST = 1e6
 """The ratio of a number to a difference that a solver's tolerances still respect."""
 _BASE = 512.0
 _LARGEST_EXACT = 2.0**53
+_CROWDED = 1e-4
+"""The share of the largest number within which most of them lie, if they are crowded."""
+_NEAR_A_MULTIPLE = 1e-5
+_MOST_MULTIPLES = 1000
+_SIZES_SAMPLED = 64
 
 
 def common_step(values: Array) -> float:
@@ -45,8 +50,34 @@ def is_wide(values: Array) -> bool:
     return largest(np.abs(values)) > WIDEST * grain(values)
 
 
-def in_digits(form: Form, rules: Block) -> Form:
-    """`form` with `rules`, which name only integers. The carries follow its own variables."""
+def turns_on_last_digits(values: Array) -> bool:
+    """Whether these numbers are wide, and alike enough that near ties between sums are the rule.
+
+    Any long list of measurements is wide. But its sums seldom tie, so a solver is seldom misled.
+    """
+    if not is_wide(values):
+        return False
+    sizes = np.unique(np.abs(values[values != 0.0]))
+    sizes /= sizes[-1]
+    if np.quantile(np.diff(sizes, prepend=0.0), 0.5, method="lower") * sizes.size < _CROWDED:
+        return True
+    # Their leading digits may instead be multiples of one coarse step.
+    counts = np.arange(1.0, _MOST_MULTIPLES + 1.0)[:, None]
+    multiples = counts * sizes[evenly_scattered(min(_SIZES_SAMPLED, sizes.size), sizes.size)]
+    is_near = np.abs(multiples - np.round(multiples)) < _NEAR_A_MULTIPLE * counts
+    return bool(is_near.mean(axis=1).max() >= 0.75)
+
+
+def has_wide_rows(rules: Block) -> bool:
+    matrix = sparse.csr_array(rules.design.to_matrix())
+    return any(map(is_wide, np.split(matrix.data, matrix.indptr[1:-1])))
+
+
+def in_digits(form: Form, rules: Block, *, is_wary: bool) -> Form:
+    """`form` with `rules`, which name only integers. The carries follow its own variables.
+
+    Carries slow a search greatly. Unless `is_wary`, an inequality has them only if it must.
+    """
     matrix, count = sparse.csr_array(rules.design.to_matrix()), rules.n_rows
     offsets, lowers, uppers = (
         spread(values, count) for values in (rules.offset, rules.loss.lower, rules.loss.upper)
@@ -56,8 +87,10 @@ def in_digits(form: Form, rules: Block) -> Form:
         entries = slice(*matrix.indptr[row : row + 2])
         sign = 1.0 if uppers[row] > 0.0 else -1.0
         columns, values = matrix.indices[entries], sign * matrix.data[entries]
-        add = rows.add_in_digits if is_wide(values) else rows.add
-        add(columns, values, sign * offsets[row], lowers[row] < 0.0 < uppers[row])
+        is_equality = lowers[row] < 0.0 < uppers[row]
+        needs_digits = is_wide if is_wary or is_equality else turns_on_last_digits
+        add = rows.add_in_digits if needs_digits(values) else rows.add
+        add(columns, values, sign * offsets[row], is_equality)
     return rows.appended_to(form)
 
 

@@ -23,6 +23,7 @@ from fitcore.solve.run import Run
 
 _SECONDS_TO_NAME_A_SEPARATION = 2.0
 """A coefficient on its way to infinity is no fit at all, so this is worth running late for."""
+_LEAST_PERCENTAGE = 1e-4
 
 
 def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumbent) -> Result:
@@ -46,19 +47,26 @@ def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumben
     # The search saw the objective less a constant, or condensed, so only differences carry over.
     bound = max(checked.objective - (best.value - best.bound), evident_bound(form))
     tolerance = best.tolerance + best.rounding + rounding_of(form, checked.point.x)
+    tolerance = min(tolerance, best.most_tolerance)
     checked = replace(checked, tolerance=tolerance).with_bound(bound)
     route = Route.joined([run.route(), late.route()])
     result = Result(form, checked, run.name, route, redundant, run.settings.gap)
     if best.is_finished and best.has_solvers_gap:
         return replace(result, allowed_gap=float("inf"))
     if best.stopped_by and result.status == "time_limit":
+        digits = _digits_to_differ(result.objective, result.bound)
+        gap = f"{result.gap:.2%}" if result.gap >= _LEAST_PERCENTAGE else f"{result.gap:.1e}"
         warn(
             f"{best.stopped_by}, so this is the best point found and not a proved optimum. Its "
-            f"objective is {result.objective:.6g}, and none is below {result.bound:.6g} "
-            f"(gap {result.gap:.2%})."
+            f"objective is {result.objective:.{digits}g}, and none is below "
+            f"{result.bound:.{digits}g} (gap {gap})."
         )
         return result
     return warned(result)
+
+
+def _digits_to_differ(first: float, second: float) -> int:
+    return next((n for n in range(6, 17) if f"{first:.{n}g}" != f"{second:.{n}g}"), 17)
 
 
 def no_point(best: Incumbent) -> SolveError:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+from scipy import sparse
 
 from fitcore.certify.certificate import Certifier
 from fitcore.certify.checked import Checked
 from fitcore.errors import SolveError
-from fitcore.form.arrays import ROUNDING, Array, order_statistic
+from fitcore.form.arrays import ROUNDING, Array, Mask, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
@@ -47,6 +48,8 @@ class Incumbent:
     """No point is better than this."""
     tolerance: float = 0.0
     """How much of `value - bound` is the imprecision of the bounds, and not work left undone."""
+    most_tolerance: float = np.inf
+    """The gap beyond which neither imprecision nor rounding makes a point optimal."""
     is_finished: bool = False
     """Whether the search has ended. If it did so with no `x`, there is none."""
     has_solvers_gap: bool = False
@@ -107,6 +110,13 @@ class Incumbent:
         self.has_solvers_gap = other.has_solvers_gap
 
 
+def has_whole_rows(block: Block, form: Form) -> Mask:
+    """Whether each row is a sum of whole multiples of integer variables."""
+    entries = sparse.coo_array(block.design.to_matrix())
+    is_odd = np.where(form.integer[entries.col], entries.data % 1.0, entries.data) != 0.0
+    return np.asarray(np.bincount(entries.row, is_odd, block.n_rows) == 0.0)
+
+
 def rounding_of(form: Form, x: Array) -> float:
     """The error that rounding may leave in the objective at x."""
 
@@ -116,6 +126,9 @@ def rounding_of(form: Form, x: Array) -> float:
             grip = piece.design.magnitudes().matvec(steps)
             holds = (grip > 0.0) & (np.abs(residual) <= rounding)
             return order_statistic(rounding[holds] / grip[holds])
+        if form.has_integers and loss.is_kinked:
+            is_exact = has_whole_rows(piece, form) & (piece.offset == np.round(piece.offset))
+            rounding = np.where(is_exact & (rounding < ROUNDING * 2.0**53), 0.0, rounding)
         values = loss.value(residual)
         changes = [loss.value(residual + sign * rounding) - values for sign in (1, -1)]
         # An outlier must not set the error of every row.

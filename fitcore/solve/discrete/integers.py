@@ -24,7 +24,14 @@ from fitcore.solve.continuous.unfinished import in_overtime
 from fitcore.solve.diagnosis.conflict import Choices
 from fitcore.solve.discrete.assignments import IntegerForm, held
 from fitcore.solve.discrete.big_m import with_tight_switches
-from fitcore.solve.discrete.digits import WIDEST, common_step, in_digits, is_wide
+from fitcore.solve.discrete.digits import (
+    WIDEST,
+    common_step,
+    has_wide_rows,
+    in_digits,
+    is_wide,
+    turns_on_last_digits,
+)
 from fitcore.solve.discrete.finish import finished, no_point
 from fitcore.solve.discrete.incumbent import HELPER, Incumbent, condensed, optimum_if_feasible
 from fitcore.solve.discrete.mixed_integer import (
@@ -34,6 +41,7 @@ from fitcore.solve.discrete.mixed_integer import (
     search_program,
     searches_integers,
 )
+from fitcore.solve.discrete.penalties import Penalties, least_cost, search_as_rules
 from fitcore.solve.discrete.presolve import moved_to, presolved
 from fitcore.solve.discrete.relaxations import search_relaxations
 from fitcore.solve.labels import Labels
@@ -47,7 +55,14 @@ _MOST_ROWS_FOR_TANGENTS = 200
 _ROWS_FOR_TANGENTS_PER_INTEGER = 20
 _MOST_INTEGERS_TO_RECHECK = 24
 _MOST_NODES_TO_RECHECK = 3000
+_ROWS_FOR_TANGENTS_PER_NODE = 3
 _SECONDS_WITHOUT_A_BOUND = 2.0
+_ROUNDINGS_IN_A_PROOF = 8.0
+_WIDEST_UNDER_TANGENTS = 1e4
+_STEEP = 100.0
+"""The ratio of costs at which a penalty is blamed for a loose proof."""
+_LOOSEST_PROOF = 1e-4
+"""The share of the objective's terms beyond which no tolerance excuses a gap."""
 
 
 def solve_integers(run: Run, form: Form, labels: Labels) -> Result:
@@ -93,19 +108,80 @@ def _search(run: Run, form: Form, best: Incumbent) -> None:
     best.bound = evident_bound(form)
     if run.settings.reduce:
         form = with_tight_switches(aside(run, HELPER), form, best)
-    problem = IntegerForm.of(form)
+    _search_beside_penalties(run, form, best)
+
+
+def _search_beside_penalties(run: Run, form: Form, best: Incumbent) -> None:
+    """A solver's resolution is a share of the steepest cost, which may dwarf the objective."""
+    ratio = WIDEST if form.is_linear else _WIDEST_UNDER_TANGENTS
+    penalties, floor = Penalties.of(form, ratio) if run.settings.reduce else None, best.bound
+    try:
+        _search_as_written(run, IntegerForm.of(form), best)
+    except SolveError:
+        if penalties is None or best.x is None or not penalties.are_nearly_avoided(best.x):
+            raise
+        best.reopen(floor)
+        best.is_finished = True
+    if best.x is None:
+        return
+    is_doubtful = (
+        best.tolerance > _most_tolerance(form, best) + _ROUNDINGS_IN_A_PROOF * best.rounding
+    )
+    if is_doubtful and run.settings.reduce:
+        penalties = penalties or Penalties.of(form, _STEEP)
+    if penalties and penalties.are_nearly_avoided(best.x):
+        is_doubtful = True
+        run.note("steep penalties as rules")
+        search_as_rules(run, penalties, best, floor, partial(_search, run))
+    if is_doubtful:
+        best.most_tolerance = _most_tolerance(form, best)
+        if best.is_finished:
+            best.stopped_by = f"The costs span more digits than {run.name} can tell apart"
+
+
+def _most_tolerance(form: Form, best: Incumbent) -> float:
+    assert best.x is not None
+    terms = abs(best.value) + float(np.abs(form.linear) @ np.abs(best.x)) + least_cost(form)
+    return _LOOSEST_PROOF * terms + ROUNDING * abs(best.constant)
+
+
+def _search_as_written(run: Run, problem: IntegerForm, best: Incumbent) -> None:
+    form = problem.form
     n_curved = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
     n_allowed = _ROWS_FOR_TANGENTS_PER_INTEGER * int(form.integer.sum()) + form.n_variables
     if n_curved > max(_MOST_ROWS_FOR_TANGENTS, n_allowed) and run.settings.reduce:
-        run.note(_OWN_SEARCH)
-        search_relaxations(run, problem, best)
+        _search_long_curves(run, problem, best, n_curved // _ROWS_FOR_TANGENTS_PER_NODE)
     elif not _is_sum_of_integers(form):
         _search_and_recheck(run, problem, best)
-    elif is_wide(form.linear):
+    elif (is_wide if _has_few_integers(form) else turns_on_last_digits)(form.linear):
         _search_by_digits(run, problem, best)
     else:
         best.step = common_step(form.linear)
         _search_and_recheck(run, problem, best)
+
+
+def _search_long_curves(run: Run, problem: IntegerForm, best: Incumbent, most_nodes: int) -> None:
+    """Branch over fits. Rules may leave whole points so scarce that only a solver finds them."""
+    form = problem.form
+    run.note(_OWN_SEARCH)
+    if not (rules := [block for block in form.blocks if block.loss.is_constraint]):
+        search_relaxations(run, problem, best)
+        return
+    if best.x is None:
+        bare = Form.over(form.n_variables, rules)
+        bare = replace(bare, lower=form.lower, upper=form.upper, integer=form.integer)
+        _search(aside(run, HELPER), bare, first := Incumbent())
+        if first.x is not None:
+            problem.offer(in_overtime(run), first.x[form.integer], first.x, best)
+    has_equality = any(np.any((b.loss.lower == -np.inf) & (b.loss.upper == np.inf)) for b in rules)
+    search_relaxations(run, problem, best, most_nodes if has_equality else np.inf)
+    if not best.is_finished and run.settings.seconds_left > 0.0:
+        best.reopen(best.bound)
+        _search_and_recheck(run, problem, best)
+
+
+def _has_few_integers(form: Form) -> bool:
+    return bool(form.integer.sum() <= _MOST_INTEGERS_TO_RECHECK)
 
 
 def _is_sum_of_integers(form: Form) -> bool:
@@ -160,12 +236,17 @@ def _search_and_recheck(
     """The solver's search, and then fitcore's own if the numbers were too wide for it."""
     floor, searches = best.bound, list[ScaledSearch]()
     failure: NoOptimum | SolveError | None = None
+    problem = replace(problem, is_wary=problem.is_wary or _has_few_integers(problem.form))
     try:
         _search_in_fitting_units(run, problem, best, searches, heeds_costs=heeds_costs)
     except OutOfTime:
         best.is_finished = False
     except (NoOptimum, SolveError) as error:
         failure = error
+    if failure and not problem.is_wary and problem.rules and has_wide_rows(problem.rules):
+        best.reopen(floor)
+        _search_and_recheck(run, replace(problem, is_wary=True), best, heeds_costs=heeds_costs)
+        return
     has_ended = failure is not None or (best.is_finished and not best.has_solvers_gap)
     if has_ended and searches and _needs_recheck(problem, searches[-1], failure):
         run.note(_OWN_SEARCH)
@@ -183,7 +264,7 @@ def _search_and_recheck(
 
 def _needs_recheck(problem: IntegerForm, search: ScaledSearch, failure: Exception | None) -> bool:
     n_integers, program = problem.form.integer.sum(), search.curved.program
-    if n_integers > _MOST_INTEGERS_TO_RECHECK:
+    if not _has_few_integers(problem.form):
         return False
     has_carries = program.integer.sum() > n_integers
     limits = np.abs(np.append(program.row_lower, program.row_upper))
@@ -207,7 +288,7 @@ def _search_in_fitting_units(
     """
     form, floor = problem.form, best.bound
     if problem.rules is not None and run.settings.reduce:
-        form = in_digits(problem.rest, problem.rules)
+        form = in_digits(problem.rest, problem.rules, is_wary=problem.is_wary)
     moved, origin = moved_to(form, form.clip(np.zeros(form.n_variables)) * form.integer)
     scaled = rescale(moved, None)
     for _ in range(_MOST_RESCALINGS):
@@ -268,8 +349,8 @@ def _scaled_search(
 
 def _whole_point(run: Run, form: Form, rules: Form) -> Array | None:
     """A point that meets some of the form's rules. Without its bounds, a search may never end."""
-    is_loosened = (rules.upper - rules.lower == np.inf) & (form.upper - form.lower < np.inf)
-    if (is_loosened & form.integer).any():
+    is_doubtfulned = (rules.upper - rules.lower == np.inf) & (form.upper - form.lower < np.inf)
+    if (is_doubtfulned & form.integer).any():
         run, deadline = aside(run), now() + _SECONDS_WITHOUT_A_BOUND
         run.settings = replace(run.settings, deadline=min(run.settings.deadline, deadline))
     best = Incumbent()

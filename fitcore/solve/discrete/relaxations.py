@@ -22,6 +22,7 @@ from fitcore.strategies.subsolver import NoOptimum
 _MOST_NUMBERS_TO_LIST = 2_000_000
 """A box is quicker listed than divided if its points' values and residuals are this few."""
 _NEARLY_WHOLE = 1e-6
+_NODES_OF_A_DIVE_PER_INTEGER = 4
 
 
 def search_relaxations(
@@ -31,9 +32,12 @@ def search_relaxations(
     form = problem.form
     root = Branch(form.lower[form.integer], form.upper[form.integer], best.bound)
     branches: list[tuple[Branch, Array | None]] = [(root, best.x)]
+    n_nodes, longest_dive = 0, _NODES_OF_A_DIVE_PER_INTEGER * root.lower.size
     with suppress(OutOfTime):
-        while branches and (most_nodes := most_nodes - 1) >= 0:
+        while branches and (n_nodes := n_nodes + 1) <= most_nodes:
             run.check_clock(None)
+            if n_nodes % longest_dive == 0:  # a dive along a rule may never meet a whole point
+                branches.append(branches.pop(int(np.argmin([b.bound for b, _ in branches]))))
             branches[-1:] = _children(run, problem, *branches[-1], best)
     best.conclude([branch.bound for branch, _ in branches])
 
