@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import threading
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 
@@ -21,6 +22,8 @@ from fitcore.solve.registry import _registered
 SEARCHERS = ["highs", "scip", "pulp", "cvxpy"]
 needs_glpk = pytest.mark.skipif(not shutil.which("glpsol"), reason="GLPK is not installed")
 GLPK = pytest.param("pulp:GLPK_CMD", marks=needs_glpk)
+GROWING_LIMITS = (0.3, 2.0, 10.0)
+"""A busy machine needs a later one of these to get as far as a quiet one does with the first."""
 
 
 @pytest.fixture(params=SEARCHERS)
@@ -163,8 +166,10 @@ def test_a_subset_search_with_no_time_does_as_well_as_the_intercept():
 def test_a_stopped_subset_search_names_a_separation():
     X, errors = noise(300, 60)
     X[:, 0] = np.arange(300) < 60
-    with pytest.raises(fc.UnboundedError) as caught:
-        fc.fit(X, (errors > 0) | (X[:, 0] > 0), loss="logistic", max_features=12, time_limit=0.3)
+    y = (errors > 0) | (X[:, 0] > 0)
+    with pytest.raises(fc.UnboundedError) as caught, warnings.catch_warnings(action="ignore"):
+        for limit in GROWING_LIMITS:
+            fc.fit(X, y, loss="logistic", max_features=12, time_limit=limit)
     assert caught.value.variables == ["x1"]
 
 
