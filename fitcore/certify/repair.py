@@ -36,6 +36,7 @@ _ONE_SIDED = 1e-3
 _CANCELLED = 1e-9
 """A value that a repair shrinks to this share of itself was only rounding."""
 _SURELY_HELD = 1e-6
+_NO_SLOPE = 1e-9
 
 
 class Repair(NamedTuple):
@@ -192,10 +193,10 @@ def repair_point(rows: Rows, own: VariableTerms, terms: Array, step: Array) -> A
     limits = own.smooth_range()
     stepped = np.minimum(np.maximum(x + step, limits.lower), limits.upper)
     residual = rows.residual + matrix @ (stepped - x)
-    # With no slopes at all, nothing keeps a hinge at its kink, where rounding would give it a loss.
-    is_flat = (rows.slope == 0.0) & (rows.lower == 0.0) & (rows.upper > 0.0) & (rows.upper < np.inf)
-    is_flat &= rows.is_kinked & (rows.distance == 0.0)
-    if is_flat.any() and not rows.slope.any():
+    # A hinge with next to no slope goes clear of its kink, where rounding would give it a loss.
+    is_hinge = rows.is_kinked & (rows.lower == 0.0) & (rows.upper < np.inf)
+    is_flat = is_hinge & (rows.distance == 0.0)
+    if is_flat.any() and (rows.slope <= _NO_SLOPE * rows.upper)[is_hinge].all():
         residual = residual + is_flat * rows.rounding / 8
         has_floor, has_ceiling = has_floor & ~is_flat, has_ceiling | is_flat
     wanted = Limits(

@@ -108,7 +108,7 @@ class State:
 
     @property
     def is_delicate(self) -> bool:
-        is_all_rounding = self.budget < self.objective <= self.excused_gap
+        is_all_rounding = self.budget < self.objective <= 2.0 * self.excused_gap
         return any(
             piece.is_delicate and (is_all_rounding or not piece.witnesses.rows.loss.is_kinked)
             for piece in self.pieces

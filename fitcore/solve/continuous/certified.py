@@ -273,9 +273,10 @@ class _Attempts:
         """Whether a point has gone far out for no gain, to where rounding excuses its errors."""
         first = self._tried[0] if self._tried else checked
         gain, noise = first.objective - checked.objective, _NEGLIGIBLE * checked.tolerance
-        if largest(np.abs(checked.point.x)) > _FAR * largest(np.abs(first.point.x)) > 0.0:
+        if _is_further(checked, first, _FAR):
             return gain <= noise
-        return abs(gain) <= noise and checked.tolerance > _MOST_DRIFT * first.tolerance > 1e-90
+        is_blurred = checked.tolerance > _MOST_DRIFT * first.tolerance
+        return abs(gain) <= noise and is_blurred and _is_further(checked, first, _MOST_DRIFT)
 
     def _check(self, point: Point, *, with_floors: bool = True) -> Checked:
         began = perf_counter()
@@ -306,6 +307,10 @@ def _rank(checked: Checked) -> tuple[bool, float, float]:
     )
 
 
+def _is_further(checked: Checked, other: Checked, factor: float) -> bool:
+    return largest(np.abs(checked.point.x)) > factor * largest(np.abs(other.point.x)) > 0.0
+
+
 def _is_level(checked: Checked, other: Checked) -> bool:
     """Whether a point's objective is as good as another's, but for rounding."""
     return checked.objective <= other.objective + _NEGLIGIBLE * other.tolerance
@@ -319,7 +324,7 @@ def _confirms(optimum: Checked, claimed: Checked) -> bool:
 def _is_nearer(checked: Checked, before: Checked) -> bool:
     """Whether a refinement has brought a point nearer to a proof."""
     new, old = checked.certificate, before.certificate
-    if largest(np.abs(checked.point.x)) > _MOST_DRIFT * largest(np.abs(before.point.x)) > 0.0:
+    if _is_further(checked, before, _MOST_DRIFT):
         return False
     if abs(checked.objective - before.objective) <= _NEGLIGIBLE * before.tolerance:
         return new.violation < old.violation or (
