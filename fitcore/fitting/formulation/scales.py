@@ -54,7 +54,8 @@ def _moments(part: tuple[Matrix, PerRow]) -> tuple[float, Array, Array]:
         weights, size = shares[stored.row], means.size
         variances = np.bincount(stored.col, weights * (stored.data - means[stored.col]) ** 2, size)
         unstored = 1.0 - np.bincount(stored.col, weights, size)
-        variances += np.where(unstored > 1e-12, unstored, 0.0) * means**2
+        # Not in place: with no entries at all, `bincount` gives integers.
+        variances = variances + np.where(unstored > 1e-12, unstored, 0.0) * means**2
     return share, means, np.asarray(variances)
 
 
