@@ -1,6 +1,6 @@
 """The clock that time limits run on, and giving up before a step that would overrun one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -70,6 +70,25 @@ def has_time(operations: float) -> bool:
 
 def require_time(operations: float) -> None:
     if not has_time(operations):
+        raise OutOfTime(None)
+
+
+def has_deadline() -> bool:
+    return _deadline.get() < inf
+
+
+def require_time_left() -> None:
+    if now() > _deadline.get():
+        raise OutOfTime(None)
+
+
+def require_time_to_repeat(step: Callable[[], object], times: float) -> None:
+    """For work that BLAS says nothing of: if there is a deadline, time a small share of it."""
+    if (deadline := _deadline.get()) == inf:
+        return
+    began = now()
+    step()
+    if now() + times * (now() - began) > deadline + _GRACE:
         raise OutOfTime(None)
 
 

@@ -5,14 +5,17 @@ The tangents crowd geometrically about the best point so far, so one linear prog
 long step and a short one. Its active set, once polished, gives the exact optimum.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fitcore.certify.polish import polish
-from fitcore.form.arrays import Array, largest, spread
+from fitcore.form.arrays import Array, Indices, is_dense, largest, pick, spread
 from fitcore.form.block import Block
-from fitcore.form.clock import OutOfTime
+from fitcore.form.clock import OutOfTime, has_deadline, require_time_left, require_time_to_repeat
+from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Piecewise
 from fitcore.reductions.programs import selector_block
@@ -22,15 +25,29 @@ from fitcore.strategies.subsolver import NoOptimum, Subsolver
 _MOST_ROUNDS = 40
 _DISTANCES = 3.0 ** -np.arange(5)
 _SPACING = np.concatenate((-_DISTANCES, [0.0], _DISTANCES[::-1]))
+_ENTRIES_TO_TIME = 500_000
+_PASSES_OVER_TANGENTS = 3.0
+"""Tangents are of no use unless there is also time to scale and survey them."""
 
 
 def cutting_planes(form: Form, start: Array | None, solver: Subsolver) -> Point:
     solver.note("cutting planes")
+    _require_time_for_tangents(form.blocks, form.n_variables)
     scaled = solver.scaled(form, start)
     try:
         return scaled.restore(_refine(scaled.form, scaled.start, solver))
     except OutOfTime as stop:
         raise OutOfTime(None) from stop
+
+
+def _require_time_for_tangents(blocks: Sequence[Block], n_variables: int) -> None:
+    """Each row is copied a dozen times, and the copies are then read in long passes."""
+    for block in blocks:
+        shares = block.design.matrix.size / _ENTRIES_TO_TIME
+        if shares > 2.0 and not block.loss.is_kinked:
+            some = block.take(slice(int(block.n_rows / shares) + 1))
+            step = partial(_envelope, some, np.zeros(n_variables), 1.0)
+            require_time_to_repeat(step, _PASSES_OVER_TANGENTS * shares)
 
 
 def _refine(form: Form, x: Array, solver: Subsolver) -> Point:
@@ -43,6 +60,7 @@ def _refine(form: Form, x: Array, solver: Subsolver) -> Point:
 
     radius = 4.0
     for _ in range(_MOST_ROUNDS):
+        _require_time_for_tangents(soft, x.size)
         envelopes = [_envelope(block, x, radius) for block in soft]
         hinges = [block for block in envelopes if block.n_rows]
         linear = replace(form, blocks=(*kinked, *hinges), l2=np.zeros(x.size))
@@ -100,5 +118,16 @@ def _envelope(block: Block, x: Array, radius: float) -> Block:
     hinge = Piecewise(
         np.where(is_rising, 0.0, left - right), np.where(is_rising, right - left, 0.0)
     )
-    repeated = block.take(rows)
-    return Block(repeated.design, repeated.offset + meeting, hinge)
+    return Block(_repeated(block.design, rows), pick(block.offset, rows) + meeting, hinge)
+
+
+def _repeated(design: Design, rows: Indices) -> Design:
+    """A large copy is made in pieces, since fresh memory can be far slower than was foreseen."""
+    table = design.matrix
+    if not (has_deadline() and is_dense(table)) or table.size <= _ENTRIES_TO_TIME:
+        return design.take_rows(rows)
+    copy, count = np.empty((rows.size, table.shape[1])), _ENTRIES_TO_TIME // table.shape[1] + 1
+    for first in range(0, rows.size, count):
+        require_time_left()
+        copy[first : first + count] = table[rows[first : first + count]]
+    return replace(design, matrix=copy, scale=pick(design.scale, rows))

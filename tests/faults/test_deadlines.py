@@ -4,12 +4,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import fitcore as fc
 from benchmarks.program_files import problem_from
 from fitcore.form import clock
 from fitcore.solve import registry
+from fitcore.strategies import cutting_planes
 from fitcore_backends.highs import Highs
+from fitcore_backends.native import proximal_newton
 
 LEVELS = np.arange(1, 20) / 20
 
@@ -103,3 +106,41 @@ def test_the_search_for_a_conflict_keeps_the_deadline(programs, time, monkeypatc
     with pytest.raises(fc.InfeasibleError):
         problem.solve(time_limit=10)
     assert time.seconds < 11
+
+
+def test_a_point_on_a_simplex_is_found_with_no_time_to_solve():
+    X, y = table(300, 200)
+    rules = ["coef >= 0", "sum(coef) == 1"]
+    with pytest.warns(fc.FitcoreWarning, match="time limit"):
+        model = fc.fit(X, y, loss="squared", constraints=rules, time_limit=1e-9)
+    assert model.coef.min() >= 0.0 and model.coef.sum() == pytest.approx(1.0)
+    assert model.objective <= 0.5 * np.var(y - X.mean(axis=1)) * (1 + 1e-9)
+
+
+def test_tangents_that_would_overrun_are_not_built(time, monkeypatch):
+    def envelope(block, *rest):
+        time.seconds += block.n_rows / 100
+        return build(block, *rest)
+
+    build = cutting_planes._envelope
+    monkeypatch.setattr(cutting_planes, "_envelope", envelope)
+    monkeypatch.setattr(cutting_planes, "_ENTRIES_TO_TIME", 1000)
+    X, y = table(200, 100)
+    with pytest.warns(fc.FitcoreWarning, match="time limit"):
+        fc.fit(X, y, loss="squared", constraints=["sum(coef) == 1"], backend="highs", time_limit=1)
+    assert time.seconds < 1.0
+
+
+def test_the_method_of_multipliers_stops_between_rounds(time, monkeypatch):
+    def follow_path(*arguments):
+        yield from follow(*arguments)
+        time.seconds += 0.4
+
+    follow = proximal_newton.follow_path
+    monkeypatch.setattr(proximal_newton, "follow_path", follow_path)
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((4000, 1600), density=0.005, rng=rng, format="csr")
+    y = X @ rng.normal(size=1600) + rng.normal(size=4000) > 0
+    with pytest.warns(fc.FitcoreWarning, match="time limit"):
+        model = fc.fit(X, y, loss="hinge", l2=1e-4, backend="native", time_limit=1)
+    assert time.seconds < 2.0 and model.objective < 0.9

@@ -73,6 +73,8 @@ def _suits_multipliers(form: Form) -> bool:
 
 
 def _minimise(controls: Controls, form: Form, start: Array, tolerance: float) -> Array:
+    if controls.seconds_left <= 0.0:
+        raise OutOfTime(start)
     return np.asarray(_follow(form, np.ones(1), replace(controls, start=start), tolerance)[0][0])
 
 

@@ -28,6 +28,8 @@ _MOST_STEPS = 300
 _SHARE_OF_PENALTY = 1.1e-8
 _LARGEST_FACTOR = 2500
 _WORK_BETWEEN_CHECKS = 2e9
+_LEAST_WORK_PER_SECOND = 4e8
+"""That of products with sparse columns, which wait on memory."""
 
 # The rows of the working array, each with an entry for every variable.
 _GRADIENT, _OLD_GRADIENT, _OLD_X, _DESCENT, _FORECAST, _LAST_PRESSURE = range(6)
@@ -46,17 +48,16 @@ def follow_path(
     gradient_limit = 0.0
     if controls.is_working_set or not is_tall(form):
         gradient_limit = _SHARE_OF_PENALTY * order_statistic(form.l1[form.l1 > 0.0], 0.3)
-    # Cutting a step short wastes work, so it is done only to watch a deadline.
-    step_work = _WORK_BETWEEN_CHECKS if controls.seconds < np.inf else np.inf
     x, done, n_steps = form.clip(controls.start), 0, 0
     while done < multipliers.size:
+        work_left = _LEAST_WORK_PER_SECOND * max(controls.seconds_left, 0.1)
         done, n_steps = _advance(
             objective,
             support,
             multipliers,
             tolerance,
             gradient_limit,
-            step_work,
+            work_left,
             x,
             path,
             errors,
@@ -73,7 +74,7 @@ def _advance(
     multipliers: Array,
     tolerance: float,
     gradient_limit: float,
-    step_work: float,
+    work_left: float,
     x: Array,
     path: Array,
     errors: Array,
@@ -89,6 +90,8 @@ def _advance(
     force = evaluate(objective, x, np.arange(x.size), gradient)
     is_priced, n_factored, n_remembered = True, ZERO, ZERO
     work, staleness, last_error = 0.0, 0.0, np.inf
+    # Cutting a step short wastes work, so it is done only to watch a deadline.
+    step_work = min(_WORK_BETWEEN_CHECKS, work_left) if work_left < np.inf else np.inf
 
     while point < multipliers.size and work < _WORK_BETWEEN_CHECKS + 20.0 * x.size * size:
         l1, limit = multipliers[point], tolerance * force
@@ -150,6 +153,8 @@ def _advance(
         else:
             n_remembered = ZERO
         is_priced, n_steps, last_error = False, n_steps + 1, error
+        if work > work_left and not n_factored:  # with no factor to lose, a pause costs little
+            break
     return point, n_steps
 
 

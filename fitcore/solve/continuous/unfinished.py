@@ -16,6 +16,7 @@ from fitcore.form.form import Form, Point
 from fitcore.solve.continuous.bounds import evident_bound, relaxed_bound
 from fitcore.solve.continuous.descent import descend
 from fitcore.solve.continuous.explained import aside
+from fitcore.solve.continuous.projection import projected
 from fitcore.solve.diagnosis.conflict import feasible_point
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result
@@ -24,6 +25,9 @@ from fitcore.strategies.subsolver import NoOptimum
 
 _OVERTIME = 0.6
 """How long past the deadline may be spent on making a point fit to return."""
+_LAST_RESORT = 0.2
+"""How long a step may take, however late, when the choice is between it and no point at all."""
+_MOST_ENTRIES_TO_REPAIR = 2_000_000
 
 
 def in_overtime(run: Run) -> Run:
@@ -47,15 +51,26 @@ def first_feasible(
     run: Run, certifier: Certifier, form: Form, labels: Labels, *guesses: Array | None
 ) -> Checked:
     """The best of some guesses, and of 0, that is feasible or can quickly be made so."""
-    form, zeros = certifier.form, np.zeros(form.n_variables)
+    form, zeros = form.held_at_zero(certifier.redundant), np.zeros(form.n_variables)
     given = [guess for guess in guesses if guess is not None and np.isfinite(guess).all()]
-    best = _best_feasible(run, certifier, labels, [form.clip(x) for x in (*given, zeros)])
+    points = [form.clip(x) for x in (*given, zeros)]
+    best = _best_feasible(run, certifier, labels, points.copy())
+    if best is None:
+        late = _however_late(run)
+        moved = [projected(late, form, x) for x in points]
+        best = _best_feasible(_however_late(run), certifier, labels, moved)
     with suppress(OutOfTime, NoOptimum, SolveError):
         if best is None and (found := feasible_point(run, form)) is not None:
-            best = _best_feasible(run, certifier, labels, [found])
+            best = _best_feasible(_however_late(run), certifier, labels, [found])
     if best is None:
         raise nothing_found()
     return best
+
+
+def _however_late(run: Run) -> Run:
+    late = aside(run)
+    late.settings = late.settings.allowing(_LAST_RESORT)
+    return late
 
 
 def check_without_duals(certifier: Certifier, form: Form, x: Array) -> Checked:
@@ -100,11 +115,21 @@ def _best_feasible(
         x = points[index]
         checked = check_without_duals(certifier, form, x)
         if checked.certificate.violation and form.is_in_memory and run.settings.seconds_left > 0.0:
-            checked = check_without_duals(certifier, form, certifier.nearest_feasible(x))
+            checked = check_without_duals(certifier, form, _repaired(certifier, x))
         is_better = best is None or checked.objective < best.objective
         if is_better and not checked.certificate.violation:
             best = checked
     return best
+
+
+def _repaired(certifier: Certifier, x: Array) -> Array:
+    """A repair reads every row several times, so those of a large loss are left out of it."""
+    form = certifier.form
+    rules = [block for block in form.blocks if block.loss.is_constraint]
+    losses = (block for block in form.blocks if not block.loss.is_constraint)
+    if rules and sum(block.design.matrix.size for block in losses) > _MOST_ENTRIES_TO_REPAIR:
+        certifier = Certifier(form.with_blocks(rules), keep_all=True)
+    return certifier.nearest_feasible(x)
 
 
 def _best_over(run: Run, form: Form, x: Array, is_open: Mask) -> Array:
