@@ -187,7 +187,7 @@ def repair_point(rows: Rows, own: VariableTerms, terms: Array, step: Array) -> A
     stepped = np.minimum(np.maximum(x + step, limits.lower), limits.upper)
     residual = rows.residual + matrix @ (stepped - x)
     # With no slopes at all, nothing keeps a hinge at its kink, where rounding would give it a loss.
-    is_flat = (rows.slope == 0.0) & (rows.lower == 0.0) & (0.0 < rows.upper) & (rows.upper < np.inf)
+    is_flat = (rows.slope == 0.0) & (rows.lower == 0.0) & (rows.upper > 0.0) & (rows.upper < np.inf)
     is_flat &= rows.is_kinked & (rows.distance == 0.0)
     if is_flat.any() and not rows.slope.any():
         residual = residual + is_flat * rows.rounding / 8

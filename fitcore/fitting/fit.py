@@ -10,6 +10,7 @@ from fitcore.certify.checked import Certificate
 from fitcore.data.table import listing
 from fitcore.errors import explains_memory_errors, warn
 from fitcore.fitting.formulation import Formulation, training_rows
+from fitcore.fitting.idle_rules import without_hidden_repeats
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import Keywords, Options, Penalty, Request, request
 from fitcore.fitting.quantiles import solve_apart, solve_together
@@ -69,7 +70,8 @@ def fit_request(call: Request, *, quiet: bool = False) -> Model:
     elif options.max_features is not None:
         results = [solve_best_subset(first, call.settings)]
     else:
-        results = [solve(first.form, call.settings, first, first.start)]
+        result = solve(first.form, call.settings, first, first.start)
+        results = [without_hidden_repeats(first, result, call.settings)]
     if not quiet:
         warn_about_data(call, first, results[0])
     return model_of(call, options, levels, results)

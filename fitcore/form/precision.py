@@ -13,6 +13,7 @@ _MOST_DIGITS = 14
 _SINGLE_DIGITS = range(7, 10)
 """How many digits float32 values have when they are written in full as text."""
 _LARGEST_SINGLE_INTEGER = 2.0**24
+_FINEST_PLAIN_FRACTION = 2.0**-8
 _MOST_BITS_LOST = 18
 """To cancellation, as in the differences of an evenly spaced sequence."""
 
@@ -24,13 +25,17 @@ def storage_steps(values: Array) -> Array:
         single = sizes.astype(np.float32)
         single_steps: Array = np.nan_to_num(np.spacing(single)).astype(float) * (sizes > 0.0)
     is_single = (single == sizes).all()
+    coarsest = _COARSEST * values.std()
     if (sizes == np.round(sizes)).all():
-        return single_steps * bool(is_single and sizes.max() > _LARGEST_SINGLE_INTEGER)
+        is_single &= sizes.max() > _LARGEST_SINGLE_INTEGER
+        return single_steps * bool(is_single and np.median(single_steps) <= coarsest)
     if is_single:
-        return single_steps
+        # Halves, quarters and eighths fit in float32 without ever having been rounded to it.
+        is_plain = (sizes % _FINEST_PLAIN_FRACTION == 0.0).all()
+        return single_steps * bool(not is_plain or np.median(single_steps) <= coarsest)
 
-    exponents = np.floor(np.log10(np.where(sizes > 0.0, sizes, sizes.max())))
-    steps, coarsest = _last_bits(sizes), _COARSEST * values.std()
+    exponents = _exponents(sizes)
+    steps = arithmetic_steps(values)
     if digits := _digits(sizes, np.full(sizes.size, exponents.max())):
         decimal = 10.0 ** (exponents.max() + 1 - digits)
         steps = np.maximum(steps, decimal * (decimal <= coarsest))
@@ -40,6 +45,10 @@ def storage_steps(values: Array) -> Array:
         if digits in _SINGLE_DIGITS and _is_shortest_single(sizes):
             steps = np.maximum(steps, single_steps)
     return steps
+
+
+def _exponents(sizes: Array) -> Array:
+    return np.floor(np.log10(np.where(sizes > 0.0, sizes, sizes.max() or 1.0)))
 
 
 def _digits(sizes: Array, exponents: Array) -> int | None:
@@ -57,7 +66,10 @@ def _is_shortest_single(sizes: Array) -> bool:
     return all(float(str(np.float32(size))) == size for size in sizes[:100].tolist())
 
 
-def _last_bits(sizes: Array) -> Array:
+def arithmetic_steps(values: Array) -> Array:
     """Twice each value's lowest bit that is set: a difference inherits its operands' steps."""
+    sizes = np.abs(values)
+    if _digits(sizes, _exponents(sizes)):  # a decimal such as 0.5 ends in zeros, yet lost no bits
+        return np.asarray(2.0 * np.spacing(sizes))
     bits = sizes.view(np.int64) | (1 << _MOST_BITS_LOST)
     return np.asarray(2.0 * np.spacing(sizes) * (bits & -bits))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,7 +22,8 @@ from fitcore.form.arrays import (
 from fitcore.form.basis import data_blocks, free_variables, require_time_to_whiten
 from fitcore.form.block import Block
 from fitcore.form.form import Form
-from fitcore.form.precision import storage_steps
+from fitcore.form.precision import arithmetic_steps, storage_steps
+from fitcore.form.relevance import relevant_columns
 from fitcore.form.root import Root, root_of
 
 _MOST_SPARSE_COLUMNS = 3000
@@ -30,12 +32,23 @@ _SUSPECT = 1e-4
 _MOST_ROWS_TO_INSPECT = 4000
 _DOUBLE = 1e-10
 """Steps below this share of a value are those of arithmetic in double precision."""
+_MOST_ROWS_TO_TEST = 50_000
+_MOST_CELLS_TO_TEST = 2_000_000
+
+
+class _Repeat(NamedTuple):
+    place: int
+    direction: Array
+    """A combination with earlier columns that moves no row by 1."""
+    doubtful_noise: float
+    """The most that is left of it, if that may be data; 0 if it is only arithmetic's rounding."""
 
 
 def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
     """The free variables that no rule names, and whose columns are zero or repeat earlier ones.
 
-    They repeat to rounding in double precision or, with `as_stored`, in their own.
+    They repeat to rounding in double precision or, with `as_stored`, in their own. What is
+    left of a column is not taken for the rounding of its storage if it explains the target.
     """
     is_candidate, data = free_variables(form) & (form.linear == 0.0), []
     for block, is_data in zip(form.blocks, data_blocks(form), strict=True):
@@ -58,33 +71,46 @@ def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
             rows = stack_rows([sample.design.to_matrix() for sample in samples])
         else:
             rows = stack_rows([s.design.take_columns(columns).to_matrix() for s in samples])
-        repeats, direction = _repeats(rows, as_stored)
+        repeats, direction, noises = _repeats(rows, as_stored)
         if is_whole or not 0 < repeats.size < before:
-            return columns[repeats]
+            break
         # A rare column is zero in most samples, so look for rows that tell the repeats apart.
         whole = np.zeros(form.n_variables)
         whole[columns], before = direction, repeats.size
         if not (found := [part for block in data for part in _moved(block, whole, count)]):
-            return columns[repeats]
+            break
         samples += found
+    if not noises:
+        return columns[repeats]
+    count = max(count, min(_MOST_ROWS_TO_TEST, _MOST_CELLS_TO_TEST // form.n_variables))
+    suspects = {int(columns[place]): noise for place, noise in noises.items()}
+    samples = [_sample(block, count) for block in data]
+    relevant = relevant_columns(samples, np.delete(columns, repeats), suspects)
+    return np.setdiff1d(columns[repeats], relevant)
 
 
-def _repeats(rows: Matrix, as_stored: bool) -> tuple[Indices, Array]:
-    """The columns that repeat earlier ones, and a direction among them that moves no row by 1."""
+def _repeats(rows: Matrix, as_stored: bool) -> tuple[Indices, Array, dict[int, float]]:
+    """The columns that repeat earlier ones, and a direction among them that moves no row by 1.
+
+    Last comes the noise of each repeat that is in doubt.
+    """
     size = rows.shape[1]
     if not is_dense(rows) and size > _MOST_SPARSE_COLUMNS:
         is_empty = squared_norms(rows, 0) == 0.0
-        return is_empty.nonzero()[0], 1e100 * is_empty
+        return is_empty.nonzero()[0], 1e100 * is_empty, {}
     root, kept = root_of(rows), np.arange(size)
     directions: dict[int, Array] = {}
+    noises: dict[int, float] = {}
     start = 0
     while (found := _first_rounded_repeat(rows, root, kept, start, as_stored)) is not None:
-        start, direction = found
-        directions[kept[start]] = direction
+        start = found.place
+        directions[kept[start]] = found.direction
+        if found.doubtful_noise:
+            noises[kept[start]] = found.doubtful_noise
         # R has the same Gram matrix as the rows, and so stands for them.
         kept, root = np.delete(kept, start), root_of(np.delete(root.rows, start, axis=1))
     if root.pivots.size == size:
-        return kept[:0], np.zeros(size)
+        return kept[:0], np.zeros(size), {}
 
     dependent = np.setdiff1d(np.arange(kept.size), root.pivots)
     mix = np.cos(1.0 + dependent) / (1e3 * ROUNDING * root.norms[dependent] + 1e-100)
@@ -93,12 +119,12 @@ def _repeats(rows: Matrix, as_stored: bool) -> tuple[Indices, Array]:
     exact[dependent] = mix
     whole = sum(directions.values(), np.zeros(size)) / max(len(directions), 1)
     whole[kept] += exact
-    return np.union1d(kept[dependent], np.array(list(directions), np.intp)), whole
+    return np.union1d(kept[dependent], np.array(list(directions), np.intp)), whole, noises
 
 
 def _first_rounded_repeat(
     rows: Matrix, root: Root, kept: Indices, start: int, as_stored: bool
-) -> tuple[int, Array] | None:
+) -> _Repeat | None:
     """The first of the kept columns that earlier ones explain but for how they were all stored."""
     shares = np.abs(root.triangle.diagonal()) / root.norms[root.pivots]
     for rank in ((shares < _SUSPECT) & (root.pivots >= start)).nonzero()[0].tolist():
@@ -119,7 +145,9 @@ def _first_rounded_repeat(
         if noise and np.abs(values @ combination[used]).max() <= 4.0 * noise:
             direction = np.zeros(rows.shape[1])
             direction[kept] = combination / (4.0 * noise)
-            return place, direction
+            fine = np.minimum(steps, np.column_stack([arithmetic_steps(c) for c in some.T]))
+            is_certain = _noise(some, fine, combination[used], has_cancellation) > 0.0
+            return _Repeat(place, direction, 0.0 if is_certain else noise)
     return None
 
 
@@ -135,6 +163,10 @@ def _noise(values: Array, steps: Array, combination: Array, has_cancellation: bo
     is_as_noisy = np.sum(left**2) >= 0.01 * np.sum(errors**2)
     if is_as_noisy and (is_rounded or not has_cancellation):
         options.append(errors.sum(axis=1))
+        is_sum = np.abs(combination - np.round(combination).clip(-1.0, 1.0)).max() < _SUSPECT
+        if is_rounded and is_sum and np.count_nonzero(np.round(combination)) > 3:
+            # A sum that was taken in that precision, as in a softmax, was rounded at each term.
+            options.append(2.0 * errors.sum(axis=1))
     for bounds in options:
         # Least squares spreads a little of each row's error over the others.
         if (left <= bounds + 0.5 * np.sqrt(np.mean(bounds**2))).all():

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import fitcore as fc
 
@@ -50,10 +51,12 @@ def test_a_real_difference_is_kept_however_small():
 
 
 def test_a_subset_gains_nothing_from_the_rounding():
-    X, _ = table()
+    X, y = table()
     stored = STORED["float32"](X).astype(float)
     rounding = stored[:, 3] - stored[:, 2] - 2
-    y = 0.3 * X[:, 0] + 0.2 * X[:, 1] + rounding / rounding.std()
+    # Enough of it for the pair to be the best subset, but no more than chance might give.
+    noise = y - np.c_[np.ones(500), X] @ least_squares(X, y)
+    y = 0.1 * X[:, 0] + noise + 0.15 * rounding / rounding.std()
     model = fc.fit(stored, y, loss="squared", max_features=2)
     assert np.abs(model.coef).max() < 10
 
@@ -86,3 +89,88 @@ def test_the_last_column_is_only_rounding_away_from_the_others(kind, loss):
         model = fc.fit(X, y, loss=loss)
     assert model.coef[-1] == 0.0
     assert model.objective == pytest.approx(fc.fit(X[:, :-1], y, loss=loss).objective)
+
+
+def quotes(n_rows, seed=0):
+    """A bid and an ask in cents, and how many cents apart they are."""
+    rng = np.random.default_rng(seed)
+    bid, cents = rng.uniform(100, 5000, n_rows).round(2), rng.integers(1, 3, n_rows)
+    return np.c_[bid, (bid + cents / 100).round(2)], cents, rng
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("level", "step"), [(2459000.5, 0.25), (1e6, 0.125), (2.0**25, 4.0)])
+def test_an_exact_column_that_float32_could_hold_is_kept(level, step):
+    rng = np.random.default_rng(0)
+    is_up, y = rng.integers(0, 2, 200), rng.normal(size=200)
+    model = fc.fit((level + step * is_up)[:, None], y, loss="squared")
+    assert step * model.coef[0] == pytest.approx(least_squares(is_up, y)[1], 1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("n_rows", "effect"), [(40, 10.0), (1000, 10.0), (20_000, 0.2)])
+def test_a_spread_that_explains_the_target_is_kept(n_rows, effect):
+    X, cents, rng = quotes(n_rows)
+    y = effect * cents + rng.normal(size=n_rows)
+    model = fc.fit(X, y, loss="squared")
+    assert model.coef[1] / 100 == pytest.approx(least_squares(np.c_[X[:, 0], cents], y)[2], 1e-5)
+    model.standard_errors()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("loss", ["absolute", "minimax", "logistic", "hinge", "poisson"])
+def test_a_spread_is_kept_under_any_loss(loss):
+    X, cents, rng = quotes(1000)
+    y = {
+        "absolute": 3 * cents + rng.standard_cauchy(1000),
+        "minimax": 3 * cents + rng.random(1000),
+        "poisson": rng.poisson(np.exp(cents)),
+    }.get(loss, cents + 0.5 * rng.normal(size=1000) > 1.5)
+    plain = fc.fit(np.c_[X[:, 0], cents], y, loss=loss)
+    assert fc.fit(X, y, loss=loss).objective == pytest.approx(plain.objective, 1e-6)
+
+
+def test_a_spread_that_explains_nothing_is_left_out():
+    X, _, rng = quotes(1000)
+    with pytest.warns(fc.FitcoreWarning, match="x2"):
+        fc.fit(X, rng.normal(size=1000), loss="squared")
+
+
+def test_the_rounding_of_a_few_values_is_not_kept_for_matching_a_curve():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 8, 5000)
+    y = np.sin(2.0 * x) + 0.1 * rng.normal(size=5000)
+    with pytest.warns(fc.FitcoreWarning, match="x2"):
+        model = fc.fit(np.c_[x, (x / 3).round(10)], y, loss="squared")
+    assert model.parameters == pytest.approx([*least_squares(x, y), 0.0])
+
+
+def test_a_softmax_in_float32_has_a_redundant_share():
+    rng = np.random.default_rng(3)
+    powers, y = np.exp(rng.normal(size=(1000, 10)).astype(np.float32)), rng.normal(size=1000)
+    shares = powers / powers.sum(axis=1, keepdims=True)
+    with pytest.warns(fc.FitcoreWarning, match="x10"):
+        model = fc.fit(shares, y, loss="squared")
+    assert model.parameters == pytest.approx([*least_squares(shares[:, :9], y), 0.0])
+
+
+@pytest.mark.parametrize("rule", ["x3 >= -1e9", "x3 + x1 <= 1e9"])
+def test_an_idle_rule_does_not_hide_the_repeat(rule):
+    X, y = table()
+    stored = STORED["float32"](X)
+    with pytest.warns(fc.FitcoreWarning, match="x4"):
+        model = fc.fit(stored, y, loss="squared", constraints=[rule])
+    assert model.parameters == pytest.approx([*least_squares(stored[:, :3], y), 0.0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rule_that_binds_makes_the_repeat_matter():
+    X, y = table()
+    model = fc.fit(STORED["float32"](X), y, loss="squared", constraints=["x3 >= 5", "x3 <= 6"])
+    assert model.coef[2] + model.coef[3] == pytest.approx(least_squares(X, y)[3], 1e-4)
+
+
+def test_a_sparse_table_of_zeros_can_be_standardized():
+    y = np.arange(9.0) ** 2
+    model = fc.fit(sparse.csr_array((9, 2)), y, l1=0.1, standardize=True)
+    assert model.parameters == pytest.approx([np.median(y), 0.0, 0.0])

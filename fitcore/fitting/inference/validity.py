@@ -9,9 +9,7 @@ from fitcore.data.table import listing
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.scores import mean_losses
 from fitcore.form.arrays import Indices, order_statistic
-from fitcore.form.block import Block
 from fitcore.form.form import Form
-from fitcore.form.losses import ABSOLUTE
 from fitcore.form.redundancy import redundant_variables
 
 if TYPE_CHECKING:
@@ -78,7 +76,7 @@ def check_rank(sample: Sample) -> None:
         raise Unavailable(f"{n_rows:,} rows are too few for errors of {width:,} parameters.")
     if width > _MOST_COLUMNS:
         raise Unavailable(f"Errors are limited to {_MOST_COLUMNS:,} parameters, not {width:,}.")
-    table = Form.over(width, [Block(sample.training.design, 0.0, ABSOLUTE)])
+    table = Form.over(width, sample.training.loss_rows(sample.levels[0]))
     redundant = redundant_variables(table, as_stored=True)
     if redundant.size:
         raise Unavailable(
