@@ -1,6 +1,7 @@
 """A dataset and options as a form, whose first variables are the intercept and the coefficients."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -76,8 +77,11 @@ class Formulation:
         return tuple(self.rules.report(result.x, result.row_duals, result.bound_duals()))
 
     def variable(self, column: int) -> str | None:
-        names = self.training.dataset.encoding.parameter_names
-        return names[column] if column < len(names) else None
+        return self._names[column] if column < len(self._names) else None
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return self.training.dataset.encoding.parameter_names
 
     def bound(self, column: int, upper: bool) -> Origin | None:
         if self.rules is None or column >= self.rules.form.n_variables:
