@@ -67,9 +67,12 @@ def certified(
 
 def require_passed(run: Run, checked: Checked) -> None:
     if not checked.certificate.passed:
+        advice = "Try another backend."
+        if checked.has_cancellation:
+            advice = "Its terms cancel in most of their digits: centre or difference the columns."
         raise SolveError(
             f"fitcore could not prove the best point that it reached with {run.name} optimal "
-            f"({checked.certificate}). Try another backend."
+            f"({checked.certificate}). {advice}"
         )
 
 

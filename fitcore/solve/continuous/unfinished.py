@@ -23,6 +23,7 @@ from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.strategies.subsolver import NoOptimum
 
+_LEAST_PERCENTAGE = 1e-4
 _OVERTIME = 0.6
 """How long past the deadline may be spent on making a point fit to return."""
 _LAST_RESORT = 0.2
@@ -39,7 +40,7 @@ def in_overtime(run: Run) -> Run:
 def best_so_far(run: Run, form: Form, labels: Labels, *guesses: Array | None) -> Result:
     """A feasible point, with a bound on the optimum."""
     certifier, late = Certifier(form, as_stored=run.settings.as_stored), in_overtime(run)
-    checked = first_feasible(late, certifier, form, labels, *guesses)
+    checked = first_feasible(late, certifier, labels, *guesses)
     if (lower := descend(run, certifier.form, checked.point.x)) is not checked.point.x:
         checked = check_without_duals(certifier, form, lower)
     bound = max(checked.bound, evident_bound(form), relaxed_bound(late, form, checked.point.x))
@@ -48,10 +49,10 @@ def best_so_far(run: Run, form: Form, labels: Labels, *guesses: Array | None) ->
 
 
 def first_feasible(
-    run: Run, certifier: Certifier, form: Form, labels: Labels, *guesses: Array | None
+    run: Run, certifier: Certifier, labels: Labels, *guesses: Array | None
 ) -> Checked:
     """The best of some guesses, and of 0, that is feasible or can quickly be made so."""
-    form, zeros = form.held_at_zero(certifier.redundant), np.zeros(form.n_variables)
+    form, zeros = certifier.form, np.zeros(certifier.form.n_variables)
     given = [guess for guess in guesses if guess is not None and np.isfinite(guess).all()]
     points = [form.clip(x) for x in (*given, zeros)]
     best = _best_feasible(run, certifier, labels, points.copy())
@@ -89,12 +90,17 @@ def warned(result: Result) -> Result:
 def warn_if_unfinished(results: Sequence[Result]) -> None:
     """One warning for the sum of their objectives."""
     if any(result.status == "time_limit" for result in results):
-        warn(
-            "The time limit passed, so this is the best point found and not a proved optimum. "
-            f"Its objective is {sum(result.objective for result in results):.6g}, and none is "
-            f"below {sum(result.bound for result in results):.6g} "
-            f"(gap {Result.joint_gap(results):.2%})."
-        )
+        objective, bound = sum(r.objective for r in results), sum(r.bound for r in results)
+        warn_of_limit("The time limit passed", objective, bound, Result.joint_gap(results))
+
+
+def warn_of_limit(cause: str, objective: float, bound: float, gap: float) -> None:
+    digits = next((n for n in range(6, 17) if f"{objective:.{n}g}" != f"{bound:.{n}g}"), 17)
+    share = f"{gap:.2%}" if gap >= _LEAST_PERCENTAGE else f"{gap:.1e}"
+    warn(
+        f"{cause}, so this is the best point found and not a proved optimum. Its objective is "
+        f"{objective:.{digits}g}, and none is below {bound:.{digits}g} (gap {share})."
+    )
 
 
 def _best_feasible(

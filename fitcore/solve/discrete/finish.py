@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fitcore.certify.certificate import Certifier
-from fitcore.errors import SolveError, warn
+from fitcore.errors import SolveError
 from fitcore.form.clock import OutOfTime, until
 from fitcore.form.form import Form
 from fitcore.solve.continuous.bounds import evident_bound
@@ -13,6 +13,7 @@ from fitcore.solve.continuous.unfinished import (
     check_without_duals,
     in_overtime,
     nothing_found,
+    warn_of_limit,
     warned,
 )
 from fitcore.solve.diagnosis.runaway import may_run_away, require_bounded
@@ -23,7 +24,6 @@ from fitcore.solve.run import Run
 
 _SECONDS_TO_NAME_A_SEPARATION = 2.0
 """A coefficient on its way to infinity is no fit at all, so this is worth running late for."""
-_LEAST_PERCENTAGE = 1e-4
 
 
 def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumbent) -> Result:
@@ -54,19 +54,9 @@ def finished(run: Run, form: Form, settled: Form, labels: Labels, best: Incumben
     if best.is_finished and best.has_solvers_gap:
         return replace(result, allowed_gap=float("inf"))
     if best.stopped_by and result.status == "time_limit":
-        digits = _digits_to_differ(result.objective, result.bound)
-        gap = f"{result.gap:.2%}" if result.gap >= _LEAST_PERCENTAGE else f"{result.gap:.1e}"
-        warn(
-            f"{best.stopped_by}, so this is the best point found and not a proved optimum. Its "
-            f"objective is {result.objective:.{digits}g}, and none is below "
-            f"{result.bound:.{digits}g} (gap {gap})."
-        )
+        warn_of_limit(best.stopped_by, result.objective, result.bound, result.gap)
         return result
     return warned(result)
-
-
-def _digits_to_differ(first: float, second: float) -> int:
-    return next((n for n in range(6, 17) if f"{first:.{n}g}" != f"{second:.{n}g}"), 17)
 
 
 def no_point(best: Incumbent) -> SolveError:

@@ -50,7 +50,7 @@ def solve_subset(features: Features, settings: Settings, labels: Labels, rule: s
             _fit_without_choices(aside(run), features, best)
         if best.x is None:
             fewest = features.settled(features.required)
-            checked = first_feasible(in_overtime(run), Certifier(fewest), fewest, labels)
+            checked = first_feasible(in_overtime(run), Certifier(fewest), labels)
             best.offer(checked.point.x, checked.objective, fewest)
         assert best.x is not None
         settled = features.settled(features.needed_by(best.x))
