@@ -61,6 +61,13 @@ def test_a_subset_gains_nothing_from_the_rounding():
     assert np.abs(model.coef).max() < 10
 
 
+def test_a_slack_rule_on_a_repeat_does_not_bind(backend):
+    X, y = table()
+    stored = STORED["float32"](X)
+    model = fc.fit(stored, y, loss="squared", constraints="x3 + x4 <= 1e9", backend=backend)
+    assert not model.rules[0].binds
+
+
 def test_standard_errors_name_the_repeat():
     X, y = table()
     with pytest.warns(fc.FitcoreWarning, match="x4"):

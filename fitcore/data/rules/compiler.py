@@ -90,8 +90,10 @@ class Rules:
             excess = constraint.excess
             if constraint.relation == "==":
                 return excess.size
-            is_tight = excess.evaluate(values) >= -excess.uncertainty(values, errors)
-            return int(np.count_nonzero(is_tight | (prices[constraint] != 0.0)))
+            slack, doubt = -excess.evaluate(values), excess.uncertainty(values, errors)
+            # On a rule with room to spare, a price is an interior point's rounding.
+            is_priced = (prices[constraint] != 0.0) & (slack <= 1e4 * doubt + 1e-6)
+            return int(np.count_nonzero((slack <= doubt) | is_priced))
 
         reports = []
         for text, constraints in zip(self.texts, self._constraints, strict=True):
