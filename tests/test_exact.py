@@ -206,6 +206,8 @@ def test_only_a_named_free_column_within_rounding_may_be_dropped(distance, chang
         pytest.param("scip", 3842, id="repeated columns that drift out to a far rule"),
         pytest.param("native", 3200, id="a loss of 0 with slopes that are nearly 0"),
         pytest.param("native", 2218, id="a wide hinge fit with a tiny penalty"),
+        pytest.param("cvxpy", 5065, id="minimax subsets beside an outlier"),
+        pytest.param("scip", 4954, id="a perfect fit, whose bound must not be above 0"),
         pytest.param("highs", 2240, id="a hinge loss of 0 among terms of 1e10"),
     ],
 )

@@ -31,7 +31,7 @@ _LEAST_SHARE_OF_ENERGY = 1e-6
 _MOST_BLUR = 1e-3
 """Nothing is proved if rounding is more than this share of the data."""
 _MOST_BLUR_AS_A_LAST_RESORT = 2e-2
-_VISIBLE_CANCELLATION = 1e5
+_VISIBLE_CANCELLATION = 300.0
 _MOST_INFLATION = 1e9
 _MOST_FORCE = 1e3
 _MOST_ENTRIES_TO_REPAIR_TWICE = 20_000
@@ -102,6 +102,8 @@ class State:
         stationarity = GRADIENT_ROUNDING if by_gap_alone and gap < inf else self.stationarity
         certificate = Certificate(violation, stationarity, TOLERANCE * gap / self.budget)
         noise = self.noise + self.excused_gap + excused
+        if 0.0 < self.objective < ROUNDING / EVALUATION * self.noise:  # the fit may be perfect
+            noise = max(noise, self.objective)
         proved = self.objective - gap - noise, self.budget + 2.0 * noise
         doubts = self.is_delicate, any(p.cancellation > _VISIBLE_CANCELLATION for p in self.pieces)
         return Checked(self.point, self.objective, certificate, self.gradient, *proved, *doubts)

@@ -69,7 +69,7 @@ def require_passed(run: Run, checked: Checked) -> None:
     if not checked.certificate.passed:
         advice = "Try another backend."
         if checked.has_cancellation:
-            advice = "Its terms cancel in most of their digits: centre or difference the columns."
+            advice = "Its terms cancel heavily. Centre the columns, or try another backend."
         raise SolveError(
             f"fitcore could not prove the best point that it reached with {run.name} optimal "
             f"({checked.certificate}). {advice}"
@@ -258,7 +258,11 @@ class _Attempts:
                 break
             self._latest = checked
         if not self._has_passed():
-            self._latest = self._offer(self._latest.point)
+            point = self._latest.point
+            self._latest = self._offer(point)
+            if self._latest.certificate.passed:  # only beside its neighbours, so try to do better
+                nearest = self._certifier.nearest_feasible(point.x)
+                self._offer(Point(nearest, point.duals), with_floors=False)
         return self._has_passed()
 
     def _has_passed(self) -> bool:

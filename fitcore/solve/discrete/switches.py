@@ -36,6 +36,8 @@ _TOKEN_PENALTY = 1e-200
 """`rescale` neither shifts nor mixes a variable with an L1 penalty, so its zero stays its zero."""
 _WIDEST_LIMIT = 1e3
 """In typical residuals. Beyond it, a switch that is nearly off lets a coefficient through."""
+_LEAST_SIZE = 1e-4
+"""Smaller coefficients, as under minimax beside an outlier, are lost in a solver's tolerance."""
 
 
 def search_switches(
@@ -95,7 +97,8 @@ def _with_limits(
     search = ScaledSearch(curved, unit, shift, evident_bound(form), refit)
     # A dominant coefficient is either many units, or has made the unit dwarf the residuals.
     is_dwarfed = best.value - search.floor < COARSE * unit
-    if is_dwarfed or largest(np.abs(start[features.group_of >= 0])) > _WIDEST_LIMIT:
+    size = largest(np.abs(start[features.group_of >= 0]))
+    if is_dwarfed or size > _WIDEST_LIMIT or 0.0 < size < _LEAST_SIZE:
         return None
     reach = np.array((inner.lower, inner.upper))
     with suppress(NoOptimum, SolveError):
