@@ -21,7 +21,7 @@ from benchmarks.harness.report import failure_notes, outcome_cell
 from benchmarks.objectives import Objective
 from benchmarks.peers import libraries, modelling, ours, r
 from benchmarks.problems import Data, shape
-from fitcore.report.entry import Entry
+from fitcore.comparing.entry import Entry
 
 Problem = tuple[Callable[[], Data], Objective]
 

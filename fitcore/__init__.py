@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fitcore.certify.checked import Certificate
+from fitcore.certify.certificate import Certificate
 from fitcore.errors import (
     FitcoreError,
     FitcoreWarning,
@@ -21,19 +21,19 @@ from fitcore.solve import Route
 from fitcore.solve.registry import register_backend
 
 if TYPE_CHECKING:
+    from fitcore.comparing.compare import compare
     from fitcore.data.reading.files import read_table
     from fitcore.fitting.inference import Inference
     from fitcore.fitting.model_file import load
     from fitcore.fitting.path import Path, path
     from fitcore.fitting.summary import Summary
     from fitcore.fitting.validation import CrossValidation
-    from fitcore.model.constraint import Constraint
-    from fitcore.model.expression import Expression
-    from fitcore.model.functions import apply_loss, exp, huber, logistic, pinball, pos, square
-    from fitcore.model.problem import Problem
-    from fitcore.model.solution import Solution
-    from fitcore.model.variable import Variable
-    from fitcore.report.compare import compare
+    from fitcore.modeling.constraint import Constraint
+    from fitcore.modeling.expression import Expression
+    from fitcore.modeling.functions import apply_loss, exp, huber, logistic, pinball, pos, square
+    from fitcore.modeling.problem import Problem
+    from fitcore.modeling.solution import Solution
+    from fitcore.modeling.variable import Variable
 
 __all__ = [
     "Certificate",
@@ -80,9 +80,9 @@ _LATER = {
     "fitcore.fitting.path": ("Path", "path"),
     "fitcore.fitting.summary": ("Summary",),
     "fitcore.fitting.validation": ("CrossValidation",),
-    "fitcore.model.constraint": ("Constraint",),
-    "fitcore.model.expression": ("Expression",),
-    "fitcore.model.functions": (
+    "fitcore.modeling.constraint": ("Constraint",),
+    "fitcore.modeling.expression": ("Expression",),
+    "fitcore.modeling.functions": (
         "apply_loss",
         "exp",
         "huber",
@@ -91,10 +91,10 @@ _LATER = {
         "pos",
         "square",
     ),
-    "fitcore.model.problem": ("Problem",),
-    "fitcore.model.solution": ("Solution",),
-    "fitcore.model.variable": ("Variable",),
-    "fitcore.report.compare": ("compare",),
+    "fitcore.modeling.problem": ("Problem",),
+    "fitcore.modeling.solution": ("Solution",),
+    "fitcore.modeling.variable": ("Variable",),
+    "fitcore.comparing.compare": ("compare",),
 }
 
 if not TYPE_CHECKING:  # a type checker would take this to mean that every name exists

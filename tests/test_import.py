@@ -13,7 +13,7 @@ def test_a_plain_fit_needs_neither_expressions_nor_readers_nor_reports():
         "print(*sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    parts = ("model", "report", "data.reading", "fitting.inference", "fitting.summary")
+    parts = ("modeling", "comparing", "data.reading", "fitting.inference", "fitting.summary")
     assert not {f"fitcore.{part}" for part in parts} & set(printed.split())
 
 

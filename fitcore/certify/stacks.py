@@ -13,8 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fitcore.certify.measures import column_sizes
-from fitcore.certify.repair import GRADIENT_ROUNDING
-from fitcore.certify.variable_terms import VariableTerms
+from fitcore.certify.repair import GRADIENT_ROUNDING, VariableTerms
 from fitcore.form.arrays import (
     Array,
     Indices,

@@ -11,18 +11,18 @@ error of its own terms, and what that costs is counted. No unit or condition num
 
 from functools import cached_property, partial
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from fitcore.certify.checked import TOLERANCE, Certificate, Checked
-from fitcore.certify.floors import Floors, floors_of
+from fitcore.certify.certificate import TOLERANCE, Certificate, Checked
 from fitcore.certify.measures import Measures, measure
-from fitcore.certify.repair import GRADIENT_ROUNDING, Rows, repair_duals
-from fitcore.certify.variable_terms import VariableTerms
-from fitcore.form.arrays import ROUNDING, Array, PerRow, largest
-from fitcore.form.basis import data_blocks
+from fitcore.certify.repair import GRADIENT_ROUNDING, Rows, VariableTerms, repair_duals
+from fitcore.form.arrays import ROUNDING, Array, Indices, Matrix, PerRow, largest
 from fitcore.form.clock import has_time
 from fitcore.form.form import Form, Point
+from fitcore.reductions.basis import data_blocks, equilibrating_sizes
 
 EVALUATION = ROUNDING / 16
 """The share of its terms by which the objective as computed may be off."""
@@ -44,6 +44,21 @@ _NEAR_BOUND = 10.0
 LEAST_BUDGET = 1e-100
 HOPELESS = 1e-6
 """With a stationarity above this, no repair is tried."""
+_HIGHEST_FLOOR = 1e3
+"""Whatever its neighbours, a number such as 1e-9 was written by someone who meant it."""
+
+
+class Floors(NamedTuple):
+    """For each variable, the size of what surrounds a number that is itself only rounding.
+
+    A right-hand side of 1e-17 that was meant to be 0 can make a row impossible to meet to the
+    rounding of its own terms. Such a row is judged as if its variables had the size of their
+    neighbours (Arioli, Demmel and Duff, 1989), in units that the matrix alone decides.
+    """
+
+    x: Array
+    terms: Array
+    """Of its gradient."""
 
 
 class State:
@@ -204,3 +219,28 @@ class State:
         return (
             of_rules > _MOST_INFLATION * (of_objective + abs(self.objective)) and of_objective > 0.0
         )
+
+
+def floors_of(matrix: Matrix, x: Array, terms: Array) -> Floors:
+    """Variables are neighbours if a chain of rows joins them."""
+    from scipy.sparse.csgraph import connected_components
+
+    entries = sparse.csr_array(matrix)
+    graph = sparse.block_array([[None, entries.T], [entries, None]])
+    groups = connected_components(graph, directed=False)[1][: x.size]
+    sizes = equilibrating_sizes(entries)
+    of_x, of_terms = (
+        sizes * _medians(np.abs(x) / sizes, groups),
+        _medians(terms * sizes, groups) / sizes,
+    )
+    return Floors(np.minimum(of_x, _HIGHEST_FLOOR), np.minimum(of_terms, _HIGHEST_FLOOR))
+
+
+def _medians(values: Array, groups: Indices) -> Array:
+    """For each value, the median of the positive ones in its group, or 0 if there are none."""
+    order = np.lexsort((values, groups))
+    order = order[values[order] > 0.0]
+    present, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
+    medians = np.zeros(groups.max(initial=0) + 1)
+    medians[present] = values[order[starts + counts // 2]]
+    return np.asarray(medians[groups])

@@ -6,8 +6,8 @@ from fitcore.cli.flags import Flag
 from fitcore.cli.job import add_job_arguments, read_job
 from fitcore.cli.terminal import print_json, tell
 from fitcore.cli.values import COUNT, NAMES, NUMBER, SWITCH
-from fitcore.report.compare import compare
-from fitcore.report.comparison import renderer
+from fitcore.comparing.compare import compare
+from fitcore.comparing.comparison import renderer
 
 EXAMPLES = """\
   fitcore compare wages.csv --target wage

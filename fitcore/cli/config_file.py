@@ -10,8 +10,8 @@ from fitcore.cli.flags import given
 from fitcore.cli.terminal import tell
 from fitcore.errors import InputError
 from fitcore.files import working_folder
-from fitcore.solve.config import Choice, Config, chosen_backend, find_config, read_config
 from fitcore.solve.registry import canonical_name
+from fitcore.solve.settings import Choice, Config, chosen_backend, find_config, read_config
 
 # Settings that mean nothing once a flag has replaced the one they were written for.
 _DEPENDENTS = {"loss": ("quantile", "noncrossing", "delta", "epsilon"), "backend": ("options",)}

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import numpy as np
 
-from fitcore.certify.checked import Certificate
+from fitcore.certify.certificate import Certificate
 from fitcore.data.table import listing
 from fitcore.errors import explains_memory_errors, warn
 from fitcore.fitting.formulation import Formulation, training_rows

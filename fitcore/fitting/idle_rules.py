@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from fitcore.certify.redundancy import redundant_variables
 from fitcore.errors import InfeasibleError, SolveError
 from fitcore.fitting.formulation import Formulation
 from fitcore.form.arrays import Mask
-from fitcore.form.basis import free_variables
 from fitcore.form.clock import OutOfTime, until
 from fitcore.form.form import Form
-from fitcore.form.redundancy import redundant_variables
+from fitcore.reductions.basis import free_variables
+from fitcore.solve.driver import solve_quietly
 from fitcore.solve.result import Result
 from fitcore.solve.settings import Settings
-from fitcore.solve.single import solve_quietly
 
 
 def without_hidden_repeats(level: Formulation, result: Result, settings: Settings) -> Result:

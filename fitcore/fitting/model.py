@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fitcore.certify.checked import Certificate
+from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset, Encoding, prepare
 from fitcore.errors import InputError, warn
 from fitcore.files import FilePath
@@ -24,9 +24,9 @@ from fitcore.solve.registry import backend_class, package_versions
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fitcore.data.rules.compiler import RuleReport
     from fitcore.fitting.inference import Inference, InferenceKeywords
     from fitcore.fitting.summary import Summary
+    from fitcore.modeling.rules import RuleReport
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,10 +14,9 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from fitcore.certify.checked import Certificate
+from fitcore.certify.certificate import Certificate
 from fitcore.data import Encoding
 from fitcore.data.features.serialization import conforms
-from fitcore.data.rules.compiler import RuleReport
 from fitcore.errors import InputError
 from fitcore.files import FilePath, atomic_write
 from fitcore.fitting.formulation import Classes
@@ -25,6 +24,7 @@ from fitcore.fitting.losses import LOSSES
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import Options
 from fitcore.fitting.scores import Score
+from fitcore.modeling.rules import RuleReport
 from fitcore.solve import Route
 
 FORMAT, VERSION = "fitcore-model", 1

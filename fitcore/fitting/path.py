@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitcore.certify.checked import Certificate
+from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset
 from fitcore.errors import InputError, explains_memory_errors
 from fitcore.files import FilePath
@@ -18,13 +18,13 @@ from fitcore.fitting.formulation import Formulation, Training, classes_of, train
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import Keywords, Penalty, Request, penalty, request
 from fitcore.fitting.plotting import plot_path
-from fitcore.fitting.progress import progress_meter
 from fitcore.fitting.resampling.workers import threads_pay
 from fitcore.fitting.scores import is_correct, mean_losses
 from fitcore.fitting.validation import CrossValidation, check_measure, cross_validate, make_folds
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory
 from fitcore.form.threads import own_threads
+from fitcore.output.progress import progress_meter
 from fitcore.solve import Result
 from fitcore.solve.path import EmptyFit, solve_path
 

@@ -8,14 +8,14 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from fitcore.certify.checked import Checked
+from fitcore.certify.certificate import Checked
 from fitcore.fitting.formulation import Formulation, Training
 from fitcore.form.arrays import Array, Matrix, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import AT_MOST_ZERO
 from fitcore.solve import Origin, Result, Settings
-from fitcore.solve.single import solve_quietly
+from fitcore.solve.driver import solve_quietly
 
 _NEARLY = 1.0 - 1e-9
 """Stops a move short of a constraint, which rounding might otherwise carry it over."""
@@ -40,7 +40,7 @@ def _solve_each(levels: Sequence[Formulation], settings: Settings) -> list[Resul
 
 def _warned(results: list[Result]) -> list[Result]:
     if any(result.status == "time_limit" for result in results):
-        from fitcore.solve.continuous.unfinished import warn_if_unfinished
+        from fitcore.solve.unfinished import warn_if_unfinished
 
         warn_if_unfinished(results)
     return results

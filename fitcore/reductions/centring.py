@@ -13,9 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.form.arrays import ROUNDING, Array, Matrix, is_dense
-from fitcore.form.basis import free_variables
 from fitcore.form.block import Block
 from fitcore.form.form import Form
+from fitcore.reductions.basis import free_variables
 
 _SHARED_DIGITS = 1e4
 

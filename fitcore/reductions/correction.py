@@ -31,11 +31,11 @@ from fitcore.form.arrays import (
     stack_rows,
     to_dense,
 )
-from fitcore.form.basis import basis_of, equilibrating_sizes
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise, Smooth
+from fitcore.reductions.basis import basis_of, equilibrating_sizes
 
 _FAR = 1e5
 """Kinks and slopes are cut short at this many units."""

@@ -24,10 +24,10 @@ from fitcore.form.arrays import (
     spread,
 )
 from fitcore.form.block import Block, join
-from fitcore.form.bordered import Bordered
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise, Smooth
+from fitcore.reductions.basis import Bordered
 from fitcore.reductions.units import Units
 
 # A kink or bound further off than this is moved in to here. That keeps the optimum unless the

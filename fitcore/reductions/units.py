@@ -19,7 +19,11 @@ from fitcore.form.arrays import (
     stack_rows,
     total,
 )
-from fitcore.form.basis import (
+from fitcore.form.block import Block
+from fitcore.form.form import Form
+from fitcore.form.losses import Smooth
+from fitcore.form.root import root_of
+from fitcore.reductions.basis import (
     basis_of,
     data_blocks,
     free_variables,
@@ -28,10 +32,6 @@ from fitcore.form.basis import (
     row_norms,
     sizes_by_rules,
 )
-from fitcore.form.block import Block
-from fitcore.form.form import Form
-from fitcore.form.losses import Smooth
-from fitcore.form.root import root_of
 
 _MOST_COLUMNS_TO_CHECK_FOR_RANK = 1000
 _NOISE_BESIDE_BOUNDS = 1e-12

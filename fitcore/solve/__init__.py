@@ -1,8 +1,8 @@
 """From a form to a certified result: the backend contract, and the plan that picks a route."""
 
+from fitcore.solve.driver import solve
 from fitcore.solve.labels import Labels, Origin
 from fitcore.solve.result import Result, Route
 from fitcore.solve.settings import Settings
-from fitcore.solve.single import solve
 
 __all__ = ["Labels", "Origin", "Result", "Route", "Settings", "solve"]

@@ -8,8 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
-from fitcore.certify.polish import polish, with_duals
-from fitcore.certify.solver_error import solver_error
+from fitcore.certify.polish import polish, solver_error, with_duals
 from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import Array
 from fitcore.form.clock import OutOfTime

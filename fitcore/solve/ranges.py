@@ -32,10 +32,10 @@ from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO, Piecewise
 from fitcore.form.root import root_of
 from fitcore.solve.auto import one_off
+from fitcore.solve.driver import solve
 from fitcore.solve.registry import AUTO
 from fitcore.solve.result import Result
 from fitcore.solve.settings import Settings
-from fitcore.solve.single import solve
 
 # A force is nothing below this share of the forces that it balances,
 _NEGLIGIBLE = 1e-9

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fitcore.certify.checked import Checked
+from fitcore.certify.certificate import Checked
 from fitcore.form.arrays import Array
 from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point

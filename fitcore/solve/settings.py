@@ -1,15 +1,127 @@
-"""What the user asked of a solve, apart from the problem."""
+"""What the user asked of a solve, in the call, the environment or a configuration file."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import inf
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from fitcore.errors import InputError
+from fitcore.errors import InputError, did_you_mean
+from fitcore.files import working_folder
 from fitcore.form.clock import now
-from fitcore.solve.config import chosen_backend
 from fitcore.solve.registry import AUTO, canonical_name
+
+ENVIRONMENT_VARIABLE = "FITCORE_BACKEND"
+KEYS = frozenset(
+    """
+    data delimiter decimal encoding header skip_rows date_format missing_values sheet
+    target features drop weights offset groups positive missing pairs train_rows
+    loss quantile noncrossing delta epsilon l1 l2 max_features keep standardize intercept
+    constraints backend time_limit gap reduce options verbose
+    se clusters level replicates seed n_jobs points l1_weights cv time_ordered measure choose
+    backends repeats bare
+    """.split()  # noqa: SIM905
+)
+"""All that a file may set. The library reads `backend`; the rest are the command line's flags."""
+
+# [tool.fitcore], tool.fitcore.backend = …, or fitcore.backend = … under [tool].
+_OUR_TABLE = re.compile(
+    rb"""^[^\w#\n]*tool[ \t"']*[.=][ \t"'{]*fitcore(?![\w-])"""
+    rb"""|^[ \t]*\[tool\][^[]*^[ \t"']*fitcore(?![\w-])""",
+    re.MULTILINE,
+)
+
+
+class Config(NamedTuple):
+    path: str
+    values: Mapping[str, Any]
+
+
+class Choice(NamedTuple):
+    backend: str
+    source: str
+    """Where it was set: "argument", the environment variable, a file's path, or "default"."""
+
+
+def chosen_backend(argument: object = None, config: Config | None = None) -> Choice:
+    """The backend named by the argument, else the environment, else the configuration file."""
+    backend, source = argument, "argument"
+    if backend is None:
+        backend, source = os.environ.get(ENVIRONMENT_VARIABLE) or None, ENVIRONMENT_VARIABLE
+    if backend is None and (config := config or find_config()):
+        backend, source = config.values.get("backend"), config.path
+    if backend is None:
+        return Choice("auto", "default")
+    if not isinstance(backend, str):
+        raise InputError(f'backend must be a name such as "highs", not {backend!r} ({source}).')
+    return Choice(backend, source)
+
+
+def find_config() -> Config | None:
+    """The nearest `fitcore.toml`, or `pyproject.toml` with `[tool.fitcore]`, from here upwards."""
+    folder = working_folder()
+    for path in _candidates(folder) if folder else ():
+        try:
+            if os.path.isfile(path) and (config := read_config(path)):
+                return config
+        except InputError:
+            if _is_meant_for_us(path):
+                raise
+    return None
+
+
+def _is_meant_for_us(path: str) -> bool:
+    """Whether a file that cannot be read as settings shows that it was to hold some."""
+    if os.path.basename(path) == "fitcore.toml":
+        return True
+    try:
+        with open(path, "rb") as file:
+            return bool(_OUR_TABLE.search(file.read().replace(b"\0", b"")))  # UTF-16 too
+    except OSError:
+        return False
+
+
+def read_config(path: str) -> Config | None:
+    """A file's settings; None for a `pyproject.toml` that has none."""
+    try:
+        status = os.stat(path)
+        return _parse(path, status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+@lru_cache(maxsize=8)
+def _candidates(folder: str) -> tuple[str, ...]:
+    here = tuple(os.path.join(folder, name) for name in ("fitcore.toml", "pyproject.toml"))
+    parent = os.path.dirname(folder)
+    return here if parent == folder else here + _candidates(parent)
+
+
+@lru_cache(maxsize=8)
+def _parse(path: str, modified: int, size: int) -> Config | None:
+    """The time and size are there to make an edited file miss the cache."""
+    import tomllib
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            values = tomllib.loads(file.read())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    tools = values.get("tool")
+    if isinstance(tools, dict) and isinstance(tools.get("fitcore"), dict):
+        is_shared = os.path.basename(path) != "fitcore.toml"
+        values = tools["fitcore"] if is_shared or len(values) == 1 else values
+    elif os.path.basename(path) == "pyproject.toml":
+        return None
+    for key, value in values.items():
+        if key not in KEYS:
+            is_heading = isinstance(value, dict)
+            hint = f" Remove the heading [{key}]." if is_heading else did_you_mean(key, KEYS)
+            raise InputError(f"{path} has the unknown key {key!r}.{hint}")
+    return Config(path, values)
 
 
 @dataclass(frozen=True, slots=True)

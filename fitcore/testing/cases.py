@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from fitcore.errors import FitcoreError, InfeasibleError, UnboundedError
 from fitcore.fitting.fit import fit
 from fitcore.form.arrays import Array
-from fitcore.model.functions import square
-from fitcore.model.problem import Problem
-from fitcore.model.variable import Variable
+from fitcore.modeling.functions import square
+from fitcore.modeling.problem import Problem
+from fitcore.modeling.variable import Variable
 
 Case = Callable[[str], None]
 CASES: dict[str, Case] = {}

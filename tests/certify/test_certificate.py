@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fitcore.certify.certificate import Certifier
+from fitcore.certify.certifier import Certifier
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point

@@ -7,7 +7,7 @@ from fitcore.cli import COMMANDS
 from fitcore.cli.parser import Parser
 from fitcore.solve import registry
 from fitcore.solve.backend import Backend
-from fitcore.solve.config import KEYS
+from fitcore.solve.settings import KEYS
 
 WHOLE_FIT = """\
 data = "engel.csv"

@@ -20,7 +20,7 @@ from fitcore.data.features import size
 from fitcore.form import threads
 from fitcore.solve import registry
 from fitcore.solve.backend import Backend
-from fitcore.solve.config import chosen_backend
+from fitcore.solve.settings import chosen_backend
 
 ROOT = Path(__file__).parents[2]
 rng = np.random.default_rng(0)

@@ -7,9 +7,9 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 import fitcore as fc
-from fitcore.report.comparison import Comparison
-from fitcore.report.entry import Entry
-from fitcore.report.verdict import Verdict
+from fitcore.comparing.comparison import Comparison
+from fitcore.comparing.entry import Entry
+from fitcore.comparing.verdict import Verdict
 from fitcore.solve.discrete.digits import turns_on_last_digits
 
 

@@ -27,7 +27,7 @@ def small_sample(monkeypatch):
     monkeypatch.setattr("fitcore.data.partitioned.preparation._MOST_SAMPLE_ROWS", 2500)
     monkeypatch.setattr("fitcore.data.partitioned.preparation._ROWS_TO_FIND_THE_ENCODING", 100)
     monkeypatch.setattr("fitcore.data.partitioned.preparation._ROWS_PER_PART", 4000)
-    monkeypatch.setattr("fitcore.form.partitioned_block.MOST_NUMBERS_COLLECTED", 60_000)
+    monkeypatch.setattr("fitcore.form.partitions.MOST_NUMBERS_COLLECTED", 60_000)
 
 
 @pytest.fixture

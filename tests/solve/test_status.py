@@ -2,7 +2,7 @@ from math import inf
 
 import pytest
 
-from fitcore.solve.status import status_of
+from fitcore.solve.result import status_of
 
 
 @pytest.mark.parametrize(

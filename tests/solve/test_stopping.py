@@ -19,10 +19,10 @@ from fitcore.fitting.options import request
 from fitcore.form.clock import OutOfTime
 from fitcore.solve import solve
 from fitcore.solve.backend import Answer, Backend, Controls
-from fitcore.solve.continuous.bounds import relaxed_bound
 from fitcore.solve.registry import _registered
 from fitcore.solve.run import Run
 from fitcore.solve.stopping import in_process
+from fitcore.solve.unfinished import relaxed_bound
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses signals or fork")
 

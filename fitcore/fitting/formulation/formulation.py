@@ -20,7 +20,7 @@ from fitcore.form.partitions import NeedsMemory
 from fitcore.solve import Origin, Result
 
 if TYPE_CHECKING:
-    from fitcore.data.rules.compiler import RuleReport, Rules
+    from fitcore.modeling.rules import RuleReport, Rules
 
 
 class Formulation:
@@ -98,7 +98,7 @@ class Formulation:
         return origin
 
     def _compile_rules(self) -> "Rules":
-        from fitcore.data.rules.compiler import compile_rules
+        from fitcore.modeling.rules import compile_rules
 
         training = self.training.parts.sample
         rules = compile_rules(

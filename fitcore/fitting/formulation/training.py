@@ -17,8 +17,7 @@ from fitcore.fitting.options import Options
 from fitcore.form.arrays import Array, Indices, PerRow
 from fitcore.form.block import Block
 from fitcore.form.design import Design
-from fitcore.form.partitioned_block import PartitionedBlock
-from fitcore.form.partitions import Partitions, Parts, Whole
+from fitcore.form.partitions import PartitionedBlock, Partitions, Parts, Whole
 
 if TYPE_CHECKING:
     pass

@@ -16,13 +16,13 @@ from fitcore.fitting.formulation import Formulation, Training
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.inference.shortcut import Shortcut
 from fitcore.fitting.options import Options
-from fitcore.fitting.progress import progress_meter
 from fitcore.fitting.quantiles import solve_together
 from fitcore.fitting.resampling.workers import on_workers
 from fitcore.fitting.subset import solve_best_subset
 from fitcore.form.arrays import Array, Indices, Mask, pick, squared_norms
 from fitcore.form.design import Design
 from fitcore.form.root import root_of
+from fitcore.output.progress import progress_meter
 from fitcore.solve import Result, solve
 
 _REPLICATES_PER_TASK = 10

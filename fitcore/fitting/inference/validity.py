@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
+from fitcore.certify.redundancy import redundant_variables
 from fitcore.data.table import listing
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.scores import mean_losses
 from fitcore.form.arrays import Indices, order_statistic
 from fitcore.form.form import Form
-from fitcore.form.redundancy import redundant_variables
 
 if TYPE_CHECKING:
     from fitcore.fitting.model import Model

@@ -13,8 +13,8 @@ from fitcore.files import FilePath, atomic_write, csv_text
 from fitcore.fitting.inference import Inference, InferenceKeywords, Unavailable, infer
 from fitcore.fitting.inference.inference import check_level
 from fitcore.fitting.summary import facts
-from fitcore.fitting.summary.layout import Cells, aligned, markdown
 from fitcore.form.arrays import Array, Indices
+from fitcore.output.tables import Cells, aligned, markdown
 
 if TYPE_CHECKING:
     from fitcore.fitting.model import Model

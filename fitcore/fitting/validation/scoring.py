@@ -10,10 +10,10 @@ import numpy as np
 from fitcore.errors import FitcoreError, InputError
 from fitcore.fitting.formulation import Classes
 from fitcore.fitting.options import Request
-from fitcore.fitting.progress import progress_meter
 from fitcore.fitting.resampling.workers import on_workers
 from fitcore.fitting.validation.folds import Folds, Split
 from fitcore.form.arrays import Array
+from fitcore.output.progress import progress_meter
 
 if TYPE_CHECKING:
     from fitcore.fitting.path import Path

@@ -17,7 +17,7 @@ from operator import gt
 
 import numpy as np
 
-from fitcore.certify.certificate import Certifier
+from fitcore.certify.certifier import Certifier
 from fitcore.errors import SolveError, UnboundedError
 from fitcore.form.arrays import (
     ROUNDING,
@@ -36,9 +36,9 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import EQUAL_TO_ZERO, Piecewise, Smooth
 from fitcore.form.root import root_of
-from fitcore.solve.continuous.certified import Failure, best_attempt
-from fitcore.solve.diagnosis.deletion import pared
+from fitcore.solve.diagnosis.conflict import pared
 from fitcore.solve.labels import Labels
+from fitcore.solve.remedies import Failure, best_attempt
 from fitcore.solve.run import Run
 from fitcore.strategies.rows import highest, with_values
 from fitcore.strategies.subsolver import NoOptimum

@@ -6,15 +6,15 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from fitcore.certify.certificate import Certifier
+from fitcore.certify.certifier import Certifier
 from fitcore.form.arrays import ROUNDING, Array, Mask
 from fitcore.form.block import Block, join
 from fitcore.form.clock import OutOfTime
 from fitcore.form.design import Design
 from fitcore.form.form import Form
-from fitcore.solve.continuous.unfinished import check_without_duals
 from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
 from fitcore.solve.run import Run
+from fitcore.solve.unfinished import check_without_duals
 
 _LEAST_MISS_IN_WHOLE_NUMBERS = 0.5
 _DWARFS = 1e5

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fitcore.certify.checked import Checked
+from fitcore.certify.certificate import Checked
 from fitcore.form.arrays import (
     ROUNDING,
     Array,
@@ -17,8 +17,8 @@ from fitcore.form.arrays import (
     stack_rows,
     to_dense,
 )
-from fitcore.form.basis import data_blocks
 from fitcore.form.form import Form, Point
+from fitcore.reductions.basis import data_blocks
 from fitcore.solve.discrete.incumbent import optimum_if_feasible
 from fitcore.solve.run import Run
 

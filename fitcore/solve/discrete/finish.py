@@ -3,24 +3,24 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from fitcore.certify.certificate import Certifier
+from fitcore.certify.certifier import Certifier
 from fitcore.errors import SolveError
 from fitcore.form.clock import OutOfTime, until
 from fitcore.form.form import Form
-from fitcore.solve.continuous.bounds import evident_bound
-from fitcore.solve.continuous.explained import solve_with
-from fitcore.solve.continuous.unfinished import (
-    check_without_duals,
-    in_overtime,
-    nothing_found,
-    warn_of_limit,
-    warned,
-)
+from fitcore.solve.continuous import solve_with
 from fitcore.solve.diagnosis.runaway import may_run_away, require_bounded
 from fitcore.solve.discrete.incumbent import Incumbent, rounding_of
 from fitcore.solve.labels import Labels
 from fitcore.solve.result import Result, Route
 from fitcore.solve.run import Run
+from fitcore.solve.unfinished import (
+    check_without_duals,
+    evident_bound,
+    in_overtime,
+    nothing_found,
+    warn_of_limit,
+    warned,
+)
 
 _SECONDS_TO_NAME_A_SEPARATION = 2.0
 """A coefficient on its way to infinity is no fit at all, so this is worth running late for."""

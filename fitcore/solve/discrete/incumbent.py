@@ -7,17 +7,17 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from fitcore.certify.certificate import Certifier
-from fitcore.certify.checked import Checked
+from fitcore.certify.certificate import Checked
+from fitcore.certify.certifier import Certifier
 from fitcore.errors import SolveError
 from fitcore.form.arrays import ROUNDING, Array, Mask, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
-from fitcore.solve.continuous.certified import certified
-from fitcore.solve.continuous.unfinished import check_without_duals
 from fitcore.solve.diagnosis.conflict import feasible_point
+from fitcore.solve.remedies import certified
 from fitcore.solve.run import Run
+from fitcore.solve.unfinished import check_without_duals
 from fitcore.strategies.newton import compress
 from fitcore.strategies.subsolver import NoOptimum
 

@@ -6,21 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from fitcore.certify.certificate import Certifier
+from fitcore.certify.certifier import Certifier
 from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, largest
-from fitcore.form.basis import data_blocks
 from fitcore.form.block import Block
 from fitcore.form.clock import OutOfTime, now
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
+from fitcore.reductions.basis import data_blocks
 from fitcore.reductions.scaling import Scaled, rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
-from fitcore.solve.continuous.bounds import evident_bound
-from fitcore.solve.continuous.certified import certified
-from fitcore.solve.continuous.explained import aside, explain
-from fitcore.solve.continuous.unfinished import in_overtime
+from fitcore.solve.continuous import aside, explain
 from fitcore.solve.diagnosis.conflict import Choices
 from fitcore.solve.discrete.assignments import IntegerForm, held
 from fitcore.solve.discrete.big_m import with_tight_switches
@@ -45,8 +42,10 @@ from fitcore.solve.discrete.penalties import Penalties, least_cost, search_as_ru
 from fitcore.solve.discrete.presolve import moved_to, presolved
 from fitcore.solve.discrete.relaxations import search_relaxations
 from fitcore.solve.labels import Labels
+from fitcore.solve.remedies import certified
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
+from fitcore.solve.unfinished import evident_bound, in_overtime
 from fitcore.strategies.subsolver import NoOptimum
 
 _OWN_SEARCH = "branch and bound over continuous fits"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fitcore.certify.checked import Checked
+from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.form import Form

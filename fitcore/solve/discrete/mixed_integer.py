@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fitcore.certify.checked import TOLERANCE
+from fitcore.certify.certificate import TOLERANCE
 from fitcore.errors import SolveError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, Matrix, largest
 from fitcore.form.clock import OutOfTime

@@ -23,11 +23,10 @@ from fitcore.form.clock import OutOfTime
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO, Piecewise
-from fitcore.solve.continuous.bounds import evident_bound
-from fitcore.solve.continuous.unfinished import in_overtime
 from fitcore.solve.discrete.assignments import IntegerForm, held
 from fitcore.solve.discrete.incumbent import Incumbent, has_whole_rows, optimum_if_feasible
 from fitcore.solve.run import Run
+from fitcore.solve.unfinished import evident_bound, in_overtime
 from fitcore.strategies.subsolver import NoOptimum
 
 _NEARLY_ZERO = 1e-5

@@ -12,11 +12,11 @@ import numpy as np
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, largest
 from fitcore.form.clock import OutOfTime
-from fitcore.solve.continuous.unfinished import in_overtime
 from fitcore.solve.discrete.assignments import IntegerForm, held
 from fitcore.solve.discrete.branches import Branch
 from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
 from fitcore.solve.run import Run
+from fitcore.solve.unfinished import in_overtime
 from fitcore.strategies.subsolver import NoOptimum
 
 _MOST_NUMBERS_TO_LIST = 2_000_000

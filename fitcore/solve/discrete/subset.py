@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fitcore.certify.certificate import Certifier
+from fitcore.certify.certifier import Certifier
+from fitcore.certify.redundancy import with_repeats_made_exact
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array
 from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form
-from fitcore.form.redundancy import with_repeats_made_exact
-from fitcore.solve.continuous.explained import aside
-from fitcore.solve.continuous.unfinished import first_feasible, in_overtime, nothing_found
+from fitcore.solve.continuous import aside
 from fitcore.solve.diagnosis.conflict import Choices, require_feasible
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.finish import finished
@@ -21,12 +20,13 @@ from fitcore.solve.discrete.leaps import is_least_squares, search_least_squares
 from fitcore.solve.discrete.mixed_integer import searches_integers
 from fitcore.solve.discrete.switches import search_switches
 from fitcore.solve.discrete.tree import search_tree, select_forwards, select_from_full_fit
+from fitcore.solve.driver import on_first_able_backend
 from fitcore.solve.labels import Labels
 from fitcore.solve.registry import AUTO
 from fitcore.solve.result import Result
 from fitcore.solve.run import Run
 from fitcore.solve.settings import Settings
-from fitcore.solve.single import on_first_able_backend
+from fitcore.solve.unfinished import first_feasible, in_overtime, nothing_found
 from fitcore.strategies.subsolver import NoOptimum
 
 _SECONDS_FOR_THE_LEAST_FIT = 0.5

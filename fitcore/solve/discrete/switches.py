@@ -10,14 +10,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from fitcore.certify.checked import Checked
+from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, largest
 from fitcore.form.program import Program
 from fitcore.reductions.scaling import Scaled, rescale, unjoined
 from fitcore.reductions.tangents import CurvedProgram
-from fitcore.solve.continuous.bounds import evident_bound
-from fitcore.solve.continuous.explained import aside
+from fitcore.solve.continuous import aside
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import HELPER, Incumbent, optimum_if_feasible
 from fitcore.solve.discrete.level_set import level_set
@@ -30,6 +29,7 @@ from fitcore.solve.discrete.mixed_integer import (
 from fitcore.solve.discrete.tree import fit_or_infimum
 from fitcore.solve.labels import Labels
 from fitcore.solve.run import Run
+from fitcore.solve.unfinished import evident_bound
 from fitcore.strategies.subsolver import NoOptimum
 
 _TOKEN_PENALTY = 1e-200

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fitcore.certify.checked import Checked
+from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, Mask
 from fitcore.form.clock import OutOfTime

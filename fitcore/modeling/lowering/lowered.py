@@ -1,0 +1,196 @@
+"""An objective and constraints as a canonical form, with the way back to the user's terms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitcore.form.arrays import Array
+from fitcore.form.form import Form
+from fitcore.form.losses import ABSOLUTE, AT_MOST_ZERO, EQUAL_TO_ZERO, Piecewise
+from fitcore.modeling.constraint import Constraint
+from fitcore.modeling.expression import Expression, as_expression
+from fitcore.modeling.garbage import collector_paused
+from fitcore.modeling.lowering.blocks import place
+from fitcore.modeling.lowering.bounds import Bounds, is_bound, split_off_bounds
+from fitcore.modeling.lowering.epigraph import Epigraph, find_epigraphs
+from fitcore.modeling.lowering.layout import Layout, terms_within
+from fitcore.modeling.lowering.pieces import Lineariser, Piece, locate, stack
+from fitcore.modeling.terms import Values, everywhere
+from fitcore.modeling.variable import Variable
+from fitcore.solve import Origin
+
+
+class Lowered:
+    """`form`, and the `Labels` that name its columns and rows as the user wrote them.
+
+    The form's variables are `leading`, the other scalars, the other vectors, then auxiliaries.
+    With `reduce`, those that only stand for a loss are left out.
+    """
+
+    @collector_paused()
+    @np.errstate(over="ignore", invalid="ignore")  # overflow is found and reported by name
+    def __init__(
+        self,
+        objective: Expression,
+        constraints: Sequence[Constraint],
+        *,
+        reduce: bool,
+        leading: Sequence[Variable] = (),
+    ) -> None:
+        expressions = [objective, *(constraint.excess for constraint in constraints)]
+        found = dict.fromkeys(term.variable for term in terms_within(expressions))
+        self.layout = Layout(dict.fromkeys([*leading, *sorted(found, key=lambda v: v.size > 1)]))
+        self.constraints = constraints
+        self.epigraphs: list[Epigraph] = []
+        self._bounded: tuple[list[Piece], int] | None = None
+        pieces, cost, constant = self._break_up(objective, reduce)
+
+        limits: list[Piece] = []
+        self.penalties: list[Piece] = []
+        rows: list[Piece] = []
+        for piece in pieces:
+            if not piece.expression.size:
+                continue
+            if is_bound(piece):
+                limits.append(piece)
+            elif _is_penalty(piece):
+                self.penalties.append(piece)
+            else:
+                rows.append(piece)
+        self._bound_by(limits)
+        is_kept = np.ones(self.layout.width, bool)
+        for epigraph in self.epigraphs:
+            is_kept[epigraph.columns] = False
+        self.kept = kept = np.flatnonzero(is_kept)
+        self.placements = place(rows, self.layout, kept)
+        l1, l2 = self._penalty_weights()
+        self.form = Form(
+            tuple(placement.block for placement in self.placements),
+            self.bounds.lower[kept],
+            self.bounds.upper[kept],
+            cost[kept],
+            l1[kept],
+            l2[kept],
+            self.bounds.integer[kept],
+            constant,
+        )
+
+    def _break_up(self, objective: Expression, reduce: bool) -> tuple[list[Piece], Array, float]:
+        """The affine pieces of the whole problem, and the cost and constant of its objective."""
+        lineariser = Lineariser(self.layout)
+        affine = lineariser.minimise(objective)
+        stated = [
+            Piece(each.excess, EQUAL_TO_ZERO if each.relation == "==" else AT_MOST_ZERO, each)
+            for each in self.constraints
+            if each.excess.size
+        ]
+        cost, added = self._cost(affine), as_expression(affine.constant)
+        if reduce and stated and cost.max(initial=0.0) > 0.0:
+            limits: list[Piece] = []
+            rows: list[Piece] = []
+            for piece in stated:
+                (limits if is_bound(piece) else rows).append(piece)
+            self._bound_by(limits)
+            self.epigraphs = list(
+                find_epigraphs(rows, lineariser.pieces, cost, self.bounds, self.layout)
+            )
+        for epigraph in self.epigraphs:
+            lineariser.pieces += epigraph.losses
+            rest = epigraph.rest
+            added += lineariser.minimise(rest) if isinstance(rest, Expression) else rest
+        absorbed = {piece for epigraph in self.epigraphs for piece in epigraph.constraints}
+        for piece in stated:
+            if piece in absorbed:
+                continue
+            if piece.expression.is_affine:
+                lineariser.pieces += split_off_bounds(piece) if reduce else [piece]
+            else:
+                lineariser.require(piece.expression, piece.owner)
+        whole = self._cost(added)  # over the auxiliaries that have been made since, too
+        whole[: cost.size] += cost
+        return lineariser.pieces, whole, float(added.constant)
+
+    def _bound_by(self, limits: list[Piece]) -> None:
+        """Work out the bounds, unless nothing has been added since the search for epigraphs."""
+        if self._bounded != (limits, self.layout.width):
+            self.bounds = Bounds(limits, self.layout)
+            self._bounded = limits, self.layout.width
+
+    def _cost(self, affine: Expression) -> Array:
+        cost = np.zeros(self.layout.width)
+        if affine.linear_terms:
+            entries = stack([Piece(affine, ABSOLUTE)], self.layout)
+            np.add.at(cost, entries.columns, entries.values)
+        return cost
+
+    def _penalty_weights(self) -> tuple[Array, Array]:
+        l1, l2 = np.zeros((2, self.layout.width))
+        for piece in self.penalties:
+            (term,), loss = piece.terms, piece.loss
+            assert isinstance(loss, Piecewise)
+            if loss.is_kinked:
+                np.add.at(l1, self.layout.columns(term), np.abs(term.scale) * loss.upper)
+            else:
+                np.add.at(l2, self.layout.columns(term), term.scale * term.scale / loss.softness)
+        return l1, l2
+
+    def values(self, x: Array) -> Values:
+        """Every variable's value, from the form's."""
+        whole = np.zeros(self.layout.width)
+        whole[self.kept] = x
+        values = self.layout.split(whole)
+        for epigraph in self.epigraphs:
+            whole[epigraph.columns] = epigraph.value(values)
+        return values
+
+    def variable(self, column: int) -> str | None:
+        """The name of a variable of the form; None if it is auxiliary."""
+        return self.layout.name(int(self.kept[column]))
+
+    def bound(self, column: int, upper: bool) -> Origin | None:
+        """The constraint that set a bound; None if it only defines an auxiliary."""
+        place, name = self.kept[column], self.variable(column)
+        others = self.bounds.outdone(place, upper)
+        looser = [
+            (limit, "" if piece.owner is None else str(piece.owner)) for limit, piece in others
+        ]
+        if name is not None and np.isfinite(own := self.bounds.own[upper][place]):
+            looser.append((float(own), f"{name} {'<=' if upper else '>='} {own:.12g}"))
+        if setter := self.bounds.setter(place, upper):
+            origin = _origin(*setter)
+            return origin and origin._replace(looser=tuple(looser))
+        if name is None or np.isinf(own):
+            return None
+        return Origin(looser[-1][1], None, tuple(looser[:-1]))
+
+    def row(self, block_index: int, row: int) -> Origin | None:
+        """The constraint that a row states; None if it only defines an auxiliary."""
+        placement = self.placements[block_index]
+        position, within = locate(placement.starts, row)
+        return _origin(placement.pieces[position], within)
+
+
+def _is_penalty(piece: Piece) -> bool:
+    """Whether it is the absolute value or the square of variables, each on its own."""
+    loss, terms = piece.loss, piece.expression.linear_terms
+    return (
+        len(terms) == 1
+        and terms[0].matrix is None
+        and terms[0].is_scalar == (piece.expression.size == 1)
+        and isinstance(loss, Piecewise)
+        and not piece.is_constraint
+        and everywhere(piece.expression.constant == 0.0)
+        and bool(piece.terms)
+        and (everywhere(loss.lower == -loss.upper) if loss.is_kinked else loss.is_square)
+    )
+
+
+def _origin(piece: Piece, row: int) -> Origin | None:
+    if piece.owner is None:
+        return None
+    if piece.rows is not None:  # its bounds have no row numbers, and half a list would mislead
+        return Origin(str(piece.owner), None)
+    terms = list(terms_within([piece.owner.excess]))
+    is_one_column = all(term.is_scalar for term in terms)
+    over_data = piece.expression.size > 1 and (is_one_column or any(t.is_table for t in terms))
+    return Origin(str(piece.owner), int(row) if over_data else None)

@@ -1,0 +1,161 @@
+"""Affine rows under one loss: what every objective and constraint is first broken into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fitcore.errors import InputError
+from fitcore.form.arrays import Array, Indices, PerRow, spread
+from fitcore.form.losses import AT_MOST_ZERO, EQUAL_TO_ZERO, Loss
+from fitcore.modeling.constraint import Constraint
+from fitcore.modeling.expression import Expression
+from fitcore.modeling.lowering.layout import Layout
+from fitcore.modeling.terms import ConvexTerm, LinearTerm, everywhere
+
+
+@dataclass(eq=False, slots=True)
+class Piece:
+    """Σ loss(expression), where the loss may be one that states a constraint."""
+
+    expression: Expression
+    loss: Loss
+    owner: Constraint | None = None
+    """The user's constraint that it states; None in the objective or to define an auxiliary."""
+    rows: Indices | None = None
+    """Which elements of the owner it states, if not all."""
+
+    @property
+    def is_constraint(self) -> bool:
+        return self.loss is AT_MOST_ZERO or self.loss is EQUAL_TO_ZERO
+
+    @property
+    def terms(self) -> list[LinearTerm]:
+        """The linear terms that are not zero."""
+        return [term for term in self.expression.linear_terms if not everywhere(term.scale == 0.0)]
+
+    def overflow(self) -> InputError:
+        """The error for when its numbers have left the range of floating point."""
+        place = "the problem" if self.owner is None else repr(str(self.owner))
+        return InputError(f"The numbers in {place} are too large or too small to compute with.")
+
+
+class Lineariser:
+    """Breaks convex objectives and inequalities into affine pieces, with auxiliary variables."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.pieces: list[Piece] = []
+
+    def minimise(self, objective: Expression) -> Expression:
+        """Add the losses of a scalar expression, and return the affine rest."""
+        rest = objective.affine_part
+        for term in objective.convex_terms:
+            if term.scale == 0.0:
+                continue
+            if term.loss is None:
+                rest += self._ceiling(term)
+            else:
+                loss = term.loss if term.scale == 1.0 else term.loss.weighted(term.scale)
+                self.pieces.append(piece := Piece(term.argument, loss))
+                if loss.is_constraint:  # its weight has become infinite
+                    raise piece.overflow()
+        return rest
+
+    def require(self, excess: Expression, owner: Constraint | None) -> None:
+        """Add pieces that hold just where `excess <= 0` does."""
+        terms = excess.convex_terms
+        if not terms:
+            self.pieces.append(Piece(excess, AT_MOST_ZERO, owner))
+        elif sides := excess.sides():
+            for side in sides:
+                self.require(side + excess.affine_part, owner)
+        elif len(terms) == 1 and terms[0].loss is None and excess.size == 1:
+            self.require(terms[0].argument.scaled(terms[0].scale) + excess.affine_part, owner)
+        else:
+            self.require(sum(map(self._ceiling, terms), excess.affine_part), owner)
+
+    def _ceiling(self, term: ConvexTerm) -> Expression:
+        """An affine stand-in for a term, which new rows keep at or above it."""
+        argument = term.argument
+        ceiling = self.layout.auxiliary(() if term.loss is None else argument.shape)
+        self.require((argument if term.loss is None else argument.under(term.loss)) - ceiling, None)
+        stand_in = ceiling.sum() if term.is_scalar else ceiling
+        return stand_in.scaled(term.scale, np.shape(term.scale))
+
+
+class Entries(NamedTuple):
+    """Pieces one below another, as the entries of A and the constants of A·x + constant."""
+
+    rows: Indices
+    columns: Indices
+    values: Array
+    constant: Array
+    starts: Indices
+    """The first row of each piece, and then the number of rows."""
+
+    def locate(self, row: int) -> tuple[int, int]:
+        """The position of the piece that holds a row, and the row's place within it."""
+        return locate(self.starts, row)
+
+
+def locate(starts: Indices, row: int) -> tuple[int, int]:
+    """The stretch that holds a row, given where each starts, and the row's place within it."""
+    position = int(np.searchsorted(starts, row, side="right")) - 1
+    return position, row - int(starts[position])
+
+
+def concatenate(values: Sequence[PerRow], sizes: Sequence[int]) -> Array:
+    """One number a row, from one number or one array a piece."""
+    if not any(isinstance(value, np.ndarray) for value in values):
+        return np.array(values, float).repeat(sizes)
+    return np.concatenate([spread(value, size) for value, size in zip(values, sizes, strict=True)])
+
+
+def stack(pieces: Sequence[Piece], layout: Layout) -> Entries:
+    """The entries of all the pieces, in time proportional to their number."""
+    singles: list[tuple[int, int, float]] = []
+    parts: list[tuple[Indices, Indices, Array]] = []
+    starts = [0]
+    for piece in pieces:
+        first, size = starts[-1], piece.expression.size
+        for term in piece.terms:
+            columns = layout.columns(term)
+            if size == 1 and isinstance(columns, int):
+                singles.append((first, columns, float(term.scale)))
+            else:
+                parts.append(_entries(term, np.atleast_1d(columns), first, size))
+        starts.append(first + size)
+    if singles or not parts:
+        table = np.array(singles).reshape(-1, 3)
+        parts.append((table[:, 0].astype(np.intp), table[:, 1].astype(np.intp), table[:, 2]))
+    rows, all_columns, values = (
+        parts[0] if len(parts) == 1 else (np.concatenate(part) for part in zip(*parts, strict=True))
+    )
+    sizes = [piece.expression.size for piece in pieces]
+    constant = concatenate([piece.expression.constant for piece in pieces], sizes)
+    entries = Entries(rows, all_columns, values, constant, np.array(starts))
+    if not (np.isfinite(values).all() and np.isfinite(constant).all()):
+        bad = np.append(rows[~np.isfinite(values)], np.flatnonzero(~np.isfinite(constant)))
+        raise pieces[entries.locate(bad[0])[0]].overflow()
+    return entries
+
+
+def _entries(
+    term: LinearTerm, columns: Indices, first: int, size: int
+) -> tuple[Indices, Indices, Array]:
+    if term.matrix is None:
+        columns = columns.repeat(size) if term.is_scalar else columns
+        return np.arange(first, first + size), columns, spread(term.scale, size)
+    if size == 1:
+        return np.full(columns.size, first), columns, term.matrix * term.scale
+    if sparse.issparse(term.matrix):
+        stored = term.matrix.tocoo()
+        rows, within, values = stored.row.astype(np.intp), stored.col, stored.data
+    else:
+        matrix = np.broadcast_to(term.matrix, (size, columns.size))
+        rows, within = matrix.nonzero()
+        values = matrix[rows, within]
+    return rows + first, columns[within], values * spread(term.scale, size)[rows]

@@ -1,0 +1,255 @@
+"""Coordinates in which a problem has no units and no needless ill conditioning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas
+
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    is_dense,
+    scale_columns,
+    scale_rows,
+    squared_norms,
+)
+from fitcore.form.block import Block
+from fitcore.form.clock import require_time
+from fitcore.form.form import Form
+from fitcore.form.root import root_of
+
+_MOST_SPARSE_COLUMNS_TO_CHECK_FOR_RANK = 3000
+
+
+@dataclass(slots=True)
+class Bordered:
+    """diag(scales), with the rows `border` replaced by `rows`.
+
+    As a SciPy sparse array it would cost more to build and multiply than the solve that it serves.
+    """
+
+    scales: Array
+    """Zero at the border."""
+    border: Indices
+    rows: Array
+
+    __array_ufunc__ = None  # so that `array @ self` comes here
+
+    def diagonal(self) -> Array:
+        diagonal = self.scales.copy()
+        diagonal[self.border] = self.rows[np.arange(self.border.size), self.border]
+        return diagonal
+
+    def tocsr(self) -> Matrix:
+        places, columns = self.rows.nonzero()
+        entries = self.rows[places, columns], (self.border[places], columns)
+        size = self.scales.size
+        return sparse.csr_array(entries, (size, size)) + sparse.diags_array(
+            self.scales, format="csr"
+        )
+
+    def with_columns_scaled(self, factors: Array) -> Self:
+        return replace(self, scales=self.scales * factors, rows=self.rows * factors)
+
+    def __abs__(self) -> Self:
+        return replace(self, scales=np.abs(self.scales), rows=np.abs(self.rows))
+
+    def __matmul__(self, columns: Array) -> Array:
+        product: Array = (columns.T * self.scales).T
+        product[self.border] = self.rows @ columns
+        return product
+
+    def __rmatmul__(self, left: Matrix) -> Matrix:
+        if not is_dense(left):
+            return left @ self.tocsr()
+        product = np.multiply(left, self.scales, order="C")
+        if left.ndim == 1 or not (left.size and self.border.size):
+            return product + left[..., self.border] @ self.rows
+        # The transposes have the layout in which BLAS can add to the product in place.
+        full = left[:, self.border]
+        return blas.dgemm(1.0, self.rows.T, full.T, 1.0, product.T, overwrite_c=True).T
+
+
+@dataclass(slots=True)
+class Basis:
+    """A change of variables x = transform·z that gives the data's columns a mean square of 1.
+
+    Free variables are mixed until their columns are orthogonal. The others are only scaled, and
+    centred against the free ones, so that their bounds and penalties still concern one variable.
+    """
+
+    transform: Matrix
+    """Dense, sparse or `Bordered`."""
+    unseen: Mask
+    """The z that move no row of the data: their columns are zero or depend on earlier ones."""
+    anchors: Mask
+    """The z whose columns are orthogonal to each other."""
+    column_sizes: Array
+    """The root mean square of each column of the data, before the change."""
+
+
+def free_variables(form: Form) -> Mask:
+    """The variables with no bound or penalty."""
+    return np.asarray(~form.kinked_variables & (form.l2 == 0.0))
+
+
+def data_blocks(form: Form) -> list[bool]:
+    """Which blocks set the units: the losses or, if there are none, the constraints that are one.
+
+    Minimax loss, and a loss written with an error variable a row, are constraints whose rows all
+    hold the objective up alike.
+    """
+    is_loss = [not block.loss.is_constraint for block in form.blocks]
+    if any(is_loss):
+        return is_loss
+    support = (np.abs(block.sample(16).design.matvec(form.linear)) for block in form.blocks)
+    return [bool(rows.size > 1 and 0.0 < rows.max() <= 100.0 * rows.min()) for rows in support]
+
+
+def mixable_variables(free: Mask, form: Form, is_data: list[bool]) -> Mask:
+    """The free variables that no rule names. Whitening the data would distort a rule on them."""
+    mixable = free
+    for block, counts_as_data in zip(form.blocks, is_data, strict=True):
+        # Rows with an intercept are rows of the table, as in a limit on every residual.
+        if not (counts_as_data or block.design.intercept):
+            rules = block.sample(10 * form.n_variables + 1000).design
+            mixable = mixable & (rules.magnitudes().rmatvec(np.ones(rules.n_rows)) == 0.0)
+    if mixable is not free:
+        mixable[:1] = free[:1]  # the intercept, which centres the other columns
+    return mixable
+
+
+def basis_of(rows: Matrix, free: Mask) -> Basis:
+    if not is_dense(rows):
+        return _sparse_basis(rows, free)
+    n_rows, n_columns = rows.shape
+    root_n = max(n_rows, 1) ** 0.5
+    mixed = free.nonzero()[0]
+    all_free = mixed.size == n_columns
+    root = root_of(rows if all_free else rows[:, mixed])
+    whitening = root.inverse() * root_n
+    if root.pivots.size == n_columns:
+        return Basis(whitening, ~free, free, root.norms / root_n)
+
+    anchors = mixed[root.pivots]
+    orthogonal = rows[:, anchors] @ whitening
+    shares = orthogonal.T.dot(rows) / root_n**2
+    sizes = np.sqrt(squared_norms(rows, 0)) / root_n
+    spreads = np.sqrt(np.maximum(sizes**2 - squared_norms(shares, 0), 0.0))
+    # Pythagoras loses the digits of a column that the free ones nearly explain.
+    if (close := ((spreads < 1e-3 * sizes) & ~free).nonzero()[0]).size:
+        remainder = rows[:, close] - orthogonal @ shares[:, close]
+        spreads[close] = np.sqrt(squared_norms(remainder, 0)) / root_n
+    centring = -whitening @ shares
+    noise = ROUNDING * (sizes + sizes[anchors] @ np.abs(centring))
+    unseen = free | (spreads <= noise)
+    centring = _without_noise(centring, whitening, noise * unseen)
+    spreads[unseen] = np.where(sizes > 0.0, sizes, 1.0)[unseen]
+    spreads[anchors], unseen[anchors] = np.inf, False
+    centring /= spreads
+    centring[:, anchors] = whitening
+    return Basis(_assemble(1.0 / spreads, anchors, centring), unseen, free & ~unseen, sizes)
+
+
+def require_time_to_whiten(blocks: Sequence[Block], n_columns: int) -> None:
+    """Finding a basis is of no use without the time to apply it, and then to take a step."""
+    n_rows = sum(block.n_rows for block in blocks if is_dense(block.design.matrix))
+    require_time(5.0 * n_rows * n_columns * min(n_columns, n_rows))
+
+
+def _without_noise(combinations: Array, whitening: Array, noise: Array) -> Array:
+    """A dependent column involves only some others, and a rule must not see it touch the rest."""
+    floor = 16.0 * np.outer(np.abs(whitening).sum(axis=1), noise)
+    return np.where(np.abs(combinations) > floor, combinations, 0.0)
+
+
+def row_norms(rows: Matrix, sizes: Array) -> Array:
+    return np.sqrt(squared_norms(scale_columns(rows, sizes), 1))
+
+
+def sizes_by_rules(basis: Basis, rules: Matrix) -> Array:
+    """A factor for each z: 1 if the data see it, 0 if no row does, else one that suits the rules.
+
+    An auxiliary variable takes its unit from the rules that tie it to variables that have one.
+    """
+    entries = rules @ basis.transform
+    noise = abs(rules) @ abs(basis.transform)
+    is_waiting = basis.unseen & (squared_norms(entries, 0) > 1e-20 * squared_norms(noise, 0))
+    sizes = (~basis.unseen).astype(float)
+    for _ in range(3):
+        norms = row_norms(entries, sizes)
+        weights = np.divide(1.0, norms, out=np.zeros(norms.size), where=norms > 0.0)
+        reach = np.sqrt(squared_norms(scale_rows(entries, weights), 0))
+        is_reached = is_waiting & (reach > 0.0)
+        sizes[is_reached] = 1.0 / reach[is_reached]
+        is_waiting &= ~is_reached
+        if not (is_reached.any() and is_waiting.any()):
+            break
+    if is_waiting.any():
+        sizes[is_waiting] = equilibrating_sizes(entries[:, is_waiting.nonzero()[0]])
+    return sizes
+
+
+def equilibrating_sizes(matrix: Matrix) -> Array:
+    """Column factors that, with row factors, bring the entries' logarithms nearest to zero.
+
+    Unlike scaling by norms, this (Curtis and Reid, 1972) undoes any units of rows and columns.
+    """
+    entries = sparse.coo_array(matrix)
+    entries.eliminate_zeros()
+    rows, columns, logs = entries.row, entries.col, np.log(np.abs(entries.data))
+    column_logs = np.zeros(matrix.shape[1])
+    per_row = np.maximum(np.bincount(rows), 1)
+    per_column = np.maximum(np.bincount(columns, minlength=column_logs.size), 1)
+    for _ in range(20):
+        row_logs = np.bincount(rows, logs - column_logs[columns]) / per_row
+        column_logs = np.bincount(columns, logs - row_logs[rows], column_logs.size) / per_column
+    return np.exp(-column_logs)
+
+
+def _assemble(diagonal: Array, anchors: Indices, anchor_rows: Array) -> Matrix:
+    """A diagonal matrix with the rows `anchors` replaced."""
+    if diagonal.size > 8 * anchors.size + 64:
+        return Bordered(diagonal, anchors, anchor_rows)
+    transform = np.diag(diagonal)
+    transform[anchors] = anchor_rows
+    return transform
+
+
+def _sparse_basis(rows: Matrix, free: Mask) -> Basis:
+    """Mix only the columns that are mostly filled already, so that the rows stay sparse."""
+    n_rows, n_columns = rows.shape
+    rows = sparse.csc_array(rows)
+    sizes = np.sqrt(squared_norms(rows, 0) / n_rows)
+    unseen = sizes == 0.0
+    diagonal = 1.0 / np.where(unseen, 1.0, sizes)
+    filled = np.flatnonzero(2 * np.diff(rows.indptr) > n_rows)
+    inner = basis_of(rows[:, filled].toarray(), free[filled])
+    diagonal[filled], unseen[filled] = 0.0, inner.unseen
+    transform = sparse.diags_array(diagonal) + _embed(inner.transform, filled, filled, n_columns)
+
+    mixed = np.flatnonzero(free & ~unseen)
+    if 1 < mixed.size <= _MOST_SPARSE_COLUMNS_TO_CHECK_FOR_RANK:
+        root = root_of(rows @ transform[:, mixed])
+        dependent = np.setdiff1d(np.arange(mixed.size), root.pivots)
+        if dependent.size:
+            inverse, columns = root.inverse(), root.rows[:, dependent]
+            explained = _without_noise(inverse @ columns, inverse, ROUNDING * root.norms[dependent])
+            transform -= transform @ _embed(
+                explained, mixed[root.pivots], mixed[dependent], n_columns
+            )
+            unseen[mixed[dependent]] = True
+    anchors = np.zeros(n_columns, bool)
+    anchors[filled] = inner.anchors
+    return Basis(sparse.csr_array(transform), unseen, anchors & ~unseen, sizes)
+
+
+def _embed(matrix: Matrix, rows: Indices, columns: Indices, size: int) -> Matrix:
+    entries = sparse.coo_array(matrix if is_dense(matrix) else matrix.tocsr())
+    return sparse.csr_array((entries.data, (rows[entries.row], columns[entries.col])), (size, size))
