@@ -1,8 +1,9 @@
 """From files, frames and arrays to a design matrix, and the encoding that repeats the step."""
 
+from fitcore.data.conversion.tables import require_aligned
 from fitcore.data.dataset import Dataset
 from fitcore.data.features.encoding import Encoding, Term
 from fitcore.data.preparation import prepare
 from fitcore.data.table import Dropped, TableFile
 
-__all__ = ["Dataset", "Dropped", "Encoding", "TableFile", "Term", "prepare"]
+__all__ = ["Dataset", "Dropped", "Encoding", "TableFile", "Term", "prepare", "require_aligned"]

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
-MISSING_AMONG_NUMBERS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "."})
+MISSING_IN_MEMORY = ("", "?", ".")
+MISSING = (*MISSING_IN_MEMORY, "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+MISSING_AMONG_NUMBERS = frozenset({*map(str.lower, MISSING), "none", ":", ".."})
 TRUTH_VALUES = {"false": False, "true": True}
 SECONDS_A_DAY = 86_400
+EXACT_INTEGERS = 2**53
+"""Doubles tell apart the whole numbers below this."""
 
 NUMBER_LIKE = re.compile(r"[-+−($€£¥\s]*\d[\d\s.,'’]*[%$€£¥)\s]*")
 DATE_LIKE = re.compile(
@@ -37,12 +40,6 @@ _DATE_FORMATS = [
 def clean(text: str) -> str:
     """`text` without its padding, and with accents in one form."""
     return unicodedata.normalize("NFC", text.strip().strip("\0"))
-
-
-def unpad(cell: str) -> str:
-    """A cell of a file, cleaned. Padding before a quote hides the quote from the parser."""
-    quoted = cell[:1] == " " and re.fullmatch(r'\s+"(.*)"\s*', cell)
-    return clean(quoted[1] if quoted else cell)
 
 
 def days(moment: date) -> float:
@@ -73,6 +70,15 @@ class Notation:
             return float(text.replace(",", ".") if self.decimal == "," else text)
         except ValueError:
             return None
+
+    def has_number(self, text: str) -> bool:
+        """Whether `text` spells a number in digits."""
+        return text.rstrip(".")[-1:].isdigit() and self.number(text) is not None
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """The numbers, such as -999, that stand for a missing cell however they are spelt."""
+        return [self.number(text) or 0.0 for text in self.missing if self.has_number(text)]
 
     def dates(self, texts: Sequence[str]) -> list[float] | None:
         """Each text as a day number, if all are dates and there is one way to read them."""

@@ -2,10 +2,11 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -21,6 +22,8 @@ Place: TypeAlias = Callable[[int], str]
 """Says where a row is, in the user's terms."""
 
 NO_ROWS: Indices = np.empty(0, np.intp)
+_NUMBERS_THAT_RULE_OUT_SYMBOLS = 3
+"""Beside this many different numbers, a cell such as `-` is a placeholder and not a level."""
 
 
 def surely_finite(values: Vector) -> bool:
@@ -38,14 +41,21 @@ class Numbers:
     """A numeric column, NaN where a cell is missing.
 
     It stays in the pieces it came in, so that each is copied only once, into the matrix.
-    `text` is how the cells were spelt, where that is known: `01` may yet turn out to be a level.
     """
 
     pieces: Sequence[Vector]
-    text: "Labels | None" = None
+    spelling: "Labels | Callable[[], Labels] | None" = None
+    """The cells as text, or a function that reads them: `01` may yet turn out to be a level."""
 
     def __len__(self) -> int:
         return sum(map(len, self.pieces))
+
+    @property
+    def text(self) -> "Labels | None":
+        """How the cells were spelt, where that is known."""
+        if callable(self.spelling):
+            self.spelling = self.spelling()
+        return self.spelling
 
     def values(self) -> Vector:
         """The cells as one array, in their own type."""
@@ -57,10 +67,16 @@ class Numbers:
 
     def labels(self) -> "Labels":
         """The cells as the levels of a category."""
-        levels, codes = np.unique(self.values(), return_inverse=True)
-        if self.text and np.abs(levels).max(initial=0) >= 2**53:  # doubles would merge such codes
-            return self.text
-        return Labels(codes, [plain(level) for level in levels.tolist()])
+        values, text = self.values(), self.text
+        levels, codes = np.unique(values, return_inverse=True)
+        if text and np.any(np.abs(levels) >= cells.EXACT_INTEGERS):  # doubles merge such codes
+            return text
+        if text and len(text.levels) > np.count_nonzero(~np.isnan(levels)):
+            _refuse_merged_codes(text, values)
+        labels = Labels(codes, [plain(level) for level in levels.tolist()])
+        if len(levels) and np.isnan(levels[-1]):
+            return labels.relabel([*labels.levels[:-1], None])
+        return labels
 
     def gaps(self, name: str, place: Place) -> Indices:
         """The rows that are missing. An infinite cell is an error."""
@@ -73,7 +89,30 @@ class Numbers:
 
     def take(self, rows: Rows) -> "Numbers":
         """The column of these rows alone."""
-        return Numbers([self.values()[rows]], self.text.take(rows) if self.text else None)
+        spelling = None if self.spelling is None else partial(self._text_of, rows)
+        return Numbers([self.values()[rows]], spelling)
+
+    def _text_of(self, rows: Rows) -> "Labels":
+        assert self.text is not None
+        return self.text.take(rows)
+
+
+def _refuse_merged_codes(text: "Labels", values: Vector) -> None:
+    """Raise if two spellings, such as 0117 and 117, are one number and so would be one level."""
+    codes, rows = np.unique(text.codes, return_index=True)
+    is_whole = np.array_equal(values, values.round(), equal_nan=True)
+    seen: dict[object, str] = {}
+    for code, number in zip(codes, values[rows].tolist(), strict=True):
+        if math.isnan(number) or text.notation.number(cell := text.levels[code]) is None:
+            continue
+        if is_whole:  # 2.0 is how programs write 2 once its column has a gap
+            cell = cell.removesuffix(f"{text.notation.decimal or '.'}0")
+        if seen.setdefault(number, cell) != cell:
+            raise InputError(
+                f"Column {text.name} has both {seen[number]!r} and {cell!r}, which are the same "
+                "number. If they are different levels, name the column in text_columns "
+                "(--text-columns), or make it categorical in a frame; if not, spell them alike."
+            )
 
 
 @dataclass(slots=True)
@@ -87,6 +126,9 @@ class Labels:
     levels: Sequence[Any]
     declared: bool = False
     notation: cells.Notation = field(default_factory=cells.Notation)
+    name: str = field(default="", compare=False)
+    text: "Labels | None" = None
+    """The column as it was spelt, if some of its words were taken to mean a missing cell."""
 
     @classmethod
     def of(cls, values: Iterable[object]) -> "Labels":
@@ -110,10 +152,10 @@ class Labels:
         return np.asarray(np.fromiter(self.levels, object, len(self.levels))[self.codes])
 
     def numbers(self, name: str, place: Place) -> Array:
-        """The cells as doubles. The first that is not a number is an error."""
-        readings = np.array([self.number(level) for level in self.levels], np.float64)
+        """The cells as doubles, NaN where missing. Any other that is no number is an error."""
+        readings = np.array([*map(self.number, self.levels), math.nan], np.float64)
         numbers: Array = readings[self.codes]
-        if len(strays := np.flatnonzero(~np.isfinite(numbers))):
+        if len(strays := np.flatnonzero(~np.isfinite(numbers) & (self.codes >= 0))):
             raise InputError(self._stray(name, place, strays))
         return numbers
 
@@ -132,17 +174,21 @@ class Labels:
 
     def counts(self) -> Indices:
         """How many rows each level has."""
-        return np.bincount(self.codes, minlength=len(self.levels))
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.levels))
 
     def is_numeric(self, name: str, place: Place) -> bool:
         """Whether most cells are numbers or dates. Any other cell is then an error."""
         if self.declared or all(isinstance(x, str) and x.isdigit() for x in self.levels):
             return False
-        numeric = np.array([self._looks_numeric(level) for level in self.levels])[self.codes]
-        if 2 * np.count_nonzero(numeric) <= len(self):
+        counts = self.counts()
+        numeric = np.array([self._looks_numeric(level) for level in self.levels], bool)
+        judged = np.ones(len(counts), bool)
+        if np.count_nonzero(counts[numeric]) >= _NUMBERS_THAT_RULE_OUT_SYMBOLS:
+            judged[:] = [any(map(str.isalnum, str(level))) for level in self.levels]
+        if 2 * counts[numeric].sum() <= counts[judged].sum():
             return False
-        if not numeric.all():
-            raise InputError(self._stray(name, place, np.flatnonzero(~numeric)))
+        if len(strays := np.flatnonzero(~np.append(numeric, True)[self.codes])):
+            raise InputError(self._stray(name, place, strays))
         return True
 
     def _looks_numeric(self, level: object) -> bool:
@@ -151,7 +197,7 @@ class Labels:
         return bool(
             cells.NUMBER_LIKE.fullmatch(level)
             or cells.DATE_LIKE.fullmatch(level)
-            or (level[-1:].isdigit() and self.notation.number(level) is not None)
+            or self.notation.has_number(level)
         )
 
     def _stray(self, name: str, place: Place, rows: Indices) -> str:
@@ -168,8 +214,9 @@ class Labels:
             )
         others = f" (nor are {len(rows) - 1:,} more of its cells)" if len(rows) > 1 else ""
         return (
-            f"{found}, which is not a number{others}. Correct or empty the cell; "
-            "if the column is a category, put it in C() in a formula."
+            f"{found}, which is not a number{others}. Correct or empty the cell; if it means "
+            "a missing value, add it to missing_values (--missing-values); if the column is a "
+            "category, put it in C() in a formula."
         )
 
     def gaps(self, name: str, place: Place) -> Indices:
@@ -178,12 +225,18 @@ class Labels:
 
     def take(self, rows: Rows) -> "Labels":
         """The column of these rows alone."""
-        return replace(self, codes=self.codes[rows])
+        return replace(self, codes=self.codes[rows], text=self.text and self.text.take(rows))
 
     def relabel(self, levels: Iterable[object]) -> "Labels":
         """The column with new levels for the old. Equal ones merge, and None is missing."""
         merged = Labels.of(levels)
         return replace(self, codes=np.append(merged.codes, -1)[self.codes], levels=merged.levels)
+
+    def without(self, markers: Collection[object]) -> "Labels":
+        """The column with these levels missing."""
+        kept = self.relabel(None if level in markers else level for level in self.levels)
+        has_words = any(level and level in markers for level in self.levels)
+        return replace(kept, text=self) if has_words else kept
 
 
 Column: TypeAlias = Numbers | Labels

@@ -1,14 +1,15 @@
 """Encoded rows, ready to be fitted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fitcore.data.columns import Vector
+from fitcore.data.columns import Place, Vector
 from fitcore.data.table import Dropped, Table
 from fitcore.form.arrays import Matrix, Rows, is_dense, take_rows
+from fitcore.form.partitions import Partitions
 
 if TYPE_CHECKING:
     from fitcore.data.features.encoding import Encoding
@@ -21,6 +22,7 @@ class Dataset:
     `matrix` holds doubles and no intercept column. `target` holds doubles, or labels as they
     were given; it is empty if no target was. `columns` holds the weights, offset and so on.
     `source` is the table itself, kept only if `split` needs it to learn the encoding again.
+    `index` is the pandas index of the rows as they were given, if they had one.
     """
 
     matrix: Matrix
@@ -30,6 +32,7 @@ class Dataset:
     dropped: Dropped | None = None
     held_out: "Dataset | None" = None
     source: Table | None = None
+    index: Any = None
 
     @property
     def target_name(self) -> str | None:
@@ -64,3 +67,14 @@ class Dataset:
             replace(first, matrix=encoding.matrix(first.source), encoding=encoding),
             replace(second, matrix=encoding.matrix(second.source), encoding=encoding),
         )
+
+
+@dataclass(slots=True)
+class PartitionedDataset(Dataset):
+    """A dataset whose `matrix`, `target` and `columns` are absent: its rows are in `parts`."""
+
+    parts: Partitions[Dataset] = field(kw_only=True)
+    total_weight: float = field(kw_only=True)
+    excerpt: Dataset = field(kw_only=True)
+    """Some rows, which hold every label of the target or else its lowest and highest values."""
+    locate_excerpt: Place = field(kw_only=True)

@@ -1,6 +1,6 @@
 """`prepare`: from whatever the user passed to `fit`, to a dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any
@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from fitcore.data import cells
-from fitcore.data.conversion.tables import as_table
+from fitcore.data.conversion.tables import as_table, require_aligned
 from fitcore.data.conversion.vectors import to_column
 from fitcore.data.dataset import Dataset
 from fitcore.data.features.encoding import TARGET, Encoding
 from fitcore.data.table import Dropped, Names, Table, TableFile
 from fitcore.errors import InputError
+from fitcore.form.arrays import is_dense
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -44,6 +45,9 @@ def prepare(
     table = as_table(X)
     if not table.rows:
         raise InputError("X has no rows.")
+    index = require_aligned({"X": X, TARGET: y, **columns})
+    if isinstance(y, str):  # a file that holds a sparse matrix has its target beside it
+        y = table.vectors.get(y, y) if table.matrix is not None else y
     named: dict[str, str] = {}
     vectors = {}
     for role, given in {TARGET: y, **columns}.items():
@@ -55,9 +59,11 @@ def prepare(
                 raise InputError(f"X has {table.rows:,} rows, but {role} has {len(column):,}.")
     table.vectors = vectors
 
+    if missing == "indicator" and is_dense(table.matrix) and table.gaps():
+        table = table.by_column()
     if table.matrix is not None and not (named or levels) and features is None and drop is None:
         encoding = Encoding(table.width, intercept=intercept, pairs=pairs)
-        train, test, dropped = _partition(table, missing, train_rows)
+        train, test, dropped = _split(table, missing, train_rows)
     else:
         from fitcore.data.features.terms import make_products
         from fitcore.data.planning import listed_names, plan_terms
@@ -69,21 +75,21 @@ def prepare(
         order = listed_names(features) or table.columns
         inputs = tuple([name for name in order if name in used] if table.named else table.columns)
         extra = [name for source in roles.values() for name in source.inputs]
-        train, test, dropped = _partition(table.select([*used, *extra]), missing, train_rows)
+        train, test, dropped = _split(table.select([*used, *extra]), missing, train_rows, extra)
         products = make_products(terms, train, intercept, levels)
         encoding = Encoding(inputs, products, roles, intercept, pairs)
 
     dataset = encoding.encode(train, encoding.roles)
-    dataset.dropped = dropped
+    dataset.dropped, dataset.index = dropped, index
     dataset.held_out = encoding.encode(test, encoding.roles) if test else None
     return dataset
 
 
-def _partition(
-    table: Table, missing: str, train_rows: int | None
+def _split(
+    table: Table, missing: str, train_rows: int | None, required: Collection[str] = ()
 ) -> tuple[Table, Table | None, Dropped | None]:
     """The complete rows among the first `train_rows`, the complete rows after, and the dropped."""
-    complete, dropped = table.complete(missing)
+    complete, dropped = table.complete(missing, required)
     if train_rows is None:
         return complete, None, dropped
     if not isinstance(train_rows, Integral) or not 1 <= train_rows <= table.rows:

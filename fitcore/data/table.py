@@ -1,13 +1,13 @@
 """The user's rows in one form, whatever they came in, and the treatment of missing cells."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fitcore.data.columns import Column, Numbers, Place, surely_finite
+from fitcore.data.columns import Column, Labels, Numbers, Place, surely_finite
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Indices, Matrix, Rows, is_dense, take_rows
 
@@ -15,6 +15,7 @@ Names: TypeAlias = str | Iterable[str] | None
 
 LISTED = 10
 """How many names a message lists."""
+MISSING_POLICIES = ("error", "drop", "indicator")
 
 
 def listing(items: Sequence[object]) -> str:
@@ -63,6 +64,7 @@ class Table:
 
     `vectors` were given beside the table, such as y or the weights, and stay aligned with it.
     `locate` says where an original row is. `named` is False if fitcore made the names up.
+    `advice` is what to tell a user who asks for a column that is not there.
     """
 
     rows: int
@@ -71,6 +73,7 @@ class Table:
     vectors: Mapping[str, Column] = field(default_factory=dict)
     locate: Place = row_in_memory
     named: bool = True
+    advice: str = ""
 
     @property
     def width(self) -> int:
@@ -83,6 +86,7 @@ class Table:
             found = "The columns are" if self.named else "With no header of names, the columns are"
             raise InputError(
                 f"There is no column {name!r}.{did_you_mean(name, known)} {found} {listing(known)}."
+                + self.advice
             )
         return self.columns[name]
 
@@ -112,6 +116,15 @@ class Table:
                 columns[name] = column.text
         return replace(self, columns=columns)
 
+    def with_levels(self, known: Mapping[str, Collection[object]]) -> "Table":
+        """The table in which a word such as `?` is not missing where it is a `known` level."""
+        columns = dict(self.columns)
+        for name, levels in known.items():
+            if isinstance(column := columns.get(name), Labels) and column.text:
+                markers = set(column.text.levels).difference(column.levels, levels)
+                columns[name] = column.text.without(markers)
+        return replace(self, columns=columns)
+
     def take(self, rows: Rows) -> "Table":
         """The table of these rows alone, which still knows where each came from."""
         every = range(self.rows)
@@ -123,6 +136,7 @@ class Table:
             {name: column.take(rows) for name, column in self.vectors.items()},
             partial(_locate_among, self.locate, positions),
             self.named,
+            self.advice,
         )
 
     def gaps(self) -> list[tuple[str, Indices]]:
@@ -134,30 +148,55 @@ class Table:
                     gaps.append((name, rows))
         return gaps
 
-    def complete(self, missing: str) -> tuple["Table", Dropped | None]:
-        """The rows without missing cells, and what was dropped to get them."""
-        if missing not in ("error", "drop"):
-            raise InputError(f"missing must be 'error' or 'drop', not {missing!r}.")
-        if not (gaps := self.gaps()):
+    def complete(
+        self, missing: str, required: Collection[str] = ()
+    ) -> tuple["Table", Dropped | None]:
+        """The rows without missing cells, and what was dropped to get them.
+
+        With "indicator", missing cells stay, but for those of `vectors` and `required` columns.
+        """
+        if missing not in MISSING_POLICIES:
+            raise InputError(f"missing must be 'error', 'drop' or 'indicator', not {missing!r}.")
+        gaps = self.gaps()
+        if missing == "indicator" and self.matrix is None:
+            gaps = [(name, rows) for name, rows in gaps if name in required or name in self.vectors]
+        if not gaps:
             return self, None
         counts = {name: len(rows) for name, rows in gaps}
         lacking = np.unique(np.concatenate([rows for _, rows in gaps]))
         if len(lacking) == self.rows:
             message = f"No row is complete. Missing cells (empty or NaN): {_per(counts)}."
-            raise NoCompleteRow(message, counts)
-        if missing == "error":
+            raise NoCompleteRow(message + self._on_markers(counts), counts)
+        if missing != "drop":
+            limit = " An indicator stands in only for a feature of a table or a dense array."
             raise InputError(
                 f"Missing cells (empty, NA or NaN): {_per(counts)}; the first is at "
                 f"{self.locate(lacking[0])}. Fill them in, or leave their rows out with "
-                'missing="drop" (--missing drop).'
+                f'missing="drop" (--missing drop).{limit * (missing == "indicator")}'
+                + self._on_markers(counts)
             )
         kept = np.delete(np.arange(self.rows), lacking)
         return self.take(kept), Dropped(len(lacking), counts, kept)
 
+    def _on_markers(self, names: Iterable[str]) -> str:
+        """How to keep a word that was taken for a missing cell, such as NA for Namibia."""
+        for name in names:
+            if isinstance(column := self.columns.get(name), Labels) and column.text:
+                word = max(set(column.text.levels).difference(column.levels))
+                return (
+                    f" If {word!r} is a real level of {name}, set missing_values to [] "
+                    "(--missing-values ''), or make the column categorical in a frame."
+                )
+        return ""
+
 
 @dataclass(frozen=True)
 class TableFile:
-    """A table read from a file, with what a PROBEN1 file says about how to fit it."""
+    """A table read from a file, with what the file says about how to fit it.
+
+    `features` are the columns to use unless others are named. If the table is a sparse matrix,
+    the target is among its `vectors`.
+    """
 
     table: Table
     target: str | None = None
@@ -170,7 +209,7 @@ class TableFile:
     @property
     def names(self) -> tuple[str, ...]:
         """The names of the columns."""
-        return tuple(self.table.columns)
+        return (*self.table.columns, *self.table.vectors)
 
 
 def _matrix_gaps(matrix: Matrix, place: Place) -> list[tuple[str, Indices]]:

@@ -1,6 +1,8 @@
+import bz2
 import datetime as dt
 import gzip
 import io
+import lzma
 import pickle
 import subprocess
 import sys
@@ -27,6 +29,13 @@ FORMS = {
     "utf-16-unmarked": CLEAN.encode("utf-16-le"),
     "decomposed": CLEAN.replace("ü", "u\u0308", 1),
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "comments": '# Towns, "by size\n#\n' + CLEAN.replace("\n-2", "\n#7,8,Bern\n # so far\n-2"),
+    "commented-header": "# From the census\n# " + CLEAN.replace("São Paulo", '"São Paulo"'),
+    "footer": CLEAN + "\nCompiled by hand, with care\nAll rights reserved\n",
+    "note": CLEAN + "Source: the 2020 census,,\n",
+    "end-of-file-mark": CLEAN + "\x1a",
     "semicolons": SEMICOLONS,
     "thousands": SEMICOLONS.replace("1200", "1.200"),
     "quoted-thousands": CLEAN.replace("1200.25", '"1,200.25"'),
@@ -52,18 +61,23 @@ PROBEN1 = (
 )
 
 
-@pytest.fixture(params=["small", "large"])
-def read(request, tmp_path, monkeypatch):
-    """Read some content, once as a small file is read and once as a large one is."""
-    if request.param == "large":
-        monkeypatch.setattr("fitcore.data.reading.text.LARGE_BYTES", 0)
-
+@pytest.fixture
+def read(tmp_path):
     def read(content, **options):
         path = tmp_path / "table"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return read_table(path, **options)
 
     return read
+
+
+@pytest.fixture(params=["small", "large", "unread"])
+def any_size(request, monkeypatch):
+    """Have a few hundred rows read as a small file is, and as large ones are."""
+    if request.param != "small":
+        monkeypatch.setattr("fitcore.data.reading.files.HEAD_BYTES", 1000)
+    if request.param == "unread":
+        monkeypatch.setattr("fitcore.data.reading.files.UNREAD_BYTES", 0)
 
 
 def assert_is_the_clean_table(file):
@@ -134,6 +148,18 @@ def test_workbooks(read):
         ("y;a\n1;1.234\n2;5\n", "'1.234' at line 2 .* two ways. Set decimal"),
         ("y,a\n1,01/02/2024\n2,03/04/2024\n", "Set date_format"),
         ("y\n1,5\n2,5\n3,1\n", "Set delimiter"),
+        ("g,y\na,1\nb,2\nb\n", "2 columns, but line 4 .* set skip_footer to 1"),
+        ("g,y\na,1\nb,2\nTotal,3\n", "'Total' at line 4 .* skip_footer to 1 .* or to 0"),
+        ("g,y\na,1\n#c,2\nb,3\n", "'#c,2' at line 3 .* comment or data"),
+        ("ann,1.5,2\nbob,3,4\n", "could be names or data. Set header"),
+        ('y,a\n1,p\n2,"q\n3,p\n4,q"\n', "quote is not closed at line 3"),
+        ("y,a\n1,-\n2,-\n3,-\n4,-\n5,1\n6,2\n7,3\n", "'-' at line 2 .* missing_values"),
+        ("y,a\n1,NA\n2,EU\n", "If 'NA' is a real level of a, set missing_values"),
+        (b"%PDF-1.7", "is a PDF document"),
+        (b"\x89HDF\r\n\x1a\n", "is an HDF5 file"),
+        (gzip.compress(b"RDX3\nX\n"), "is an R data file"),
+        ('{"y": [1, 2]}', "is JSON whose 'y' holds lists"),
+        (b"<stata_dta>", "as a Stata file"),
         (b"PAR1\0\0", "as Parquet"),
         (b"PK\x03\x04\0", "as a workbook"),
         (FORMS["gzip"][:30], "Cannot read"),
@@ -163,6 +189,15 @@ def test_faults_are_named(read, content, message):
         ("1,p\n3,q\n5,p\n", {}, [1, 0, 3, 1, 5, 0]),
         ("a,2019\n3,4\n", {}, [3, 4]),
         ("2018,2019\n3,4\n", {"header": True}, [3, 4]),
+        ("a,b\n1,2\n\nOther table\nc,d\n3,4\n\n", {"skip_footer": 3}, [1, 2]),
+        ("g,a\np,1\nTotal,3\n", {"skip_footer": 0}, [1, 1, 0, 3]),
+        ("a,b\n% note\n1,2\n", {"comment": "%"}, [1, 2]),
+        ("g,a\np,1\n#q,2\np,3\n", {"comment": ""}, [1, 1, 0, 2, 1, 3]),
+        ("g,a\np,1\n#p,2\nq,3\n", {}, [0, 1, 1, 3]),
+        ("g,a\n#f00,1\n#0f0,2\n", {}, [1, 1, 0, 2]),
+        ("p,u\nq,v\np,u\n", {}, [0, 0, 1, 1, 0, 0]),
+        ('1  2.\t"p q"\n3  4.\t"p q"\n5  6.\t"r"\n', {}, [1, 2, 0, 3, 4, 0, 5, 6, 1]),
+        ('a,g\n1,5" nail\n2,"big, ""bad"""\n3,5" nail\n', {}, [1, 0, 2, 1, 3, 0]),
         ("p,q\na,b\n3,4\n", {"skip_rows": 1}, [3, 4]),
     ],
 )
@@ -201,7 +236,7 @@ def test_long_codes_do_not_merge(read):
 
 @pytest.mark.parametrize("ending", ["", "  \n", ",,\n"])
 @pytest.mark.parametrize("notation", [{}, {44: ";", 46: ","}])
-def test_large_files_agree_with_pandas(read, ending, notation):
+def test_large_files_agree_with_pandas(read, any_size, ending, notation):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(1200, 2)), columns=["y", "x"])
     frame["g"] = random.choice(["a", "b"], len(frame))
@@ -224,8 +259,7 @@ def test_large_files_agree_with_pandas(read, ending, notation):
         (b"1,\x80,p", "'€' at line 302"),
     ],
 )
-def test_faults_far_down_are_found(read, row, message, monkeypatch):
-    monkeypatch.setattr("fitcore.data.reading.files._HEAD_BYTES", 100)
+def test_faults_far_down_are_found(read, any_size, row, message):
     with pytest.raises(InputError, match=message):
         prepare(read(b"y,a,b\n" + b"1,2,p\n3,4,q\n" * 150 + row + b"\n5,6,q\n"), "y", drop="b")
 
@@ -258,7 +292,7 @@ def test_real_tables_agree_with_pandas(tables, name, target):
     assert len(names) == dummies.shape[1] - 1
 
 
-@pytest.mark.parametrize(("content", "library"), [(PROBEN1, "pyarrow"), (CLEAN, "pandas")])
+@pytest.mark.parametrize(("content", "library"), [(PROBEN1, "polars"), (CLEAN, "pandas")])
 def test_reading_imports_no_more_than_it_needs(content, library):
     script = (
         "import sys; import fitcore as fc; fc.data.prepare(fc.read_table('-'));"
@@ -277,3 +311,89 @@ def test_an_error_in_a_sheet_is_a_stray_value_not_a_gap(read):
         sheet.write_formula(5, 1, "=NA()", None, "#N/A")
     with pytest.raises(InputError, match=r"'#DIV/0!' at row 5 .* not a number\. "):
         prepare(read(content.getvalue()), "y", missing="drop")
+
+
+@pytest.mark.parametrize(
+    "row", ["", "  ", ",,", "# a note", "#9,9,q", '# "open', "\nSource: a survey", "9,9,p\r"]
+)
+@pytest.mark.parametrize("columns", [slice(None), slice(None, None, -1)])
+def test_what_is_no_row_is_left_out_of_a_text_of_any_size(read, any_size, row, columns):
+    def line(text):
+        cells = text.lstrip("#").strip("\r").split(",")[columns]
+        return "#" * text.startswith("#") + ",".join(cells) if text.count(",") == 2 else text
+
+    rows = ["y,a,g", *["1,2,p", "3,4,q"] * 150, row, *["5,6,q"] * ("Source" not in row)]
+    data = prepare(read("\n".join(map(line, rows))), "y")
+    assert data.target[300:].tolist() == [9] * row.endswith("\r") + [5] * ("Source" not in row)
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+def test_the_header_of_savetxt_names_the_columns(tmp_path, delimiter):
+    np.savetxt(tmp_path / "t", np.eye(2), delimiter=delimiter, header="x y", footer="end")
+    file = read_table(tmp_path / "t")
+    assert (file.names, file.table.rows) == (("x", "y"), 2)
+
+
+@pytest.mark.parametrize("first", ["#", "# of rooms"])
+def test_a_name_may_start_with_a_hash(read, first):
+    assert read(f"{first},y\n1,2\n3,4\n").names == (first, "y")
+
+
+@pytest.mark.parametrize("codes", [("0117", "117"), ("345.1", "345.10"), ("1E3", "1000")])
+def test_codes_that_are_one_number_do_not_merge(read, any_size, codes):
+    rows = [*range(2000, 2400), *range(2000, 2400), *codes]
+    content = "y,code\n,1\n" + "".join(f"1,{code}\n" for code in rows)
+    for uses in ({"y": "y ~ C(code)"}, {"y": "y", "columns": {"groups": "code"}}):
+        with pytest.raises(InputError, match=f"code has both '{codes[0]}' and '{codes[1]}'"):
+            prepare(read(content), missing="drop", **uses)
+    assert prepare(read(content), "y", missing="drop").matrix.shape == (802, 1)
+    data = prepare(read(content, text_columns="code"), "y ~ 0 + code", missing="drop")
+    assert data.matrix.shape == (802, 402)
+    new = data.encoding.transform(read(f"code\n{codes[0]}\n")).toarray()
+    assert data.encoding.feature_names[new.argmax()] == f"code[{codes[0]}]"
+
+
+def test_codes_are_not_read_from_a_file_that_has_changed(read, monkeypatch):
+    monkeypatch.setattr("fitcore.data.reading.files.HEAD_BYTES", 100)
+    monkeypatch.setattr("fitcore.data.reading.files.UNREAD_BYTES", 0)
+    file = read("y,code\n" + "1,2\n" * 50)
+    read("y,code\n1,2\n")
+    with pytest.raises(InputError, match="has changed since it was read"):
+        prepare(file, "y ~ C(code)")
+
+
+@pytest.mark.parametrize("marker", ["?", "."])
+def test_a_marker_among_text_is_missing(read, marker):
+    content = f"y,g\n1,p\n2,{marker}\n3,q\n"
+    frame = pd.read_csv(io.StringIO(content))
+    for X in (read(content), frame, read(frame.to_parquet())):
+        assert prepare(X, "y", missing="drop").target.tolist() == [1, 3]
+    kept = [read(text, missing_values=[]) for text in (content, frame.to_parquet())]
+    known = read(content).table.with_levels({"g": [marker]})
+    for X in (*kept, known, frame.astype({"g": "category"})):
+        assert prepare(X, "y").encoding.feature_names == ("g[p]", "g[q]")
+
+
+def test_a_number_that_marks_a_gap_does_so_however_it_is_spelt(read, any_size):
+    file = read("y,a\n" + "1,2\n" * 300 + "3,-999.0\n4, -999\n", missing_values=["-999"])
+    assert prepare(file, "y", missing="drop").dropped.count == 2
+
+
+def test_a_name_in_another_code_page_gets_a_remedy(read):
+    content = "y,město\n1,2\n".encode("cp1250")
+    with pytest.raises(InputError, match="set encoding"):
+        prepare(read(content), "město")
+    assert prepare(read(content, encoding="cp1250"), "město").target == 2
+
+
+def test_a_sheet_keeps_its_types(read):
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content) as book:
+        sheet, hours = book.add_worksheet(), book.add_format({"num_format": "[h]:mm:ss"})
+        sheet.write_column(0, 0, ["y", True, False, True, None, "Source: a survey"])
+        sheet.write_column(0, 1, ["wait", *(dt.timedelta(hours=h) for h in (6, 36, 60))], hours)
+        sheet.write_column(0, 2, ["code", "0117", "117", "117"])
+        sheet.write_column(0, 3, ["amount", 1.234, "2,5", 3])
+    data = prepare(read(content.getvalue()), "y")
+    assert data.matrix.tolist() == [[0.25, 0, 1.234], [1.5, 1, 2.5], [2.5, 1, 3]]
+    assert data.target.dtype == bool

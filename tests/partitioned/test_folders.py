@@ -46,11 +46,11 @@ def test_csv_parts_as_people_save_them(rows, tmp_path, capsys):
     assert result["train"]["rows"] == 6000
 
 
-def test_parquet_by_row_group_on_a_cluster(rows, cluster, capsys, monkeypatch):
+def test_parquet_in_fragments_on_a_cluster(rows, cluster, capsys, monkeypatch):
     monkeypatch.setattr("fitcore.data.partitioned.folder._CELLS_PER_PARTITION", 10_000)
     rows[:5000].to_parquet("parts/1.parquet", row_group_size=1000)
     rows[5000:].to_parquet("parts/2.parquet")
-    assert len(read_folder("parts").pieces) == 4
+    assert len(read_folder("parts").fragments) == 4
     scheduler = "--scheduler", cluster.scheduler_address
     result = fitted(capsys, "parts/*.parquet", *scheduler, "--save", "model.json")
     assert result["objective"] == pytest.approx(fc.fit(rows, FORMULA).objective, rel=1e-9)
@@ -83,8 +83,16 @@ def test_a_column_whose_type_differs_between_parts(tmp_path):
     assert model.feature_names == ("code[01]", "code[2]", "code[A]")
     np.testing.assert_allclose(model.coef, [1, 5, 9])
     write(tmp_path, three="y,code\n3,1\n9,A\n")
-    with pytest.raises(fc.InputError, match="cannot be told apart"):
+    np.testing.assert_allclose(fc.fit(read_folder("parts"), "y ~ 0 + C(code)").coef, [1, 3, 5, 9])
+
+
+def test_codes_that_are_one_number_do_not_merge_across_files(tmp_path):
+    write(tmp_path, one="y,code\n1,117\n5,250\n", two="y,code\n9,0117\n5,250\n")
+    with pytest.raises(fc.InputError, match="code has both '117' and '0117'"):
         fc.fit(read_folder("parts"), "y ~ C(code)")
+    model = fc.fit(read_folder("parts", text_columns=["code"]), "y ~ 0 + code")
+    assert model.feature_names == ("code[0117]", "code[117]", "code[250]")
+    np.testing.assert_allclose(model.coef, [9, 1, 5])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """How any array, sparse matrix or frame becomes a table."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,10 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.data import cells
-from fitcore.data.conversion.vectors import to_array, to_column
+from fitcore.data.conversion.vectors import library_of, to_array, to_column
 from fitcore.data.table import Table, TableFile, default_names
 from fitcore.errors import InputError
-from fitcore.form.partitions import require_in_memory
+from fitcore.form.clock import loading
+from fitcore.form.partitions import is_lazy, require_in_memory
 
 
 def as_table(source: Any) -> Table:
@@ -27,14 +29,10 @@ def as_table(source: Any) -> Table:
     if sparse.issparse(source):
         return _from_sparse(source)
     if isinstance(source, Mapping):
+        require_aligned({f"X[{key!r}]": vector for key, vector in source.items()})
         return from_columns(list(source), source.values())
-    if hasattr(type(source), "column_names"):  # Arrow
-        return from_columns(source.column_names, source.columns, len(source))
-    if hasattr(type(source), "get_columns"):  # Polars
-        return from_columns(source.columns, source.get_columns(), len(source))
-    if hasattr(source, "iloc") and source.ndim == 2:  # pandas
-        series = (column for _, column in source.items())
-        return from_columns(list(source.columns), series, len(source))
+    if library_of(source) and hasattr(type(source), "columns") and hasattr(source, "__len__"):
+        return _from_frame(source)
     if isinstance(name := getattr(source, "name", None), str) and name and np.ndim(source) == 1:
         return from_columns([name], [source])
     if hasattr(source, "__array__") or isinstance(source, range):
@@ -45,12 +43,59 @@ def as_table(source: Any) -> Table:
     )
 
 
+def require_aligned(given: Mapping[str, Any], index: Any = None) -> Any:
+    """Refuse pandas objects whose indexes have the same labels in another order.
+
+    Rows are matched by position, which is then surely not what was meant. `given` holds anything,
+    by the name that the user knows it by, and `index` is that of X if X itself is gone.
+    Returns the index that the rows have, or None.
+    """
+    first = "X"
+    for name, values in given.items():
+        if not hasattr(type(values), "iloc") or is_lazy(values):
+            continue
+        if index is None:
+            first, index = name, values.index
+        elif _is_reordered(values.index, index):
+            raise InputError(
+                f"{first} and {name} have the same index labels in another order, but rows are "
+                f"matched by position. To match them by label, pass {name}.loc[{first}.index]; "
+                f"to keep their present order, pass {name}.to_numpy()."
+            )
+    return index
+
+
+def _is_reordered(index: Any, reference: Any) -> bool:
+    if index.equals(reference):
+        return False
+    index, reference = index.to_flat_index(), reference.to_flat_index()
+    shared, expected = index[index.isin(reference)], reference[reference.isin(index)]
+    return len(shared) == len(index) == len(expected) and shared.tolist() != expected.tolist()
+
+
+def _from_frame(native: Any) -> Table:
+    with loading():
+        import narwhals as nw
+
+    if hasattr(native, "from_struct_array") and not hasattr(native, "to_batches"):
+        native = sys.modules["pyarrow"].table(native)  # a record batch
+    try:
+        frame = nw.from_native(native, eager_only=True)
+    except nw.exceptions.DuplicateError:
+        raise _repeated(getattr(native, "column_names", native.columns)) from None
+    return from_columns(frame.columns, (x.to_native() for x in frame.iter_columns()), len(frame))
+
+
+def _repeated(names: Iterable[object]) -> InputError:
+    return InputError(f"Several columns are named {Counter(names).most_common(1)[0][0]!r}.")
+
+
 def from_columns(keys: Sequence[object], vectors: Iterable[object], rows: int = 0) -> Table:
     """The table of these vectors. Keys 0, 1, 2, … are positions, not names."""
     named = not keys or list(keys) != list(range(len(keys)))
     names = [cells.clean(str(key)) for key in keys] if named else default_names(len(keys))
     if len(set(names)) < len(names):
-        raise InputError(f"Several columns are named {Counter(names).most_common(1)[0][0]!r}.")
+        raise _repeated(names)
     columns = {
         name: to_column(vector, f"Column {name}")
         for name, vector in zip(names, vectors, strict=True)

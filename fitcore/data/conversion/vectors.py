@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import date
 from numbers import Real
 from typing import Any
@@ -15,34 +17,26 @@ from fitcore.errors import InputError
 from fitcore.form.clock import loading
 from fitcore.form.partitions import is_lazy
 
+FRAME_LIBRARIES = ("pandas", "polars", "pyarrow")
 
-def from_strings(text: Labels) -> Column:
-    """A column that its frame holds as text. Whole numbers there are codes, not amounts."""
-    text = text.relabel(cells.clean(level) or None for level in text.levels)
-    if text.declared or all(level.isdigit() for level in text.levels):
-        return text
-    column = interpret(text)
-    return text if isinstance(column, Labels) else column
+
+def library_of(values: object) -> str:
+    """The package that defines an object's type, or a base of it, if that is a frame library."""
+    packages = (base.__module__.partition(".")[0] for base in type(values).__mro__)
+    return next((package for package in packages if package in FRAME_LIBRARIES), "")
 
 
 def to_column(values: Any, name: str) -> Column:
     """Any vector as a column: an array, a list, or a pandas, Polars or Arrow series."""
     if isinstance(values, Numbers | Labels):
         return values
-    if is_lazy(values):
-        raise InputError(f"{name} is a Dask collection, but X is in memory. Compute {name} first.")
-    if library := _library_of_series(values):
-        dtype = getattr(values, "dtype", None)
-        if library == "polars" and str(dtype) in ("Float64", "Int64"):  # spares importing Arrow
-            return Numbers([chunk.to_numpy() for chunk in values.get_chunks()])
-        if library == "pandas" and hasattr(dtype, "categories"):
-            return _from_categorical(getattr(values, "cat", values))
-        if not isinstance(dtype, np.dtype) and not hasattr(dtype, "fill_value"):  # nor sparse
-            with loading():
-                from fitcore.data.conversion.arrow import from_series
-
-            return from_series(values, name)
-        values = values.values  # NumPy would ask pandas for three attributes that it lacks
+    if not isinstance(values, np.ndarray | list):
+        if is_lazy(values):
+            raise InputError(
+                f"{name} is a Dask collection, but X is in memory. Compute {name} first."
+            )
+        if (library := library_of(values)) and not hasattr(type(values), "columns"):
+            return _from_series(values, library, name)
     array = to_array(values, name)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -60,19 +54,79 @@ def to_column(values: Any, name: str) -> Column:
     return from_objects(array.tolist(), name)
 
 
-def _from_categorical(values: Any) -> Labels:
-    """pandas' own codes, since Arrow cannot carry levels such as the intervals of `cut`."""
-    levels = [
+def _from_series(native: Any, library: str, name: str) -> Column:
+    if library == "pandas":
+        if isinstance(native.dtype, np.dtype) or hasattr(native.dtype, "fill_value"):  # or sparse
+            return to_column(np.asarray(native.values), name)
+        if hasattr(native.dtype, "categories"):  # whose levels may be anything, such as intervals
+            categorical = getattr(native, "cat", native)
+            return declared(Labels(np.asarray(categorical.codes), categorical.categories.tolist()))
+        if not hasattr(native, "iloc"):  # an index or an extension array
+            native = sys.modules["pandas"].Series(native)
+    elif library == "pyarrow":
+        native = native if hasattr(native, "chunks") else sys.modules[library].chunked_array(native)
+        if hasattr(native.type, "index_type"):
+            levels = [level for chunk in native.chunks for level in chunk.dictionary.to_pylist()]
+            return declared(Labels.of(native.to_pylist()), levels)
+    with loading():
+        import narwhals as nw
+
+    series = nw.from_native(native, series_only=True)
+    kind = series.dtype
+    if kind.is_numeric():
+        if series.null_count() or not (kind.is_integer() or kind.is_float()):
+            series = series.cast(nw.Float64)
+        chunks = series.to_native().get_chunks() if library == "polars" else [series]
+        return Numbers([chunk.to_numpy() for chunk in chunks] or [np.empty(0)])
+    if isinstance(kind, nw.Enum):
+        return declared(labels_of(series.cast(nw.String)), kind.categories)
+    if kind == nw.Categorical:  # Polars lists its levels as it met them, which nobody chose
+        return declared(labels_of(series.cast(nw.String)), ())
+    if kind == nw.String:
+        return _from_strings(labels_of(series), name)
+    if kind == nw.Boolean:
+        return Labels(series.cast(nw.Int8).fill_null(-1).to_numpy(), [False, True])
+    if kind in (nw.Datetime, nw.Date, nw.Duration):
+        if getattr(kind, "time_zone", None):
+            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return to_column(series.to_numpy(), name)
+    return from_objects(series.to_list(), name)
+
+
+def labels_of(series: Any) -> Labels:
+    """A Narwhals series of text as labels."""
+    import narwhals as nw
+
+    levels = series.drop_nulls().unique(maintain_order=True).to_list()
+    if not levels:
+        return Labels(np.full(len(series), -1), [])
+    codes = series.replace_strict(levels, range(len(levels)), default=-1, return_dtype=nw.Int32)
+    return Labels(codes.fill_null(-1).to_numpy(), levels)
+
+
+def declared(column: Labels, order: Sequence[object] | None = None) -> Labels:
+    """Labels that the user made a category. Levels that a given `order` lacks follow it, sorted."""
+    if order is not None:
+        levels = [level for level in dict.fromkeys(order) if level is not None]
+        levels += sorted(set(column.levels).difference(levels))
+        position = {level: code for code, level in enumerate(levels)}
+        codes = np.array([*map(position.get, column.levels), -1])[column.codes]
+        column = Labels(codes, levels)
+    return replace(column, declared=True).relabel(
         level if isinstance(level, Real | date) else cells.clean(str(level))
-        for level in values.categories.tolist()
-    ]
-    return Labels(np.asarray(values.codes), levels, declared=True).relabel(levels)
+        for level in column.levels
+    )
 
 
-def _library_of_series(values: object) -> str | None:
-    library = type(values).__module__.partition(".")[0]
-    is_series = library in ("pandas", "polars", "pyarrow") and not hasattr(type(values), "columns")
-    return library if is_series else None
+def _from_strings(text: Labels, name: str) -> Column:
+    """A column that its frame holds as text. Whole numbers there are codes, not amounts."""
+    text = replace(text, name=name.removeprefix("Column ")).relabel(map(cells.clean, text.levels))
+    text = text.without(cells.MISSING_IN_MEMORY)
+    # With `?` among them, they are numbers that a CSV reader had to leave as text.
+    if text.text is None and all(level.isdigit() for level in text.levels):
+        return text
+    column = interpret(text)
+    return text if isinstance(column, Labels) else column
 
 
 def to_array(values: Any, name: str) -> Vector:
@@ -106,7 +160,7 @@ def from_objects(values: Iterable[object], name: str) -> Column:
     if any(isinstance(level, complex) for level in column.levels):
         raise InputError(f"{name} holds complex numbers; only real ones can be fitted.")
     if all(isinstance(level, str) for level in column.levels):
-        return from_strings(column)
+        return _from_strings(column, name)
     numbers = [as_number(level) for level in column.levels]
     if column.is_boolean or None in numbers:
         return column
@@ -133,4 +187,6 @@ def interpret(text: Labels) -> Column:
         numbers = np.fromiter(readings, np.float64).tolist()
         if len(numbers) < len(levels) or (levels and np.isnan(numbers).all()):
             return text
-    return Numbers([np.array([*numbers, math.nan])[text.codes]], text)
+    values = np.array([*numbers, math.nan])
+    values[np.isin(values, notation.missing_numbers)] = math.nan
+    return Numbers([values[text.codes]], text)

@@ -1,16 +1,20 @@
-"""A folder or glob of Parquet or text files, read a file or a few row groups at a time."""
+"""A folder or glob of Parquet or text files, read a file or some of its rows at a time."""
 
 import glob
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from fitcore.data.cells import MISSING, Notation
+from fitcore.data.columns import Numbers
 from fitcore.data.partitioned.sources import require_dask
-from fitcore.data.reading.files import is_parquet, read_parquet, read_table
-from fitcore.data.reading.layout import NoRows
+from fitcore.data.planning import listed_names
+from fitcore.data.reading.files import HEAD_BYTES, PARQUET, read_table
+from fitcore.data.reading.formats import count_parquet_rows, read_parquet
+from fitcore.data.reading.layout import NoRows, ReadOptions
 from fitcore.data.table import Table, TableFile, listing
 from fitcore.errors import InputError
 from fitcore.form.partitions import Reader
@@ -22,8 +26,8 @@ _CELLS_PER_PARTITION = 4_000_000
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A text file, or some row groups of a Parquet file."""
+class Fragment:
+    """A text file, or some rows of a Parquet file."""
 
     name: str
     read: Callable[..., TableFile]
@@ -34,14 +38,16 @@ class Piece:
 class Folder:
     """Files with the same columns, which `fit` takes for one table."""
 
-    pieces: Sequence[Piece]
+    fragments: Sequence[Fragment]
     names: tuple[str, ...]
     """The names of the columns."""
+    features: tuple[str, ...] | None = None
+    """The columns to use unless others are named, if not all."""
 
     def partition_reader(self, columns: Sequence[str] | None) -> Reader:
-        """A task for each piece, which reads these columns at least."""
-        inputs = [partial(piece.read, columns=columns) for piece in self.pieces]
-        return Reader(inputs, [piece.name for piece in self.pieces])
+        """A task for each fragment, which reads these columns at least."""
+        inputs = [partial(fragment.read, columns=columns) for fragment in self.fragments]
+        return Reader(inputs, [fragment.name for fragment in self.fragments])
 
 
 def is_folder(source: str | Path) -> bool:
@@ -57,10 +63,11 @@ def read_folder(source: str | Path, **reading: Any) -> Folder:
     """
     require_dask()
     files = [_File(str(path), path.resolve(), reading) for path in files_of(source)]
-    first = next((file for file in files if file.names), None)
+    first = next((file for file in files if file.outline.names), None)
     if first is None:
         raise InputError(f"There are no rows in {source}.")
-    return Folder([piece for file in files for piece in file.pieces(first)], first.names)
+    fragments = [fragment for file in files for fragment in file.fragments(first)]
+    return Folder(fragments, first.outline.names, first.outline.features)
 
 
 def files_of(source: str | Path) -> list[Path]:
@@ -95,36 +102,49 @@ class _File:
     reading: Mapping[str, Any]
 
     @cached_property
-    def footer(self) -> Any:
-        """The metadata of a Parquet file, or None for any other."""
-        import pyarrow as pa
-        from pyarrow.parquet import read_metadata
-
+    def is_parquet(self) -> bool:
         try:
             with self.path.open("rb") as file:
-                return read_metadata(file) if is_parquet(file.read(1000)) else None
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"Cannot read {self.name}: {error}") from None
+                return re.match(PARQUET, file.read(HEAD_BYTES)) is not None
+        except OSError as error:
+            raise InputError(f"Cannot read {self.name}: {error.strerror}.") from None
 
     @cached_property
-    def names(self) -> tuple[str, ...]:
-        if self.footer is not None:
-            return read_parquet(self.path, self.name, groups=range(0)).names
-        return _read_text(self.path, self.name, self.reading).names
+    def outline(self) -> TableFile:
+        """The file's columns, with no rows."""
+        if self.is_parquet:
+            return read_parquet(self.path, ReadOptions(self.name), range(0))
+        file = _read_text(self.path, self.name, self.reading)
+        return replace(file, table=Table(0, dict.fromkeys(file.names, Numbers([]))))
 
-    def pieces(self, first: "_File") -> Iterator[Piece]:
-        if self.footer is None:
-            check = partial(_check_names, self.name, first.name, first.names)
-            yield Piece(self.name, partial(_read_like, check, self.path, self.name, self.reading))
+    def fragments(self, first: "_File") -> Iterator[Fragment]:
+        check = partial(_check_names, self.name, first.name, first.outline.names)
+        if not self.is_parquet:
+            yield Fragment(
+                self.name, partial(_read_like, check, self.path, self.name, self.reading)
+            )
             return
-        _check_names(self.name, first.name, first.names, self.names)
-        start = n_cells = 0
-        for stop in range(1, self.footer.num_row_groups + 1):
-            n_cells += self.footer.row_group(stop - 1).num_rows * self.footer.num_columns
-            if n_cells >= _CELLS_PER_PARTITION or stop == self.footer.num_row_groups:
-                groups = range(start, stop)
-                yield Piece(self.name, partial(read_parquet, self.path, self.name, groups=groups))
-                start, n_cells = stop, 0
+        check(self.outline.names)
+        rows = range(count_parquet_rows(self.path, self.name))
+        step = max(_CELLS_PER_PARTITION // max(len(self.outline.names), 1), 1)
+        options = ReadOptions(
+            self.name,
+            Notation(missing=["", *listed_names(self.reading.get("missing_values", MISSING))]),
+            text_columns=listed_names(self.reading.get("text_columns")),
+        )
+        for start in rows[::step]:
+            yield Fragment(self.name, partial(_read_rows, self.path, options, rows[start:][:step]))
+
+
+def _read_rows(
+    path: Path,
+    options: ReadOptions,
+    rows: range,
+    columns: Sequence[str] | None = None,
+    verbatim: Sequence[str] = (),
+) -> TableFile:
+    columns = columns and [*columns, *options.text_columns]
+    return read_parquet(path, replace(options, verbatim=verbatim), rows, columns)
 
 
 def _check_names(name: str, other: str, expected: Sequence[str], found: Sequence[str]) -> None:

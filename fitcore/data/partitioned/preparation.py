@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 
 from fitcore.data import cells
-from fitcore.data.dataset import Dataset
+from fitcore.data.dataset import Dataset, PartitionedDataset
 from fitcore.data.features.encoding import TARGET, Encoding
 from fitcore.data.features.factors import Learner
-from fitcore.data.partitioned.dataset import PartitionedDataset
-from fitcore.data.partitioned.excerpts import as_text, stacked
+from fitcore.data.partitioned.census import PLACE, PLACE_BITS, Census, Scan, as_text, stacked
+from fitcore.data.partitioned.folder import Folder
 from fitcore.data.partitioned.sources import outline, reader_of
-from fitcore.data.partitioned.survey import PLACE, Plan, Survey
 from fitcore.data.planning import plan_terms
 from fitcore.data.preparation import NOTHING, prepare
-from fitcore.data.table import Dropped, Names, Table
+from fitcore.data.table import Dropped, Names, Table, TableFile
 from fitcore.errors import InputError
 from fitcore.form.arrays import Indices, evenly_scattered
 from fitcore.form.partitions import NeedsMemory, Partitions, Span, absent
 
 _SAMPLE_CELLS, _MOST_SAMPLE_ROWS = 4_000_000, 200_000
+_WIDEST_COUNTED = 200
+"""A table wider than this gets as many sample rows as one of this width."""
 _ROWS_TO_FIND_THE_ENCODING = 20_000
 # Encoded a part at a time, a partition's features stay in cache and take little memory.
 _ROWS_PER_PART = 1 << 15
@@ -48,31 +49,36 @@ def prepare_partitions(
     vectors = {role: value for role, value in given.items() if role not in named}
     known = outline(X)
     known.complete(missing)  # which checks the keyword
-    if known.matrix is not None and not named and features is None and drop is None:
-        plan = Plan(None, {}, {}, missing)
+    offered = X.features if isinstance(X, Folder) else None
+    is_plain = not named and features is None and drop is None and missing != "indicator"
+    if known.matrix is not None and is_plain:
+        scan = Scan(None, {}, {}, missing)
     else:
         known = replace(known.by_column(), vectors=vectors)  # type: ignore[arg-type]
-        terms, roles, _ = plan_terms(known, named, features, drop, None, intercept)
+        terms, roles, _ = plan_terms(known, named, features, drop, offered, intercept)
         requests = [request for term in terms for request in term]
         sources = [*(request.source for request in requests), *roles.values()]
         used = known.select(name for source in sources for name in source.inputs)
         categories = {r.source.name: r.source for r in requests if r.is_category}
-        plan = Plan(list(used.columns), roles, categories, missing)
+        scan = Scan(list(used.columns), roles, categories, missing)
 
-    reader = reader_of(X, plan.columns, vectors)
-    quota = -(-_sample_size(len(plan.columns or ()) or known.width) // len(reader.names))
-    tasks = {i: partial(plan.survey, i, name, quota) for i, name in enumerate(reader.names)}
-    (survey,) = reader.run(tasks, plan.merge) or [Survey([])]
-    witnesses, sample = _excerpts(survey, reader.names)
+    reader = reader_of(X, scan.columns, vectors)
+    quota = -(-_sample_size(len(scan.columns or ()) or known.width) // len(reader.names))
+    tasks = {i: partial(scan.census, i, name, quota) for i, name in enumerate(reader.names)}
+    (census,) = reader.run(tasks, scan.merge) or [Census([])]
+    witnesses, sample = _excerpts(census, reader.names)
+    mixed = [name for name in witnesses.columns if len(census.kinds[name]) > 1]
+    witnesses, sample = as_text(witnesses, mixed), sample.as_spelt(mixed)
 
     # The unused columns are there for `drop`, `features` and the dot of a formula to refer to.
     unused = dict.fromkeys(known.columns, witnesses.vectors[PLACE])
     beside = {role: named.get(role) or witnesses.vectors[role] for role in given}
     excerpt = prepare(
-        replace(witnesses, columns=unused | dict(witnesses.columns)),
+        TableFile(replace(witnesses, columns=unused | dict(witnesses.columns)), features=offered),
         beside.pop(TARGET),
         features=features,
         drop=drop,
+        missing=missing,
         pairs=pairs,
         intercept=intercept,
         columns=beside,
@@ -82,15 +88,15 @@ def prepare_partitions(
     sample = sample.take(evenly_scattered(_sample_size(encoding.width), sample.rows))
     sample.vectors = {role: sample.vectors[role] for role in vectors}
 
-    n_rows, edges = sum(survey.counts), np.cumsum([0, *survey.counts]).tolist()
+    n_rows, edges = sum(census.counts), np.cumsum([0, *census.counts]).tolist()
     spans = [Span(i, name, *edges[i : i + 2]) for i, name in enumerate(reader.names)]
     parts = Partitions(
         reader,
         [span for span in spans if span.stop > span.start],
-        partial(_load, replace(plan, is_complete=not survey.n_dropped), encoding),
+        partial(_load, replace(scan, is_complete=not census.n_dropped, mixed=mixed), encoding),
         encoding.encode(sample, encoding.roles),
     )
-    dropped = Dropped(survey.n_dropped, survey.gaps, absent(survey.n_complete))
+    dropped = Dropped(census.n_dropped, census.gaps, absent(census.n_complete))
     return PartitionedDataset(
         absent(n_rows, encoding.width),
         absent(n_rows),
@@ -98,35 +104,35 @@ def prepare_partitions(
         encoding,
         dropped if dropped.count else None,
         parts=parts,
-        total_weight=survey.weight,
+        total_weight=census.weight,
         excerpt=excerpt,
         locate_excerpt=witnesses.locate,
     )
 
 
 def _sample_size(width: int) -> int:
-    return min(_SAMPLE_CELLS // max(min(width, 200), 1), _MOST_SAMPLE_ROWS)
+    return min(_SAMPLE_CELLS // max(min(width, _WIDEST_COUNTED), 1), _MOST_SAMPLE_ROWS)
 
 
-def _excerpts(survey: Survey, names: Sequence[str]) -> tuple[Table, Table]:
+def _excerpts(census: Census, names: Sequence[str]) -> tuple[Table, Table]:
     """Rows that show every level, and a sample in which every row had the same chance."""
-    if survey.witnesses is None or survey.sample is None:
-        lacking = ", ".join(survey.gaps)
+    if census.witnesses is None or census.sample is None:
+        lacking = ", ".join(census.gaps)
         raise InputError(f"No row is complete: see {lacking}." if lacking else "X has no rows.")
-    if not survey.weight:
+    if not census.weight:
         raise InputError("Every weight is 0, so there is nothing to fit.")
-    sample = survey.sample.take(_in_proportion(survey.sample, survey.counts))
+    sample = census.sample.take(_in_proportion(census.sample, census.counts))
     some = sample.take(evenly_scattered(_ROWS_TO_FIND_THE_ENCODING, sample.rows))
-    both = stacked([survey.witnesses, some])
+    both = stacked([census.witnesses, some])
     witnesses = both.take(np.unique(both.vectors[PLACE].values(), return_index=True)[1])
     for table in (witnesses, sample):
         table.locate = partial(_locate, names, table.vectors[PLACE].values())
-    return as_text(witnesses, survey.kinds), sample
+    return witnesses, sample
 
 
 def _in_proportion(sample: Table, counts: Sequence[int]) -> Indices:
     """Each partition gave the same number of rows. Thin those of the shorter ones."""
-    taken = np.bincount(sample.vectors[PLACE].values() >> 32, minlength=len(counts))
+    taken = np.bincount(sample.vectors[PLACE].values() >> PLACE_BITS, minlength=len(counts))
     rate = taken.max() / max(counts)
     wanted = np.diff(np.ceil(rate * np.cumsum([0, *counts]))).astype(int)
     starts = np.cumsum(taken) - taken
@@ -135,7 +141,7 @@ def _in_proportion(sample: Table, counts: Sequence[int]) -> Indices:
 
 
 def _locate(names: Sequence[str], places: Indices, row: int) -> str:
-    number, position = divmod(int(places[row]), 1 << 32)
+    number, position = divmod(int(places[row]), 1 << PLACE_BITS)
     return f"row {position + 1} of {names[number]}"
 
 
@@ -149,8 +155,8 @@ def _refuse_learnt_features(encoding: Encoding) -> None:
             )
 
 
-def _load(plan: Plan, encoding: Encoding, span: Span, given: Any) -> Iterator[Dataset]:
-    table = plan.rows_to_fit(given, span.name)
+def _load(scan: Scan, encoding: Encoding, span: Span, given: Any) -> Iterator[Dataset]:
+    table = scan.rows_to_fit(given, span.name)
     if table.rows != span.stop - span.start:
         raise InputError(
             f"There were {span.stop - span.start:,} rows to fit, and now there are {table.rows:,}. "

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from fitcore.data.columns import Numbers
-from fitcore.data.conversion.tables import as_table
+from fitcore.data.conversion.tables import as_table, require_aligned
 from fitcore.data.conversion.vectors import to_column
 from fitcore.data.table import Table, row_in_memory
 from fitcore.errors import InputError, UnsupportedError
 from fitcore.form.partitions import Reader, is_lazy
+
+_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 def require_dask(module: str = "dask") -> None:
@@ -50,12 +52,44 @@ def reader_of(X: Any, columns: Sequence[str] | None, vectors: Mapping[str, Any])
         if known.named and columns and len(columns) < known.width:  # Parquet can skip the others
             keys = zip(X.columns, known.columns, strict=True)
             X = X[[key for key, name in keys if name in columns]]
-    beside = [_delayed(aligned(vector, X, role)) for role, vector in vectors.items()]
+        X = _with_numbers_restored(X)
+    vectors = {role: aligned(vector, X, role) for role, vector in vectors.items()}
+    beside = [_delayed(_with_numbers_restored(vector)) for vector in vectors.values()]
     inputs = [
         [part, dict(zip(vectors, others, strict=True))]
         for part, *others in zip(_delayed(X), *beside, strict=True)
     ]
     return Reader(inputs, [f"partition {number}" for number in range(len(inputs))])
+
+
+def _with_numbers_restored(collection: Any) -> Any:
+    """Undo Dask's turning into text of the numbers that a pandas frame held as objects."""
+    if not hasattr(collection, "expr") or hasattr(collection, "chunks"):
+        return collection
+    from pandas.api.types import infer_dtype
+
+    steps = list(collection.expr.walk())
+    kinds = [step.operand("dtypes") for step in steps if type(step).__name__ == "AsType"]
+    frames = [step.operand("frame")._data for step in steps if type(step).__name__ == "FromPandas"]
+    numeric = {
+        key
+        for frame in frames
+        for key, series in _as_frame(frame).items()
+        if series.dtype == object and infer_dtype(series) in _NUMERIC_OBJECTS
+    }
+    texts = [key for key, kind in _as_frame(collection).dtypes.items() if kind == "string"]
+    restored = [key for key in texts if key in numeric and not _is_made_text(key, kinds)]
+    if not restored:
+        return collection
+    return collection.astype(
+        dict.fromkeys(restored, "Float64") if collection.ndim == 2 else "Float64"
+    )
+
+
+def _is_made_text(key: object, conversions: Sequence[Any]) -> bool:
+    """Whether the user asked `astype` for text."""
+    kinds = (kind.get(key) if isinstance(kind, dict) else kind for kind in conversions)
+    return any("str" in str(kind).lower() for kind in kinds)
 
 
 def aligned(vector: Any, X: Any, role: str) -> Any:
@@ -82,6 +116,7 @@ def open_partition(given: Any, name: str, columns: Sequence[str] | None) -> Tabl
         table: Table = given().table
     else:
         part, vectors = given
+        require_aligned({"X": part, **vectors})
         table = replace(as_table(part), locate=partial(_locate, name))
         table.vectors = {role: to_column(vector, role) for role, vector in vectors.items()}
         for role, vector in table.vectors.items():

@@ -1,26 +1,75 @@
-"""`read_table`: from a file of any supported kind, known by its content, to a table."""
+"""`read_table`: from a file of any kind, known by its content, to a table. And Parquet back out."""
 
-import csv
+import bz2
+import codecs
 import gzip
-import io
+import lzma
+import re
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO
 
 from fitcore.data import cells
-from fitcore.data.conversion.tables import as_table
-from fitcore.data.reading.delimited import read_delimited, read_verbatim
-from fitcore.data.reading.layout import find_layout
-from fitcore.data.reading.proben1 import is_proben1, read_proben1
-from fitcore.data.reading.text import Text, as_utf8, is_large, is_utf8
-from fitcore.data.table import TableFile, listing
-from fitcore.errors import InputError, did_you_mean
+from fitcore.data.reading import formats, proben1
+from fitcore.data.reading.layout import ReadOptions
+from fitcore.data.table import TableFile
+from fitcore.errors import InputError
 
-_HEAD_BYTES = 1 << 20
-_GZIP, _PARQUET, _XLSX, _XLS = b"\x1f\x8b", b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+HEAD_BYTES = 1 << 20
+"""So much of a file shows its kind and its layout."""
+UNREAD_BYTES = 1 << 25
+"""From this size on, Polars is given the path of a text and not a copy."""
+
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+"""Among all code pages, the few accents of a table are too little to go by."""
+_COMPRESSED: Mapping[bytes, Callable[[bytes], bytes]] = {
+    rb"\x1f\x8b": gzip.decompress,
+    rb"BZh\d1AY&SY": bz2.decompress,
+    rb"\xfd7zXZ\0": lzma.decompress,
+}
+PARQUET = rb"(?s)PAR1.{0,1000}?\0"
+_WORKBOOK = rb"PK\x03\x04|\xd0\xcf\x11\xe0"
+_READERS: Mapping[bytes, Callable[[bytes, ReadOptions], TableFile]] = {
+    PARQUET: formats.read_parquet,
+    proben1.SIGNATURE: proben1.read_proben1,
+    rb"ARROW1\0": formats.read_feather,
+    rb"Obj\x01": formats.read_avro,
+    rb"(?i)(%.*\n|\s)*+@relation\s": formats.read_arff,
+    rb"\x93NUMPY": formats.read_npy,
+    rb'\s*(\[\s*[\[{]|\{\s*")': formats.read_json,
+    rb"(#.*\n|\s)*+([-+.\deE]+[ \t\r]*\n)*+[-+.\deE]+([ \t]+qid:\d+)?"
+    rb"([ \t]+([1-9]\d*|0):[-+.\deE]+)+[ \t\r]*(#|\n|$)": formats.read_libsvm,
+    rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01": partial(
+        formats.read_statistical, "Stata", "read_dta"
+    ),
+    rb"\$FL[23]": partial(formats.read_statistical, "SPSS", "read_sav"),
+    rb"\0{12}\xc2\xea\x81\x60": partial(formats.read_statistical, "SAS", "read_sas7bdat"),
+    rb"HEADER RECORD\*{7}LIB": partial(formats.read_statistical, "SAS", "read_xport"),
+}
+_UNREAD = {
+    rb"RD[ABX][23]\n|[XB]\n\0\0\0[\x02\x03]": "an R data file (RData or RDS)",
+    rb"MATLAB \d.\d MAT-file": "a MATLAB file",
+    rb"\x89HDF\r\n": "an HDF5 file",
+    rb"CDF[\x01\x02\x05]": "a NetCDF file",
+    rb"%PDF-": "a PDF document",
+    rb"SQLite format 3\0": "an SQLite database",
+    rb"(?s).{8}DUCK.\0": "a DuckDB database",
+    rb"ORC[\0-\x1f]": "an ORC file",
+    rb"FEA1": "a Feather file of version 1",
+    rb"\xff{4}": "an Arrow stream",
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]": "an archive (7z, RAR or tar)",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",
+    rb"%%MatrixMarket": "a Matrix Market file",
+    rb"(?i)\s*<(\?xml|!doctype|html|table)[\s>]": "an HTML or XML document",
+    rb"version https://git-lfs": "a Git LFS pointer, whose content was not fetched",
+}
 
 
 def read_table(
@@ -31,125 +80,148 @@ def read_table(
     encoding: str | None = None,
     header: bool | None = None,
     skip_rows: int | None = None,
+    skip_footer: int | None = None,
+    comment: str | None = None,
     date_format: str | None = None,
     missing_values: Sequence[str] = cells.MISSING,
+    text_columns: Sequence[str] = (),
     sheet: str | int | None = None,
+    n_features: int | None = None,
+    zero_based: bool | None = None,
     verbatim: Sequence[str] = (),
 ) -> TableFile:
-    """Read delimited text, a workbook, Parquet or PROBEN1, gzipped or not; `-` is standard input.
+    """Read delimited text, a workbook, Parquet, Stata, LIBSVM and more; `-` is standard input.
 
     The keywords settle what the file leaves in doubt: its `delimiter` (" " for any run of
-    spaces), `decimal` mark and text `encoding`; whether it has a `header` of names, and how many
-    lines above the table to skip; the `strptime` format of its dates; the texts that stand for a
-    missing cell; and a workbook's `sheet`, by name or counted from 1. The columns in
-    `verbatim` are also copied as they stand, so that an identifier such as 007 keeps its zeros.
+    spaces), `decimal` mark and text `encoding`; whether it has a `header` of names, how many lines
+    above and below the table to skip, and what starts a `comment`; the `strptime` format of its
+    dates; the texts that stand for a missing cell; the `text_columns`, which hold codes and not
+    amounts; a workbook's `sheet`, by name or counted from 1; and a LIBSVM file's number of
+    features and whether it counts them from 0. The columns in `verbatim` are also copied as they
+    stand, so that an identifier such as 007 keeps its zeros.
     """
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
-    if skip_rows is not None and skip_rows < 0:
-        raise InputError(f"skip_rows cannot be negative, as {skip_rows} is.")
-    name = "standard input" if str(source) == "-" else str(source)
-    content, unit = _content(source, name, encoding is None and sheet is None), "line"
-    if isinstance(content, bytes):
-        if is_parquet(content):
-            return read_parquet(content, name, verbatim)
-        if content.startswith((_XLSX, _XLS)):
-            content, delimiter, unit = _sheet_as_csv(content, name, sheet), ",", "row"
-        elif sheet is not None:
-            raise InputError(f"{name} is not a workbook, so it has no sheet {sheet!r}.")
-        elif is_proben1(content := as_utf8(content, name, encoding)):
-            file = read_proben1(content.decode(), name)
-            copies = {key: file.table[key].values().tolist() for key in verbatim}
-            return replace(file, verbatim=copies)
-
-    texts = [missing_values] if isinstance(missing_values, str) else missing_values
-    notation = cells.Notation(decimal, date_format, ("", *texts))
-    layout = find_layout(content, name, unit, notation, delimiter, header, skip_rows)
-    table = read_delimited(layout)
-    return TableFile(table, verbatim=read_verbatim(layout, table.select(verbatim).columns))
-
-
-def _content(source: str | Path, name: str, may_leave_unread: bool) -> Text:
-    """The bytes of a file; or its path, if it is a large one that starts as delimited UTF-8."""
-    path = Path(source)
+    for keyword, count in {"skip_rows": skip_rows, "skip_footer": skip_footer}.items():
+        if count is not None and count < 0:
+            raise InputError(f"{keyword} cannot be negative, as {count} is.")
+    options = ReadOptions(
+        name="standard input" if str(source) == "-" else str(source),
+        notation=cells.Notation(decimal, date_format, ("", *_listed(missing_values))),
+        delimiter=delimiter,
+        encoding=encoding,
+        header=header,
+        skip_rows=skip_rows,
+        skip_footer=skip_footer,
+        comment=comment,
+        sheet=sheet,
+        text_columns=[cells.clean(name) for name in _listed(text_columns)],
+        verbatim=verbatim,
+        n_features=n_features,
+        zero_based=zero_based,
+    )
     try:
-        if str(source) != "-" and may_leave_unread and is_large(path):
-            with path.open("rb") as file:
-                head = b"".join(file.readlines(_HEAD_BYTES))
-            if is_utf8(head) and b"\0" not in head and not is_proben1(head):
-                return path.absolute()
-        content = sys.stdin.buffer.read() if str(source) == "-" else path.read_bytes()
-        return gzip.decompress(content) if content.startswith(_GZIP) else content
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', 0) or error}.") from None
+        return _read(sys.stdin.buffer.read() if str(source) == "-" else Path(source), options)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {options.name}: {reason}.") from None
 
 
-def is_parquet(content: bytes) -> bool:
-    """Whether these are the first bytes of a Parquet file."""
-    return content.startswith(_PARQUET) and b"\0" in content[:1000]
+def _listed(texts: Sequence[str]) -> Sequence[str]:
+    return [texts] if isinstance(texts, str) else texts
 
 
-def read_parquet(
-    source: bytes | Path,
-    name: str,
-    verbatim: Sequence[str] = (),
-    groups: range | None = None,
-    columns: Sequence[str] | None = None,
-) -> TableFile:
-    """A Parquet file, or only some of its row `groups` and `columns`."""
-    import pyarrow as pa
-    from pyarrow.parquet import ParquetFile
+def _whole(source: bytes | Path) -> bytes:
+    return source.read_bytes() if isinstance(source, Path) else source
 
+
+def _read(source: bytes | Path, options: ReadOptions) -> TableFile:
+    if isinstance(source, Path) and source.stat().st_size >= UNREAD_BYTES:
+        with (source := source.absolute()).open("rb") as file:
+            head = file.read(HEAD_BYTES)
+    else:
+        head = (source := _whole(source))[:HEAD_BYTES]
+    for signature, decompress in _COMPRESSED.items():
+        if re.match(signature, head):
+            with formats.reading_as("a compressed file", options.name):
+                head = (source := decompress(_whole(source)))[:HEAD_BYTES]
+    if re.match(_WORKBOOK, head):
+        from fitcore.data.reading.sheets import read_workbook
+
+        return read_workbook(_whole(source), options)
+    if options.sheet is not None:
+        raise InputError(f"{options.name} is not a workbook, so it has no sheet {options.sheet!r}.")
+    return _read_by_signature(source, head, options) or _read_text(source, head, options)
+
+
+def _read_by_signature(source: bytes | Path, head: bytes, options: ReadOptions) -> TableFile | None:
+    head = head.removeprefix(codecs.BOM_UTF8)
+    for signature, read in _READERS.items():
+        # A line such as "1 10:30" is LIBSVM's too, so a user can say that it is not.
+        if re.match(signature, head) and not (options.delimiter and read is formats.read_libsvm):
+            return read(_whole(source).removeprefix(codecs.BOM_UTF8), options)
+    for signature, kind in _UNREAD.items():
+        if re.match(signature, head):
+            raise InputError(
+                f"{options.name} is {kind}, which fitcore does not read. Save its table as CSV or "
+                "Parquet, or load it in Python and pass the frame."
+            )
+    return None
+
+
+def _decode(content: bytes, options: ReadOptions) -> tuple[str, str]:
+    """The text, and the name of its encoding."""
+    from chardet import detect
+
+    encoding = (
+        options.encoding
+        or detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+        or "utf-8"
+    )
     try:
-        with ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source) as file:
-            groups = range(file.num_row_groups) if groups is None else groups
-            first = sum(file.metadata.row_group(group).num_rows for group in range(groups.start))
-            keys = file.schema_arrow.names
-            wanted = [key for key in keys if not columns or cells.clean(key) in columns]
-            if groups:
-                frame = file.read_row_groups(groups, wanted)
-            else:  # older versions of Arrow cannot read no groups
-                frame = pa.Table.from_batches([], file.schema_arrow).select(wanted)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"Cannot read {name} as Parquet: {error}") from None
-    row_labels = [column for column in frame.column_names if column.startswith("__index_level_")]
-    table = as_table(frame := frame.drop_columns(row_labels))
-    table.locate = partial(_locate_row, name, first)
-    arrays = dict(zip(table.columns, frame.columns, strict=True))
-    copies = {key: arrays[key].to_pylist() for key in table.select(verbatim).columns}
-    return TableFile(table, verbatim=copies)
+        return content.decode(encoding).removeprefix("\ufeff"), codecs.lookup(encoding).name
+    except (LookupError, UnicodeError) as error:
+        raise InputError(
+            f"Cannot read {options.name} as text ({error}). Set encoding, for instance to cp1250."
+        ) from None
 
 
-def _locate_row(name: str, first: int, row: int) -> str:
-    return f"row {first + row + 1} of {name}"
+def _read_text(source: bytes | Path, head: bytes, options: ReadOptions) -> TableFile:
+    from fitcore.data.reading.delimited import read_delimited, read_tidy
+
+    if len(head) == HEAD_BYTES and (lines := head[: head.rfind(b"\n") + 1]) and b"\0" not in head:
+        text, encoding = _decode(lines, options)
+        if encoding.startswith("utf-8") and (file := read_tidy(source, text, options)):
+            return file
+    text, encoding = _decode(_whole(source), options)
+    if encoding.startswith("utf-16"):  # which hid any signature
+        head = text[:HEAD_BYTES].encode()
+        if file := _read_by_signature(text.encode(), head, options):
+            return file
+    file = read_delimited(text, options)
+    if encoding.startswith("utf") or options.encoding:
+        return file
+    advice = " The text was read as Windows-1252; if letters are wrong, set encoding, as to cp1250."
+    return replace(file, table=replace(file.table, advice=advice))
 
 
-def _sheet_as_csv(content: bytes, name: str, sheet: str | int | None) -> bytes:
-    """A sheet as text, one line a row, so that titles and stray cells are treated as in text."""
-    from python_calamine import CalamineError, CalamineWorkbook
+def write_parquet(
+    batches: Iterable[Mapping[str, Sequence[Any]]], example: Mapping[str, Any], file: BinaryIO
+) -> None:
+    """Write batches of columns as one Parquet file, with one batch in memory at a time.
 
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        titles, load = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
-        if sheet is None:
-            filled = [title for title in titles if load(title).height]
-            if len(filled) > 1:
-                raise InputError(f"{name} has several sheets: {listing(filled)}. Set sheet.")
-            sheet = (filled or titles)[0]
-        known = {str(number): title for number, title in enumerate(titles, 1)}
-        known |= {title: title for title in titles}
-        if str(sheet) not in known:
-            hint = did_you_mean(str(sheet), titles)
-            raise InputError(f"{name} has no sheet {sheet!r}.{hint} It has {listing(titles)}.")
-        rows = load(known[str(sheet)]).to_python(skip_empty_area=False, preserve_errors=True)
-    except CalamineError as error:
-        raise InputError(f"Cannot read {name} as a workbook: {error}") from None
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_cell_text, row) for row in rows)
-    return text.getvalue().encode()
+    Each column gets a type that holds all its batches. One that is empty throughout takes the
+    type of the array of its name in `example`, or else is text.
+    """
+    import polars as pl
 
-
-def _cell_text(cell: object) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
-    return " ".join(str(getattr(cell, "value", cell)).splitlines())  # an error has a value
+    with TemporaryDirectory() as folder:
+        parts = []
+        for number, batch in enumerate(batches):
+            path = Path(folder, str(number))
+            pl.DataFrame(dict(batch), strict=False).write_ipc(path)
+            parts.append(pl.scan_ipc(path))
+        table = pl.concat(parts, how="vertical_relaxed")
+        known = {name: pl.Series(values.tolist()).dtype for name, values in example.items()}
+        empty = [name for name, kind in table.collect_schema().items() if kind == pl.Null]
+        table.cast({name: known.get(name, pl.String) for name in empty}).sink_parquet(file)

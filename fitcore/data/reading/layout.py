@@ -1,176 +1,135 @@
-"""Where the table is in a delimited text, and how it is written, from its first lines."""
+"""Where the table is among the rows of a text or a sheet: below titles, and above notes."""
 
-import contextlib
-import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from fitcore.data import cells
-from fitcore.data.reading.text import Text, as_utf8, open_lines
-from fitcore.data.table import default_names
+from fitcore.data.columns import Column, Numbers, Vector
+from fitcore.data.table import Table, TableFile, default_names
 from fitcore.errors import InputError
 
-SAMPLE_ROWS, SAMPLE_CELLS = 200, 20_000
-SNIFFED_LINES, SNIFFED_CHARACTERS = 30, 10_000
-
-_SIGNS = {mark: re.compile(re.escape(mark)) for mark in ",;\t|"} | {
-    " ": re.compile(r"\d | [-.]?\d")
-}
-"""What a line has if it may be split at each delimiter. A space between words is not enough."""
-_SPELT_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
-_Record = tuple[int, int, list[str]]
-"""A row's first and last line, counted from 1, and its cells."""
+SAMPLE_ROWS, FOOTER_ROWS = 200, 50
+"""How many rows at the top and at the bottom decide the layout."""
+_SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 20_000, 10
+QUOTED_CHARACTERS = 60
+"""How much of a row a message quotes."""
+_YEARS = range(1800, 2200)
+_NOTE = re.compile(r"(?i)(sources?|notes?)\s*:|copyright|©|\*+\s*\w+ |\(\d+ rows?\b")
+TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?")
 
 
 class NoRows(InputError):
-    """A text has no rows, which is no fault in one part of a larger table."""
+    """A file has no rows, which is no fault in one part of a larger table."""
 
 
 @dataclass(frozen=True)
-class Layout:
-    """A text in UTF-8, whose rows start after `skip` lines. `unit` is what users call a line.
+class ReadOptions:
+    """The keywords of `read_table`, with the `name` of the file and its word for a line."""
 
-    `names` has an entry for each cell of a row, empty where the header has no name for it.
-    `sample` holds the first rows.
-    """
-
-    text: Text
     name: str
-    unit: str
-    delimiter: str
-    notation: cells.Notation
-    skip: int = 0
-    names: Sequence[str] = ()
-    named: bool = True
-    sample: Sequence[Sequence[str]] = ()
-
-    def records(self) -> Iterator[_Record]:
-        """The rows that are not blank, but for the empty cells within a lone column."""
-        with open_lines(self.text) as lines:
-            reader = csv.reader(itertools.islice(lines, self.skip, None), delimiter=self.delimiter)
-            last = filled = self.skip
-            try:
-                for row in reader:
-                    first, last = last + 1, self.skip + reader.line_num
-                    if any(map(str.strip, row)):
-                        if len(self.names) == 1:
-                            yield from ((line, line, [""]) for line in range(filled + 1, first))
-                        yield first, last, row
-                        filled = last
-            except csv.Error:
-                raise InputError(f"A quote is not closed at {self.place(last + 1)}.") from None
-
-    def locate(self, row: int) -> str:
-        """Where a row of the table is in the file."""
-        with contextlib.suppress(OSError, StopIteration):  # a large file may have changed since
-            return self.place(next(itertools.islice(self.records(), row, None))[0])
-        return f"data row {row + 1} of {self.name}"
+    notation: cells.Notation = field(default_factory=cells.Notation)
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    skip_footer: int | None = None
+    comment: str | None = None
+    sheet: str | int | None = None
+    text_columns: Collection[str] = ()
+    verbatim: Sequence[str] = ()
+    n_features: int | None = None
+    zero_based: bool | None = None
+    unit: str = "line"
 
     def place(self, line: int) -> str:
         """A line of the file, for a message."""
         return f"{self.unit} {line} of {self.name}"
 
 
-def find_layout(
-    text: Text,
-    name: str,
-    unit: str,
-    notation: cells.Notation,
-    delimiter: str | None,
-    header: bool | None,
-    skip_rows: int | None,
-) -> Layout:
-    """The layout of a text. The last three arguments override what would be found."""
-    skip = skip_rows or 0
-    with open_lines(text) as lines:
-        filled = filter(str.strip, itertools.islice(lines, skip, None))
-        head = list(itertools.islice(filled, SNIFFED_LINES))
-    if head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', head[0])):  # Excel's first line
-        delimiter, skip = delimiter or declared[1], skip + 1
-    delimiter = _SPELT_DELIMITERS.get(delimiter or "", delimiter) or _sniff(head)
-    if len(delimiter.encode()) != 1 or delimiter in '"\r\n\0':
-        raise InputError(f"delimiter must be one character, such as ';', not {delimiter!r}.")
-    if delimiter == " ":
-        text = _single_spaced(as_utf8(text, name))
-    layout = Layout(text, name, unit, delimiter, notation, skip)
+class Record(NamedTuple):
+    """A row that is not blank: the line that it starts on, counted from 1, and its cells."""
 
-    records = _sample(layout)
+    line: int
+    cells: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Heading:
+    """How a table starts. `sample` holds its first rows of data.
+
+    `given` has an entry for each cell of a row, empty where the header has no name for it.
+    """
+
+    given: Sequence[str]
+    named: bool
+    sample: Sequence[Record]
+    notation: cells.Notation
+
+    @property
+    def names(self) -> list[str]:
+        """A name for every column."""
+        return [name or f"x{position}" for position, name in enumerate(self.given, 1)]
+
+    def cells_of(self, position: int) -> list[str]:
+        """The sample's cells in one column."""
+        return [row[position] for _, row in self.sample if position < len(row)]
+
+    def is_numeric(self, position: int) -> bool:
+        """Whether a column holds mostly numbers or dates."""
+        return _mostly_numbers(self.cells_of(position), self.notation)
+
+
+def sample_size(width: int) -> int:
+    """How many rows of so many cells are enough to go by."""
+    return min(SAMPLE_ROWS, max(FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // max(width, 1)))
+
+
+def find_heading(
+    records: Sequence[Record], options: ReadOptions, commented: Iterable[Sequence[str]] = ()
+) -> Heading:
+    """The heading of the first records. `commented` are names that a comment above may give."""
     if not records:
-        raise NoRows(f"{name} is empty.")
-    if notation.decimal is None:
-        mark = cells.decimal_mark(cell for *_, row in records for cell in row)
-        notation = replace(notation, decimal=mark)
-    titles = _title_rows([row for *_, row in records], notation) if skip_rows is None else 0
-    (first, last, top), rows = records[titles], [row for *_, row in records[titles + 1 :]]
-    if header is False or (header is None and _is_data(top, rows, notation)):
+        raise NoRows(f"{options.name} is empty.")
+    notation, header = options.notation, options.header
+    titles = _title_rows([row for _, row in records], notation) if options.skip_rows is None else 0
+    top, *body = records[titles:]
+    rows = [row for _, row in body]
+    proposed = next((names for names in commented if len(names) == len(top.cells)), None)
+    if proposed and header is not False and _is_header_of(proposed, top.cells, rows, notation):
+        heading = Heading(proposed, True, [top, *body], notation)
+    elif header is False or (header is None and _is_data(top, rows, options)):
         if titles and header is None:
+            split = f"Split at {options.delimiter!r}, the" if options.delimiter else "The"
             raise InputError(
-                f"Split at {delimiter!r}, the table starts at {layout.place(first)} with no "
-                "header, yet there is text above it. Set delimiter, header or skip_rows."
+                f"{split} table starts at {options.place(top.line)} with no header, yet there is "
+                "text above it. Set delimiter, header or skip_rows."
             )
-        skip, names, rows, named = first - 1, list(default_names(len(top))), [top, *rows], False
+        heading = Heading(default_names(len(top.cells)), False, [top, *body], notation)
     else:
-        skip, names, named = last, _names(top, rows, delimiter), True
-    layout = replace(layout, notation=notation, skip=skip, names=names, named=named, sample=rows)
-    if not rows:
-        raise NoRows(f"{name} has a header but no rows.")
-    if repeated := [label for label, count in Counter(names).items() if label and count > 1]:
-        raise InputError(f"Several columns are named {repeated[0]!r} at {layout.place(first)}.")
-    if delimiter == ";" and notation.decimal is None:
-        _refuse_doubtful_points(layout, records)
-    return layout
+        heading = Heading(_widened(top.cells, rows, options.delimiter), True, body, notation)
+    if not heading.sample:
+        raise NoRows(f"{options.name} has a header but no rows.")
+    if repeated := [name for name, count in Counter(heading.given).items() if name and count > 1]:
+        raise InputError(f"Several columns are named {repeated[0]!r} at {options.place(top.line)}.")
+    if len(set(heading.names)) < len(heading.given):
+        raise InputError(f"A column of {options.name} has no name. Give it one.")
+    return heading
 
 
-def _sniff(lines: Sequence[str]) -> str:
-    """The delimiter: CleverCSV's choice among those that are on most of the lines."""
-    sample = [re.sub(" +", " ", re.sub('"[^"]*"', "text", line)).strip(" \r\n") for line in lines]
-    while len(sample) > 3 and sum(map(len, sample)) > SNIFFED_CHARACTERS:
-        sample.pop()
-    candidates = [
-        mark
-        for mark, sign in _SIGNS.items()
-        if 2 * sum(map(bool, map(sign.search, sample))) >= len(sample)
-    ]
-    # Beside another delimiter, spaces are padding or text, unless the commas are decimal marks.
-    unexplained = re.sub(r"\d,\d", "", "\n".join(sample))
-    if " " in candidates and any(mark in unexplained for mark in candidates[:-1]):
-        candidates.pop()
-    if len(candidates) < 2:
-        return candidates[0] if candidates else ","
-
-    from clevercsv import Detector
-
-    dialect = Detector().detect("\n".join(sample), delimiters=candidates)
-    return str(dialect.delimiter if dialect and dialect.delimiter else candidates[0])
+def _is_value(cell: str, notation: cells.Notation) -> bool:
+    return notation.has_number(cell) or cells.DATE_LIKE.fullmatch(cell) is not None
 
 
-def _single_spaced(content: bytes) -> bytes:
-    """The text with one space between cells, and none at the ends of lines."""
-    parts = content.split(b'"')
-    for outside in range(0, len(parts), 2):
-        part = parts[outside].replace(b"\t", b" ")
-        while b"  " in part:
-            part = part.replace(b"  ", b" ")
-        for end in (b"\r", b"\n"):
-            part = part.replace(b" " + end, end).replace(end + b" ", end)
-        parts[outside] = part
-    return b'"'.join(parts).strip(b" ")
-
-
-def _sample(layout: Layout) -> list[_Record]:
-    records: list[_Record] = []
-    for first, last, row in layout.records():
-        records.append((first, last, [cells.unpad(cell) for cell in row]))
-        if len(records) >= min(SAMPLE_ROWS, max(10, SAMPLE_CELLS // len(row))):
-            break
-    return records
-
-
-def _has_number(row: Sequence[str], notation: cells.Notation) -> bool:
-    return any(cell[-1:].isdigit() and notation.number(cell) is not None for cell in row)
+def _mostly_numbers(column: Sequence[str], notation: cells.Notation) -> bool:
+    filled = [cell for cell in column if cell.lower() not in cells.MISSING_AMONG_NUMBERS]
+    return 2 * sum(_is_value(cell, notation) for cell in filled) > len(filled)
 
 
 def _title_rows(rows: Sequence[Sequence[str]], notation: cells.Notation) -> int:
@@ -180,43 +139,160 @@ def _title_rows(rows: Sequence[Sequence[str]], notation: cells.Notation) -> int:
     filled = [sum(map(bool, row)) for row in rows]
     usual = sorted(filled)[len(filled) // 2]
     for count, (row, following) in enumerate(itertools.pairwise(rows)):
-        could_be_header = len(row) == width or _has_number(following, notation)
-        if 2 * filled[count] > usual and could_be_header:
-            return count
-        if len(row) == width and _has_number(following, notation):
+        above_data = any(map(notation.has_number, following))
+        is_full, is_wide = 2 * filled[count] > usual, len(row) == width
+        if (is_full and is_wide) or (above_data and (is_full or is_wide)):
             return count
     return 0
 
 
-def _is_data(top: Sequence[str], rows: Sequence[Sequence[str]], notation: cells.Notation) -> bool:
-    """Whether the first row has a number, and any text in it comes again further down."""
-    if len(top) > 1 and list(top) == [str(position) for position in range(len(top))]:
-        return False  # pandas' names for columns that have none
-    return _has_number(top, notation) and all(
-        notation.number(cell) is not None
-        or cells.DATE_LIKE.fullmatch(cell)
-        or any(row[position : position + 1] == [cell] for row in rows)
-        for position, cell in enumerate(top)
+def _column(rows: Sequence[Sequence[str]], position: int) -> list[str]:
+    return [row[position] for row in rows if position < len(row)]
+
+
+def _is_header_of(
+    names: Sequence[str],
+    top: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    notation: cells.Notation,
+) -> bool:
+    """Whether a comment names the columns: it has no number, and the row below it is data."""
+    if any(map(notation.has_number, names)) or not any(_is_value(x, notation) for x in top):
+        return False
+    texts = [k for k, cell in enumerate(top) if notation.number(cell) is None]
+    if texts and any(" " in name for name in names):  # prose, above names such as "land,2019"
+        return False
+    return all(
+        _is_value(top[k], notation) or not _mostly_numbers(_column(rows, k), notation)
+        for k in texts
     )
 
 
-def _names(header: list[str], rows: Sequence[Sequence[str]], delimiter: str) -> list[str]:
+def _is_data(top: Record, rows: Sequence[Sequence[str]], options: ReadOptions) -> bool:
+    """Whether the first row is like those below it. Where that is in doubt, an error."""
+    notation, first = options.notation, top.cells
+    if len(first) > 1 and list(first) == [str(position) for position in range(len(first))]:
+        return False  # pandas' names for columns that have none
+    numbers = [notation.number(cell) or 0.0 for cell in first if notation.has_number(cell)]
+    texts = {
+        position: _column(rows, position)
+        for position, cell in enumerate(first)
+        if notation.number(cell) is None and not cells.DATE_LIKE.fullmatch(cell)
+    }
+    if not texts:
+        return any(_is_value(cell, notation) for cell in first)
+    if not rows or any(_mostly_numbers(column, notation) for column in texts.values()):
+        return False
+    recurring = sum(first[position] in column for position, column in texts.items())
+    if 2 * recurring > len(texts) or (numbers and recurring and not _could_be_names(numbers)):
+        return True
+    if _could_be_names(numbers) if numbers else not recurring:
+        return False
+    raise InputError(
+        f"The cells {', '.join(first)[:QUOTED_CHARACTERS]!r} at {options.place(top.line)} could be "
+        "names or data. Set header to True or False (--header or --no-header)."
+    )
+
+
+def _could_be_names(numbers: Sequence[float]) -> bool:
+    """Years, or a series such as wavelengths."""
+    steps = np.diff(numbers)
+    is_series = len(steps) > 1 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=0.5)
+    return bool(is_series) or all(x.is_integer() and int(x) in _YEARS for x in numbers)
+
+
+def _widened(
+    header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str | None
+) -> Sequence[str]:
     """The header, made as wide as the rows where an end of it has no name."""
-    if rows and all(len(row) == len(header) + 1 for row in rows):
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(header)
+    rows = [row for row in rows if len(row) == width]
+    if width == len(header) + 1:
         if not any(row[-1] for row in rows):
             return [*header, ""]
-        if delimiter.isspace() and len({row[0] for row in rows}) == len(rows):
+        if delimiter and delimiter.isspace() and len({row[0] for row in rows}) == len(rows):
             return ["", *header]  # R's row names
-    if rows and not header[-1] and all(len(row) == len(header) - 1 for row in rows):
-        return header[:-1]
-    return header
+    return header[:-1] if width == len(header) - 1 and not header[-1] else header
 
 
-def _refuse_doubtful_points(layout: Layout, records: Sequence[_Record]) -> None:
-    """Files with semicolons come from places where 1.234 is often over a thousand."""
-    for line, _, row in records:
-        for cell in filter(cells.EITHER_MARK.fullmatch, row):
+def footer_rows(last: Sequence[Record], heading: Heading, options: ReadOptions) -> int:
+    """How many of the `last` records are notes below the table. A row of totals is an error."""
+    if options.skip_footer is not None:
+        return 0
+    width, notation = len(heading.given), heading.notation
+    numeric = next((position for position in range(width) if heading.is_numeric(position)), None)
+
+    def is_prose(row: Sequence[str]) -> bool:
+        filled = [cell for cell in row if cell]
+        if len(row) == width and len(filled) > 1:  # but words may fill columns of spaces
+            return options.delimiter == " " and _NOTE.match(" ".join(filled)) is not None
+        judged = [*filled[:1], *row[numeric or 0 :][:1]]
+        return bool(filled) and not any(_is_value(cell, notation) for cell in judged)
+
+    def opens_footer(index: int) -> bool:
+        """Prose may yet be a row cut short, so a footer must stand apart or read as a note."""
+        text = " ".join(filter(None, last[index].cells))
+        gaps = np.diff([line for line, _ in last[: index + 1]])
+        is_apart = width > 1 and int(gaps[-1]) > min(gaps[:-1].tolist(), default=1)
+        return is_apart or _NOTE.match(text) is not None or (numeric == 0 and " " in text)
+
+    start = len(last)
+    while start > 1 and is_prose(last[start - 1].cells):
+        start -= 1
+    start = next(filter(opens_footer, range(start, len(last))), len(last))
+    line, row = last[start - 1]
+    position, label = next(((k, cell) for k, cell in enumerate(row) if cell), (0, ""))
+    if TOTAL.fullmatch(label) and any(map(notation.has_number, row)):
+        above = [other for at, other in [*heading.sample, *last] if at < line]
+        if above and label not in _column(above, position):
             raise InputError(
-                f"{cell!r} at {layout.place(line)} can be read in two ways. "
-                "Set decimal to '.' or ','."
+                f"The row {label!r} at {options.place(line)} looks like a summary of the others. "
+                f"Set skip_footer to {last[-1].line - line + 1} to leave it out, or to "
+                f"{last[-1].line - line} to fit it."
             )
+    return len(last) - start
+
+
+def assemble(
+    heading: Heading,
+    columns: Sequence[Column],
+    lines: Vector | range,
+    options: ReadOptions,
+    spell: Callable[[int], list[str]],
+) -> TableFile:
+    """The file, without unnamed columns of row labels or of nothing.
+
+    `lines` has the line of each row, and `spell` gives the cells of the column at a position.
+    """
+    names = heading.names
+    kept = {
+        names[position]: column
+        for position, column in enumerate(columns)
+        if heading.given[position] or not _is_filler(column, is_first=position == 0)
+    }
+    table = Table(len(lines), kept, locate=partial(locate, options, lines), named=heading.named)
+    table.select(options.text_columns)  # which refuses a name that is no column
+    copies = {name: spell(names.index(name)) for name in table.select(options.verbatim).columns}
+    return TableFile(table, verbatim=copies)
+
+
+def locate(options: ReadOptions, lines: Vector | Sequence[int], row: int) -> str:
+    """Where a row of the table is in the file."""
+    return options.place(int(lines[row]))
+
+
+def _is_filler(column: Column, is_first: bool) -> bool:
+    """Whether a column is empty, or holds the row labels that pandas and R write first."""
+    if not isinstance(column, Numbers):
+        return is_first and np.count_nonzero(column.counts()) == len(column)
+    values = column.values()
+    if np.isnan(values).all():
+        return True
+    counts_up = 2 * np.count_nonzero(np.diff(values) == 1) >= len(values)  # anew in each part
+    return is_first and (counts_up or len(np.unique(values)) == len(values))
+
+
+def with_decimal_mark(options: ReadOptions, texts: Iterable[str]) -> ReadOptions:
+    """The options with the mark that these cells show, unless the user gave one."""
+    mark = options.notation.decimal or cells.decimal_mark(texts)
+    return replace(options, notation=replace(options.notation, decimal=mark))

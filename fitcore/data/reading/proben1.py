@@ -5,23 +5,21 @@ from functools import partial
 
 import numpy as np
 
-from fitcore.data.cells import Notation
+from fitcore.data import cells
 from fitcore.data.columns import Numbers
+from fitcore.data.reading.layout import ReadOptions, locate
 from fitcore.data.table import Table, TableFile, default_names
 from fitcore.errors import InputError
 
 _SIZES = ("bool_in", "real_in", "bool_out", "real_out")
 _COUNTS = ("training_examples", "validation_examples", "test_examples")
 _KEYS = (*_SIZES, *_COUNTS)
+SIGNATURE = rb"\s*(%b)\s*=" % "|".join(_KEYS).encode()
 
 
-def is_proben1(content: bytes) -> bool:
-    """Whether a text starts as a PROBEN1 file does."""
-    return re.match(rf"\s*({'|'.join(_KEYS)})\s*=".encode(), content) is not None
-
-
-def read_proben1(text: str, name: str) -> TableFile:
+def read_proben1(content: bytes, options: ReadOptions) -> TableFile:
     """Inputs x1, x2, … and outputs y1, y2, …, of which the first is the target."""
+    name, text = options.name, content.decode(errors="replace")
     lines = {number: line for number, line in enumerate(text.splitlines(), 1) if line.strip()}
     settings = {}
     for number, line in list(lines.items())[: len(_KEYS)]:
@@ -43,13 +41,14 @@ def read_proben1(text: str, name: str) -> TableFile:
     inputs = default_names(bool_in + real_in)
     names = [*inputs, *(f"y{number}" for number in range(1, bool_out + real_out + 1))]
     columns = {label: Numbers([column]) for label, column in zip(names, values.T, strict=True)}
-    table = Table(len(lines), columns, locate=partial(_locate, name, list(lines)))
+    table = Table(len(lines), columns, locate=partial(locate, options, list(lines)))
     target = "y1" if bool_out + real_out else None
-    return TableFile(table, target, 1 if bool_out else None, inputs, counts[0])
+    copies = {key: table[key].values().tolist() for key in options.verbatim}
+    return TableFile(table, target, 1 if bool_out else None, inputs, counts[0], copies)
 
 
 def _values(lines: dict[int, str], width: int, name: str) -> np.ndarray:
-    rows, notation = [], Notation()
+    rows, notation = [], cells.Notation()
     for number, line in lines.items():
         words = line.split()
         if len(words) != width:
@@ -60,7 +59,3 @@ def _values(lines: dict[int, str], width: int, name: str) -> np.ndarray:
         if None in row:
             raise InputError(f"Line {number} of {name} has {words[row.index(None)]!r}: no number.")
     return np.array(rows, np.float64, order="F")
-
-
-def _locate(name: str, numbers: list[int], row: int) -> str:
-    return f"line {numbers[row]} of {name}"

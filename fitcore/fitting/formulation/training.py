@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from fitcore.data import Dataset
 from fitcore.data.columns import Place
-from fitcore.data.partitioned.dataset import PartitionedDataset
+from fitcore.data.dataset import PartitionedDataset
 from fitcore.errors import InputError
 from fitcore.fitting.formulation.scales import Errors, default_delta
 from fitcore.fitting.formulation.target import Classes, check_counts, classes_of

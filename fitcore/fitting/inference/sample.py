@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from fitcore.data.partitioned.dataset import PartitionedDataset
+from fitcore.data.dataset import PartitionedDataset
 from fitcore.errors import InputError
 from fitcore.fitting.formulation import Formulation, Training
 from fitcore.fitting.options import Options

@@ -1,0 +1,239 @@
+"""Files that state their own columns and types. Each is read by one call of a library."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fitcore.data import cells
+from fitcore.data.columns import Column, Labels, Numbers
+from fitcore.data.conversion.tables import as_table
+from fitcore.data.conversion.vectors import declared
+from fitcore.data.reading.layout import ReadOptions, locate
+from fitcore.data.table import TableFile, default_names
+from fitcore.errors import FitcoreError, InputError, UnsupportedError
+
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_FEWEST_SPARSE_FEATURES, _MOST_SPARSE_SHARE = 200, 0.1
+_Retyping: TypeAlias = Mapping[str, Callable[[Column], Column]]
+
+
+@contextmanager
+def reading_as(kind: str, name: str) -> Iterator[None]:
+    """Report a library's failure, of whatever class, as a fault in the file."""
+    try:
+        yield
+    except (FitcoreError, MemoryError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # Rust's panics are not of the class Exception
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"Cannot read {name} as {kind}: {reason}") from None
+
+
+def _extra(module: str, package: str, kind: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise UnsupportedError(
+            f"Reading {kind} files needs {package}. Install it with: pip install {package}"
+        ) from None
+
+
+def _file(
+    source: Any,
+    options: ReadOptions,
+    categories: _Retyping | None = None,
+    first_row: int = 0,
+) -> TableFile:
+    """The file of a frame or a dict, with the columns in `categories` made into such."""
+    table = as_table(source)
+    keys = dict(zip(table.columns, getattr(source, "columns", source), strict=True))
+    not_missing = set(cells.MISSING_IN_MEMORY).difference(options.notation.missing)
+    columns = dict(table.with_levels(dict.fromkeys(keys, not_missing)).columns)
+    for name, key in keys.items():
+        if categories and key in categories:
+            columns[name] = categories[key](columns[name])
+    for name in table.select(options.text_columns).columns:
+        columns[name] = _category(replace(table, columns=columns).as_spelt([name])[name])
+    rows = range(first_row + 1, first_row + table.rows + 1)
+    table = replace(
+        table, columns=columns, locate=partial(locate, replace(options, unit="row"), rows)
+    )
+    copies = {name: list(source[keys[name]]) for name in table.select(options.verbatim).columns}
+    return TableFile(table, verbatim=copies)
+
+
+def _category(column: Column, order: Sequence[object] = ()) -> Labels:
+    return declared(column.labels(), order)
+
+
+def _orders(frame: Any, read_arrow: Callable[[], Any]) -> _Retyping:
+    """How to give each category the order that the file declares, which Polars forgets."""
+    import polars as pl
+
+    keys = [key for key, kind in frame.schema.items() if kind == pl.Categorical]
+    if not keys or not frame.height:
+        return {}
+    from arro3.core import dictionary_dictionary
+
+    batch = read_arrow().read_next_batch()
+    return {
+        key: partial(_category, order=dictionary_dictionary(batch[key]).to_pylist())
+        for key in keys
+        # Polars' own categories come in the order that it met them.
+        if not any(mark.startswith(b"_PL_") for mark in batch.schema.field(key).metadata)
+    }
+
+
+def read_parquet(
+    source: bytes | Path,
+    options: ReadOptions,
+    rows: range | None = None,
+    columns: Sequence[str] | None = None,
+) -> TableFile:
+    """A Parquet file, or only some of its `rows` and `columns`."""
+    import polars as pl
+    from arro3.io import read_parquet as read_arrow
+
+    def opened() -> Any:
+        return io.BytesIO(source) if isinstance(source, bytes) else source
+
+    with reading_as("Parquet", options.name):
+        notes = json.loads(pl.read_parquet_metadata(opened()).get("pandas", "{}"))
+        scan = pl.scan_parquet(opened(), glob=False, hive_partitioning=False)
+        keys = [key for key in scan.collect_schema() if not _UNNAMED_INDEX.fullmatch(key)]
+        keys = [key for key in keys if not columns or cells.clean(key) in columns]
+        scan = scan if rows is None else scan.slice(rows.start, len(rows))
+        frame = scan.select(pl.selectors.by_name(keys)).collect()
+        orders = _orders(frame, lambda: read_arrow(opened(), batch_size=1))
+        return _as_pandas_had_it(frame, notes, orders, options, rows.start if rows else 0)
+
+
+def _as_pandas_had_it(
+    frame: Any,
+    notes: Mapping[str, Any],
+    orders: _Retyping,
+    options: ReadOptions,
+    first_row: int = 0,
+) -> TableFile:
+    """The file with what only pandas' notes tell: its index, and its categories of numbers."""
+    kinds = {note["field_name"]: note["pandas_type"] for note in notes.get("columns", ())}
+    categories = {key: _category for key, kind in kinds.items() if kind == "categorical"}
+    file = _file(frame, options, {**categories, **orders}, first_row)
+    index = {
+        cells.clean(key) for key in notes.get("index_columns", ()) if key in list(frame.schema)
+    }
+    features = tuple(name for name in file.names if name not in index)
+    return replace(file, features=features) if index else file
+
+
+def count_parquet_rows(path: Path, name: str) -> int:
+    """The number of rows, from the file's footer."""
+    import polars as pl
+
+    with reading_as("Parquet", name):
+        scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        return int(scan.select(pl.len()).collect().item())
+
+
+def read_feather(content: bytes, options: ReadOptions) -> TableFile:
+    """An Arrow IPC file."""
+    import polars as pl
+    from arro3.io import read_ipc
+
+    with reading_as("Feather", options.name):
+        # Polars' own reader refuses the code -1 that pandas leaves under a missing level.
+        frame = pl.DataFrame(read_ipc(io.BytesIO(content)).read_all())
+        frame = frame.drop(key for key in frame.columns if _UNNAMED_INDEX.fullmatch(key))
+        stored = read_ipc(io.BytesIO(content)).schema
+        notes = json.loads(stored.metadata.get(b"pandas", "{}"))
+        orders = _orders(frame, lambda: read_ipc(io.BytesIO(content)))
+        return _as_pandas_had_it(frame, notes, orders, options)
+
+
+def read_json(content: bytes, options: ReadOptions) -> TableFile:
+    """A list of records, or one record a line."""
+    import polars as pl
+
+    read: Any = pl.read_json if content.lstrip().startswith(b"[") else pl.read_ndjson
+    with reading_as("JSON records, in a list or one a line", options.name):
+        frame = read(io.BytesIO(content), infer_schema_length=None)
+    if nested := [key for key, kind in frame.schema.items() if kind.is_nested()]:
+        raise InputError(
+            f"{options.name} is JSON whose {nested[0]!r} holds lists or objects. Write it as a "
+            'list of flat records, as pandas\' to_json(orient="records") does.'
+        )
+    return _file(frame, options)
+
+
+def read_avro(content: bytes, options: ReadOptions) -> TableFile:
+    """An Avro file."""
+    import polars as pl
+
+    with reading_as("Avro", options.name):
+        return _file(pl.read_avro(io.BytesIO(content)), options)
+
+
+def read_npy(content: bytes, options: ReadOptions) -> TableFile:
+    """An array that NumPy saved. Pickled objects are refused."""
+    with reading_as("a NumPy array", options.name):
+        table = as_table(np.load(io.BytesIO(content), allow_pickle=False)).by_column()
+    file = _file({name: column.values() for name, column in table.columns.items()}, options)
+    return replace(file, table=replace(file.table, named=table.named))
+
+
+def read_arff(content: bytes, options: ReadOptions) -> TableFile:
+    """Weka's format, with numeric, nominal and date attributes."""
+    from scipy.io.arff import loadarff
+
+    with reading_as("ARFF", options.name):
+        rows, notes = loadarff(io.StringIO(content.decode(options.encoding or "utf-8")))
+    orders = {key: notes[key][1] for key in notes if notes[key][0] == "nominal"}
+    data = {key: np.char.decode(rows[key]) if key in orders else rows[key] for key in notes}
+    categories = {key: partial(_nominal, order) for key, order in orders.items()}
+    return _file(data, options, categories)
+
+
+def _nominal(order: Sequence[str], column: Column) -> Labels:
+    return _category((isinstance(column, Numbers) and column.text) or column, order)
+
+
+def read_statistical(kind: str, reader: str, content: bytes, options: ReadOptions) -> TableFile:
+    """A file of Stata, SPSS or SAS. A column is a category if all its values have labels."""
+    read = getattr(_extra("pyreadstat", "pyreadstat", kind), reader)
+    with reading_as(f"a {kind} file", options.name):
+        data, notes = read(io.BytesIO(content), output_format="dict", encoding=options.encoding)
+    labelled = notes.variable_value_labels
+    return _file(data, options, {key: partial(_labelled, labelled[key]) for key in labelled})
+
+
+def _labelled(names: Mapping[object, str], column: Column) -> Column:
+    coded = _category(column)
+    if not names.keys() >= set(coded.levels):
+        return column
+    words = [cells.clean(names[level]) for level in coded.levels]
+    return coded.relabel(words) if len(set(words)) == len(words) else coded
+
+
+def read_libsvm(content: bytes, options: ReadOptions) -> TableFile:
+    """The target y and features x1, x2, …, which stay a sparse matrix if that saves much."""
+    load = _extra("sklearn.datasets", "scikit-learn", "LIBSVM").load_svmlight_file
+    base = "auto" if options.zero_based is None else options.zero_based
+    with reading_as("LIBSVM", options.name):
+        X, y = load(io.BytesIO(content), n_features=options.n_features, zero_based=base)
+    names, is_sparse = default_names(X.shape[1]), X.nnz <= _MOST_SPARSE_SHARE * np.prod(X.shape)
+    if len(names) >= _FEWEST_SPARSE_FEATURES and is_sparse:
+        file = _file({"y": y}, options)
+        table = replace(as_table(X), vectors=file.table.columns, locate=file.table.locate)
+        return replace(file, table=table, target="y")
+    file = _file({"y": y} | dict(zip(names, X.toarray("F").T, strict=True)), options)
+    file.table.advice = " If the last features are 0 throughout this LIBSVM file, set n_features."
+    return replace(file, target="y")
