@@ -25,8 +25,11 @@ TABLE = {
 FRAMES = [dict, pd.DataFrame, pl.DataFrame, pa.table]
 
 
-def test_importing_loads_no_frame_library():
-    check = "import sys, fitcore.data; assert not {'pandas', 'polars', 'pyarrow'} & {*sys.modules}"
+def test_a_fit_on_arrays_loads_no_frame_library():
+    check = (
+        "import sys, numpy, fitcore; fitcore.fit(numpy.eye(3)[:, :1], [1, 2, 4], loss='squared');"
+        "assert not {'narwhals', 'pandas', 'polars', 'pyarrow'} & {*sys.modules}"
+    )
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
@@ -246,3 +249,10 @@ def test_sparse_columns_of_a_frame():
 
 def test_a_number_stored_as_text_among_numbers_makes_no_category():
     assert prepare({"x": [1, "2", 30]}, [1, 2, 3]).matrix.tolist() == [[1], [2], [30]]
+
+
+@pytest.mark.parametrize("make", [pd.array, pl.Series, pa.array])
+def test_long_codes_beside_a_gap_do_not_merge(make):
+    groups = make([2**60, None, 2**60 + 1])
+    data = prepare([1, 2, 3], [1, 2, 3], columns={"groups": groups}, missing="drop")
+    assert len(set(data.columns["groups"])) == 2

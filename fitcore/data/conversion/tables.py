@@ -74,6 +74,8 @@ def _is_reordered(index: Any, reference: Any) -> bool:
 
 
 def _from_frame(native: Any) -> Table:
+    if hasattr(native, "iloc"):  # quicker than asking for each column by name
+        return from_columns(list(native), (series for _, series in native.items()), len(native))
     with loading():
         import narwhals as nw
 
@@ -82,7 +84,7 @@ def _from_frame(native: Any) -> Table:
     try:
         frame = nw.from_native(native, eager_only=True)
     except nw.exceptions.DuplicateError:
-        raise _repeated(getattr(native, "column_names", native.columns)) from None
+        raise _repeated(native.column_names) from None
     return from_columns(frame.columns, (x.to_native() for x in frame.iter_columns()), len(frame))
 
 

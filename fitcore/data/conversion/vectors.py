@@ -61,8 +61,13 @@ def _from_series(native: Any, library: str, name: str) -> Column:
         if hasattr(native.dtype, "categories"):  # whose levels may be anything, such as intervals
             categorical = getattr(native, "cat", native)
             return declared(Labels(np.asarray(categorical.codes), categorical.categories.tolist()))
+        if hasattr(native.dtype, "freq"):  # periods, counted from the first of 1970
+            periods = getattr(native, "array", native)
+            return Numbers([np.where(periods.isna(), math.nan, periods.asi8)])
         if not hasattr(native, "iloc"):  # an index or an extension array
             native = sys.modules["pandas"].Series(native)
+    elif library == "polars" and str(native.dtype) == "Float64":
+        return Numbers([chunk.to_numpy() for chunk in native.get_chunks()])  # with no copy
     elif library == "pyarrow":
         native = native if hasattr(native, "chunks") else sys.modules[library].chunked_array(native)
         if hasattr(native.type, "index_type"):
@@ -73,17 +78,24 @@ def _from_series(native: Any, library: str, name: str) -> Column:
 
     series = nw.from_native(native, series_only=True)
     kind = series.dtype
+    if series.is_empty():
+        return Numbers([np.empty(0)]) if kind.is_numeric() else Labels(np.empty(0, np.intp), [])
+    if kind.is_integer() and kind not in (nw.Int128, nw.UInt128):
+        whole = series.fill_null(0).to_numpy()
+        if not series.null_count():
+            return Numbers([whole])
+        values = np.where(series.is_null().to_numpy(), math.nan, whole)
+        if np.abs(whole).max() < cells.EXACT_INTEGERS:
+            return Numbers([values])
+        return Numbers([values], labels_of(series.cast(nw.String).to_native()))  # long codes
     if kind.is_numeric():
-        if series.null_count() or not (kind.is_integer() or kind.is_float()):
-            series = series.cast(nw.Float64)
-        chunks = series.to_native().get_chunks() if library == "polars" else [series]
-        return Numbers([chunk.to_numpy() for chunk in chunks] or [np.empty(0)])
+        return Numbers([series.cast(nw.Float64).to_numpy()])
     if isinstance(kind, nw.Enum):
-        return declared(labels_of(series.cast(nw.String)), kind.categories)
+        return declared(labels_of(series.cast(nw.String).to_native()), kind.categories)
     if kind == nw.Categorical:  # Polars lists its levels as it met them, which nobody chose
-        return declared(labels_of(series.cast(nw.String)), ())
+        return declared(labels_of(series.cast(nw.String).to_native()), ())
     if kind == nw.String:
-        return _from_strings(labels_of(series), name)
+        return _from_strings(labels_of(native), name)
     if kind == nw.Boolean:
         return Labels(series.cast(nw.Int8).fill_null(-1).to_numpy(), [False, True])
     if kind in (nw.Datetime, nw.Date, nw.Duration):
@@ -93,15 +105,19 @@ def _from_series(native: Any, library: str, name: str) -> Column:
     return from_objects(series.to_list(), name)
 
 
-def labels_of(series: Any) -> Labels:
-    """A Narwhals series of text as labels."""
-    import narwhals as nw
+def labels_of(text: Any) -> Labels:
+    """A series of text as labels. Narwhals has no quick way to their codes."""
+    if library_of(text) == "pandas":
+        codes, levels = text.factorize()
+        return Labels(codes, levels.tolist())
+    if library_of(text) == "pyarrow":
+        encoded = text.dictionary_encode().combine_chunks()
+        return Labels(encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist())
+    import polars as pl
 
-    levels = series.drop_nulls().unique(maintain_order=True).to_list()
-    if not levels:
-        return Labels(np.full(len(series), -1), [])
-    codes = series.replace_strict(levels, range(len(levels)), default=-1, return_dtype=nw.Int32)
-    return Labels(codes.fill_null(-1).to_numpy(), levels)
+    levels = text.drop_nulls().unique(maintain_order=True)
+    codes = text.cast(pl.Enum(levels)).to_physical().cast(pl.Int32)
+    return Labels(codes.fill_null(-1).to_numpy(), levels.to_list())
 
 
 def declared(column: Labels, order: Sequence[object] | None = None) -> Labels:

@@ -10,16 +10,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import narwhals as nw
 import polars as pl
 
 from fitcore.data import cells
 from fitcore.data.columns import Column, Labels, Numbers, Vector
 from fitcore.data.conversion.vectors import declared, interpret, labels_of
-from fitcore.data.reading.layout import FEWEST_SAMPLE_ROWS, TOTAL, Heading, ReadOptions, assemble
+from fitcore.data.reading.layout import (
+    FEWEST_SAMPLE_ROWS,
+    NOTE,
+    TOTAL,
+    Heading,
+    ReadOptions,
+    assemble,
+)
 from fitcore.data.reading.records import find_table
 from fitcore.data.table import TableFile
 from fitcore.errors import InputError
+
+HEAD_LINES = 500
+"""How many lines of a long text are searched for its layout."""
 
 
 def read_delimited(text: str, options: ReadOptions) -> TableFile:
@@ -29,16 +38,19 @@ def read_delimited(text: str, options: ReadOptions) -> TableFile:
     return body.table(body.frame(), records.lines)
 
 
-def read_tidy(source: bytes | Path, head: str, options: ReadOptions) -> TableFile | None:
-    """The table of a text in UTF-8 that starts with `head`, parsed where it lies.
+def read_tidy(source: bytes | Path, head: bytes, options: ReadOptions) -> TableFile | None:
+    """The table of a text that starts with `head`, parsed where it lies.
 
-    None if any row may be blank, ragged, oddly quoted, a comment or a footer.
+    None if it is not UTF-8, or any row may be blank, ragged, oddly quoted, a comment or a footer.
     """
-    with suppress(InputError, pl.exceptions.PolarsError):
-        records, heading, found = find_table(head, options)
+    *lines, _ = head.split(b"\n", (options.skip_rows or 0) + HEAD_LINES)
+    if len(lines) <= FEWEST_SAMPLE_ROWS or b"\0" in head:
+        return None
+    with suppress(InputError, UnicodeError, pl.exceptions.PolarsError):
+        records, heading, found = find_table(b"\n".join(lines).decode("utf-8-sig"), options)
         skip = heading.sample[0].line - 1
         # Judged by too few rows, or with some that are no data, the rest cannot be trusted.
-        is_unbroken = FEWEST_SAMPLE_ROWS <= len(records.lines) == head.count("\n") - skip
+        is_unbroken = FEWEST_SAMPLE_ROWS <= len(records.lines) == len(lines) - skip
         if is_unbroken and not options.skip_footer and len(heading.given) > 1:
             body = _Body(source, skip, heading, found, _stamp(source))
             if body.is_tidy(frame := body.frame()):
@@ -123,7 +135,7 @@ class _Body:
         ):
             return False
         filled = [str(cell).strip() for cell in last if cell is not None]
-        if len(filled) < 2 or TOTAL.fullmatch(filled[0]):
+        if len(filled) < 2 or TOTAL.fullmatch(filled[0]) or NOTE.match(" ".join(filled)):
             return False
         if delimiter == " ":  # a run of spaces would pass for empty cells
             has_tabs = any(series.str.contains("\t").any() for series in texts)
@@ -186,9 +198,7 @@ def _stamp(source: bytes | Path) -> object:
 
 
 def _as_labels(series: pl.Series, name: str, notation: cells.Notation) -> Labels:
-    text = replace(
-        labels_of(nw.from_native(series, series_only=True)), notation=notation, name=name
-    )
+    text = replace(labels_of(series), notation=notation, name=name)
     return text.relabel(map(cells.clean, text.levels)).without(notation.missing)
 
 

@@ -25,7 +25,7 @@ HEAD_BYTES = 1 << 20
 UNREAD_BYTES = 1 << 25
 """From this size on, Polars is given the path of a text and not a copy."""
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 """Among all code pages, the few accents of a table are too little to go by."""
 _COMPRESSED: Mapping[bytes, Callable[[bytes], bytes]] = {
     rb"\x1f\x8b": gzip.decompress,
@@ -187,19 +187,22 @@ def _decode(content: bytes, options: ReadOptions) -> tuple[str, str]:
 
 
 def _read_text(source: bytes | Path, head: bytes, options: ReadOptions) -> TableFile:
-    from fitcore.data.reading.delimited import read_delimited, read_tidy
+    from fitcore.data.reading.delimited import HEAD_LINES, read_delimited, read_tidy
 
-    if len(head) == HEAD_BYTES and (lines := head[: head.rfind(b"\n") + 1]) and b"\0" not in head:
-        text, encoding = _decode(lines, options)
-        if encoding.startswith("utf-8") and (file := read_tidy(source, text, options)):
-            return file
+    is_long = len(head) == HEAD_BYTES or head.count(b"\n") > HEAD_LINES
+    if (
+        is_long
+        and options.encoding in (None, "utf-8")
+        and (file := read_tidy(source, head, options))
+    ):
+        return file
     text, encoding = _decode(_whole(source), options)
     if encoding.startswith("utf-16"):  # which hid any signature
         head = text[:HEAD_BYTES].encode()
         if file := _read_by_signature(text.encode(), head, options):
             return file
     file = read_delimited(text, options)
-    if encoding.startswith("utf") or options.encoding:
+    if encoding != "cp1252" or options.encoding:
         return file
     advice = " The text was read as Windows-1252; if letters are wrong, set encoding, as to cp1250."
     return replace(file, table=replace(file.table, advice=advice))

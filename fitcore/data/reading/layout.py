@@ -21,7 +21,7 @@ _SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 20_000, 10
 QUOTED_CHARACTERS = 60
 """How much of a row a message quotes."""
 _YEARS = range(1800, 2200)
-_NOTE = re.compile(r"(?i)(sources?|notes?)\s*:|copyright|©|\*+\s*\w+ |\(\d+ rows?\b")
+NOTE = re.compile(r"(?i)(sources?|notes?)\s*:|copyright|©|\*+\s*\w+ |\(\d+ rows?\b")
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?")
 
 
@@ -102,7 +102,7 @@ def find_heading(
     top, *body = records[titles:]
     rows = [row for _, row in body]
     proposed = next((names for names in commented if len(names) == len(top.cells)), None)
-    if proposed and header is not False and _is_header_of(proposed, top.cells, rows, notation):
+    if proposed and header is not False and _is_header_of(proposed, top.cells, rows, options):
         heading = Heading(proposed, True, [top, *body], notation)
     elif header is False or (header is None and _is_data(top, rows, options)):
         if titles and header is None:
@@ -154,13 +154,18 @@ def _is_header_of(
     names: Sequence[str],
     top: Sequence[str],
     rows: Sequence[Sequence[str]],
-    notation: cells.Notation,
+    options: ReadOptions,
 ) -> bool:
     """Whether a comment names the columns: it has no number, and the row below it is data."""
-    if any(map(notation.has_number, names)) or not any(_is_value(x, notation) for x in top):
+    notation, is_spaced = options.notation, options.delimiter == " "
+    if any(map(notation.has_number, names)):
         return False
     texts = [k for k, cell in enumerate(top) if notation.number(cell) is None]
-    if texts and any(" " in name for name in names):  # prose, above names such as "land,2019"
+    numbers = [notation.number(cell) or 0.0 for cell in top if notation.has_number(cell)]
+    # The comment may be prose, and the row below it names such as "land,2019".
+    may_be_prose = is_spaced or any(" " in name for name in names)
+    is_dated = any(map(cells.DATE_LIKE.fullmatch, top))
+    if texts and may_be_prose and not is_dated and _could_be_names(numbers):
         return False
     return all(
         _is_value(top[k], notation) or not _mostly_numbers(_column(rows, k), notation)
@@ -221,11 +226,14 @@ def footer_rows(last: Sequence[Record], heading: Heading, options: ReadOptions) 
         return 0
     width, notation = len(heading.given), heading.notation
     numeric = next((position for position in range(width) if heading.is_numeric(position)), None)
+    first_named = next((position for position, name in enumerate(heading.given) if name), 0)
 
     def is_prose(row: Sequence[str]) -> bool:
         filled = [cell for cell in row if cell]
         if len(row) == width and len(filled) > 1:  # but words may fill columns of spaces
-            return options.delimiter == " " and _NOTE.match(" ".join(filled)) is not None
+            return options.delimiter == " " and NOTE.match(" ".join(filled)) is not None
+        if len(row) == width and not any(row[: first_named + 1]):
+            return False
         judged = [*filled[:1], *row[numeric or 0 :][:1]]
         return bool(filled) and not any(_is_value(cell, notation) for cell in judged)
 
@@ -234,7 +242,9 @@ def footer_rows(last: Sequence[Record], heading: Heading, options: ReadOptions) 
         text = " ".join(filter(None, last[index].cells))
         gaps = np.diff([line for line, _ in last[: index + 1]])
         is_apart = width > 1 and int(gaps[-1]) > min(gaps[:-1].tolist(), default=1)
-        return is_apart or _NOTE.match(text) is not None or (numeric == 0 and " " in text)
+        if " " in text and (is_apart or numeric == first_named):
+            return True
+        return NOTE.match(text) is not None or (is_apart and len(last[index].cells) != width)
 
     start = len(last)
     while start > 1 and is_prose(last[start - 1].cells):
@@ -289,7 +299,7 @@ def _is_filler(column: Column, is_first: bool) -> bool:
     if np.isnan(values).all():
         return True
     counts_up = 2 * np.count_nonzero(np.diff(values) == 1) >= len(values)  # anew in each part
-    return is_first and (counts_up or len(np.unique(values)) == len(values))
+    return is_first and (bool(counts_up) or len(np.unique(values)) == len(values))
 
 
 def with_decimal_mark(options: ReadOptions, texts: Iterable[str]) -> ReadOptions:

@@ -33,7 +33,7 @@ _SIGNS = {mark: re.compile(re.escape(mark)) for mark in "\t;|,"} | {
 _SPELT_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _PADDING = " \t\xa0\0\x1a"
 _QUOTED = r'"[^"]*"'
-_NOT_A_COMMENT = r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
+_NOT_A_COMMENT = r"^\s*#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
 """A spreadsheet's errors."""
 
 
@@ -53,6 +53,14 @@ class Records:
     def match(self, pattern: str) -> Vector:
         """Which rows have a match."""
         return self.texts.str.contains(pattern).to_numpy()
+
+    def are_filled(self, ignoring: str = "") -> Vector:
+        """Which rows hold more than padding."""
+        return self.match(f"[^{_escaped(_PADDING + ignoring)}]")
+
+    def start_with(self, mark: str) -> Vector:
+        """Which rows start with this mark of a comment, if there is one."""
+        return self.match(rf"^\s*{_escaped(mark)}") & ~self.match(_NOT_A_COMMENT) & bool(mark)
 
     def widths(self) -> Vector:
         """How many cells each row has."""
@@ -86,39 +94,38 @@ class Records:
 
 def find_table(text: str, options: ReadOptions) -> tuple[Records, Heading, ReadOptions]:
     """The rows of data, their heading, and the options with the delimiter and decimal mark."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").rstrip(_PADDING + "\n").split("\n")
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a").split("\n")
+    while lines and not lines[-1].strip(_PADDING):
+        lines.pop()
     start, stop = options.skip_rows or 0, max(len(lines) - (options.skip_footer or 0), 0)
     delimiter = _SPELT_DELIMITERS.get(options.delimiter or "", options.delimiter)
     if hint := re.fullmatch(r'"?sep=(.)"?\W*', "".join(lines[start : start + 1])):  # Excel's
         delimiter, start = delimiter or hint[1], start + 1
     records = Records(pl.Series(lines[start:stop], dtype=pl.String), np.arange(start, stop) + 1)
     mark = "#" if options.comment is None else options.comment
-    marked = records.match(rf"^\s*{_escaped(mark)}") & bool(mark)
-    marked &= ~records.match(rf"^\s*{_NOT_A_COMMENT}")
-    is_filled = records.match(f"[^{_escaped(_PADDING)}]")
-    unmarked = records.take(is_filled & ~marked)
     if not delimiter:
-        sniffed = unmarked if len(unmarked.lines) > 1 else records.take(is_filled)
+        filled = records.take(records.are_filled())
+        unmarked = filled.take(~filled.start_with(mark))
+        sniffed = unmarked if len(unmarked.lines) > 1 else filled
         delimiter = _sniff(sniffed.texts[:_SNIFFED_LINES].to_list())
     if len(delimiter.encode()) != 1 or delimiter in '"\r\n\0':
         raise InputError(f"delimiter must be one character, such as ';', not {delimiter!r}.")
     options, records = replace(options, delimiter=delimiter), replace(records, delimiter=delimiter)
 
-    if options.comment is None and marked.any():
-        marked = _comments_among(records, marked, is_filled, options)
-    comments, records = records.take(marked), _regular(records.take(~marked), options)
-    is_filled = records.match(f"[^{_escaped(_PADDING + delimiter + chr(34))}]")
+    records, comments = _without_comments(_single_spaced(records), mark, options)
+    is_filled = records.are_filled(ignoring=delimiter + '"')
     filled = records.take(is_filled)
     widths = filled.widths()
     top = filled.take(slice(sample_size(int(widths.max(initial=1))))).split()
     options = with_decimal_mark(options, (cell for _, row in top for cell in row))
     above = comments.take(comments.lines < (top[0].line if top else 0)).texts[-1:].to_list()
-    heading = find_heading(top, options, _names_in(above, mark, delimiter))
+    are_numbers = bool(top) and all(map(options.notation.has_number, top[0].cells))
+    heading = find_heading(top, options, _names_in(above, mark, delimiter, are_numbers))
     if delimiter == ";" and options.notation.decimal is None:
         _refuse_doubtful_points(top, options)
 
     first = heading.sample[0].line
-    last = filled.take(filled.lines >= first).take(slice(-FOOTER_ROWS, None)).split()
+    last = filled.take(filled.lines >= first).take(slice(-min(FOOTER_ROWS, len(top)), None)).split()
     end = last[-1 - footer_rows(last, heading, options)].line
     heading = replace(heading, sample=[row for row in heading.sample if row.line <= end])
     inside = (filled.lines >= first) & (filled.lines <= end)
@@ -152,19 +159,27 @@ def _sniff(lines: Sequence[str]) -> str:
             len(found) or 1
         )
         # Beside another delimiter, spaces are padding or text, unless they alone set numbers free.
-        if mark != " " or all(share > other for _, other in scores.values()):
-            scores[mark] = max((n for width, n in widths.items() if width > 1), default=0), share
+        even = max((count for width, count in widths.items() if width > 1), default=0)
+        if mark != " " or all((share, even) > other[::-1] for other in scores.values()):
+            scores[mark] = even, share
     return max(scores, key=scores.__getitem__, default=",")
 
 
-def _comments_among(
-    records: Records, marked: Vector, is_filled: Vector, options: ReadOptions
-) -> Vector:
+def _without_comments(records: Records, mark: str, options: ReadOptions) -> tuple[Records, Records]:
+    """The rows, with regular quotes, and the comments. A line within quotes is no comment."""
+    records = _regular(records, options, exempt=records.start_with(mark))
+    comments = marked = records.start_with(mark)
+    if options.comment is None and marked.any():
+        comments = _comments_among(records, marked, options)
+    rows = records.take(~comments)
+    return _regular(rows, options) if (marked > comments).any() else rows, records.take(comments)
+
+
+def _comments_among(records: Records, marked: Vector, options: ReadOptions) -> Vector:
     """Which of the lines that start with # are comments, and not rows such as `#ff0000,3`."""
-    spaced = _single_spaced(records)
-    widths, plain = spaced.widths(), is_filled & ~marked
+    widths, plain = records.widths(), records.are_filled() & ~marked
     usual = np.bincount(widths[plain if plain.any() else marked]).argmax()
-    firsts = spaced.texts.str.strip_chars().str.split(records.delimiter).list.first().to_numpy()
+    firsts = records.texts.str.strip_chars().str.split(records.delimiter).list.first().to_numpy()
     known = set(firsts[plain][1:])
     is_numeric = 2 * sum(bool(re.match(r'"?[-+.]?\d', cell)) for cell in known) > len(known)
     comments, doubtful = marked.copy(), []
@@ -187,9 +202,12 @@ def _comments_among(
     return comments
 
 
-def _names_in(comments: Sequence[str], mark: str, delimiter: str) -> Iterator[list[str]]:
+def _names_in(
+    comments: Sequence[str], mark: str, delimiter: str, are_numbers: bool
+) -> Iterator[list[str]]:
     """The names that a comment may hold, as NumPy's `savetxt` writes its header."""
-    for comment, separator in itertools.product(comments, (delimiter.strip(" ") or None, None)):
+    separators = [delimiter.strip(" ") or None] + [None] * are_numbers
+    for comment, separator in itertools.product(comments, separators):
         names = comment.strip().lstrip(mark).split(separator)
         yield [cells.clean(name).strip('"') for name in names]
 
@@ -206,15 +224,16 @@ def _single_spaced(records: Records) -> Records:
     return replace(records, texts=texts.str.replace_all(r"[ \t]{2,}|\t", " "))
 
 
-def _regular(records: Records, options: ReadOptions) -> Records:
+def _regular(records: Records, options: ReadOptions, exempt: Vector | bool = False) -> Records:
     """The rows with quotes only around whole cells, and with the lines of such a cell joined.
 
     Polars loses its place at any other quote, such as that of `5" nail`.
     """
-    records = _single_spaced(records)
     mark = _escaped(records.delimiter)
     cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
-    irregular = np.flatnonzero(records.match('"') & ~records.match(f"^{cell}(?:{mark}{cell})*$"))
+    quoting = np.flatnonzero(records.match('"') & np.logical_not(exempt))
+    is_regular = records.texts.gather(quoting).str.contains(f"^{cell}(?:{mark}{cell})*$")
+    irregular = quoting[~is_regular.to_numpy()]
     if not len(irregular):
         return records
     texts, kept = records.texts.to_list(), np.ones(len(records.lines), bool)
