@@ -1,21 +1,18 @@
 """`read_table`: from a file of any kind, known by its content, to a table. And Parquet back out."""
 
-import bz2
 import codecs
-import gzip
-import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 from fitcore.data import cells
-from fitcore.data.reading import formats, proben1
+from fitcore.data.reading import formats
 from fitcore.data.reading.layout import ReadOptions
 from fitcore.data.table import TableFile
 from fitcore.errors import InputError
@@ -27,16 +24,13 @@ UNREAD_BYTES = 1 << 25
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 """Among all code pages, the few accents of a table are too little to go by."""
-_COMPRESSED: Mapping[bytes, Callable[[bytes], bytes]] = {
-    rb"\x1f\x8b": gzip.decompress,
-    rb"BZh\d1AY&SY": bz2.decompress,
-    rb"\xfd7zXZ\0": lzma.decompress,
-}
+_COMPRESSED = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
+"""The module for each, which is imported late since some builds of Python lack it."""
 PARQUET = rb"(?s)PAR1.{0,1000}?\0"
 _WORKBOOK = rb"PK\x03\x04|\xd0\xcf\x11\xe0"
 _READERS: Mapping[bytes, Callable[[bytes, ReadOptions], TableFile]] = {
     PARQUET: formats.read_parquet,
-    proben1.SIGNATURE: proben1.read_proben1,
+    formats.PROBEN1: formats.read_proben1,
     rb"ARROW1\0": formats.read_feather,
     rb"Obj\x01": formats.read_avro,
     rb"(?i)(%.*\n|\s)*+@relation\s": formats.read_arff,
@@ -122,9 +116,8 @@ def read_table(
     )
     try:
         return _read(sys.stdin.buffer.read() if str(source) == "-" else Path(source), options)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {options.name}: {reason}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {options.name}: {error.strerror or error}.") from None
 
 
 def _listed(texts: Sequence[str]) -> Sequence[str]:
@@ -141,10 +134,10 @@ def _read(source: bytes | Path, options: ReadOptions) -> TableFile:
             head = file.read(HEAD_BYTES)
     else:
         head = (source := _whole(source))[:HEAD_BYTES]
-    for signature, decompress in _COMPRESSED.items():
+    for signature, module in _COMPRESSED.items():
         if re.match(signature, head):
             with formats.reading_as("a compressed file", options.name):
-                head = (source := decompress(_whole(source)))[:HEAD_BYTES]
+                head = (source := import_module(module).decompress(_whole(source)))[:HEAD_BYTES]
     if re.match(_WORKBOOK, head):
         from fitcore.data.reading.sheets import read_workbook
 
