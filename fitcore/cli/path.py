@@ -19,7 +19,7 @@ from fitcore.errors import InputError
 from fitcore.files import atomic_write, csv_text
 from fitcore.fitting.path import Path, path
 from fitcore.fitting.plotting import PATH_KINDS
-from fitcore.output.tables import aligned
+from fitcore.output.text import aligned
 
 EXAMPLES = """\
   fitcore path wages.csv --target wage --loss squared --standardize --plot path.png

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from fitcore.comparing.entry import Entry, Timing
 from fitcore.comparing.tables import shown_values
 from fitcore.comparing.verdict import SAME_VALUE
-from fitcore.comparing.wording import duration, small
 from fitcore.escaping import html_text
+from fitcore.output.text import duration, small
 
 if TYPE_CHECKING:
     from fitcore.comparing.comparison import Comparison

@@ -18,7 +18,7 @@ from fitcore.fitting.losses import LOSSES
 from fitcore.fitting.options import request
 from fitcore.form.partitions import require_in_memory
 from fitcore.modeling.problem import Problem
-from fitcore.output.progress import progress_meter
+from fitcore.output.text import progress_meter
 from fitcore.solve import Settings
 from fitcore.solve.registry import AUTO, backend_names, canonical_name, registered_backend
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from fitcore.certify.certificate import TOLERANCE
 from fitcore.comparing.entry import Entry
-from fitcore.comparing.wording import counted
 from fitcore.fitting.fit import fit_request
 from fitcore.fitting.formulation import Formulation, training_rows
 from fitcore.fitting.inference.ranges import optima
@@ -20,6 +19,7 @@ from fitcore.modeling.constraint import Constraint
 from fitcore.modeling.lowering.layout import terms_within
 from fitcore.modeling.problem import Problem
 from fitcore.modeling.terms import Values
+from fitcore.output.text import counted
 from fitcore.reductions.basis import data_blocks
 from fitcore.solve import Settings, solve
 from fitcore.solve.ranges import is_unique

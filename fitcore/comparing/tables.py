@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fitcore.comparing.entry import Entry
-from fitcore.comparing.wording import duration, number, small
 from fitcore.fitting.scores import Score
 from fitcore.form.arrays import Indices
+from fitcore.output.text import duration, number, small
 
 if TYPE_CHECKING:
     from fitcore.comparing.comparison import Comparison

@@ -8,9 +8,9 @@ import numpy as np
 
 from fitcore.comparing.entry import SOLVED, Entry
 from fitcore.comparing.subjects import Audit, FitSubject, Subject
-from fitcore.comparing.wording import duration, joined
 from fitcore.data.table import listing
 from fitcore.form.arrays import Array
+from fitcore.output.text import duration, joined
 
 Kind = Literal[
     "same",

@@ -24,7 +24,7 @@ from fitcore.fitting.validation import CrossValidation, check_measure, cross_val
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory
 from fitcore.form.threads import own_threads
-from fitcore.output.progress import progress_meter
+from fitcore.output.text import progress_meter
 from fitcore.solve import Result
 from fitcore.solve.path import EmptyFit, solve_path
 

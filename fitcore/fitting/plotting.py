@@ -50,7 +50,7 @@ def plot_path(
     path: "Path", kind: str | None, file: FilePath | None, train: object, test: object
 ) -> "Figure":
     _check(kind, PATH_KINDS, file)
-    from fitcore.output.plots import paths
+    from fitcore.output import plots as paths
 
     model = path[0]
     if kind == "error":
@@ -116,7 +116,7 @@ def _fit(model: "Model", data: object) -> "Figure":
     rows = Training.of(dataset, model.classes)
     if rows.partitions is not None:
         raise NeedsMemory.to_serve("A plot of the fit")
-    from fitcore.output.plots import fits
+    from fitcore.output import plots as fits
 
     quantiles = np.array([level.quantile or 0.5 for level in model.levels])
     middle = np.abs(quantiles - 0.5).argmin()
@@ -133,13 +133,13 @@ def _fit(model: "Model", data: object) -> "Figure":
 
 
 def _pairs(model: "Model") -> "Figure":
-    from fitcore.output.plots.coefficients import pair_heat_map
+    from fitcore.output.plots import pair_heat_map
 
     return pair_heat_map(model.coef, model.encoding.base_names)
 
 
 def _quantiles(model: "Model", summary: "Summary | None") -> "Figure":
-    from fitcore.output.plots.coefficients import quantile_panels
+    from fitcore.output.plots import quantile_panels
 
     summary = summary or model.summary(se=True)
     numbers, names = summary.numbers, summary.terms[:_MOST_PANELS]

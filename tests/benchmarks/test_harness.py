@@ -21,7 +21,6 @@ from benchmarks.harness import (
     contestant,
     output,
     page,
-    published,
     race_table,
     speedup_target,
 )
@@ -115,7 +114,7 @@ def test_one_section_can_be_renewed_alone(tmp_path, monkeypatch):
         return page.publish(["one", "two", "three"], tmp_path).read_text("utf-8")
 
     monkeypatch.setattr(output, "OUTPUT", tmp_path)
-    monkeypatch.setattr(published, "title_of", str.title)
+    monkeypatch.setattr(page, "title_of", str.title)
     (tmp_path / "full").mkdir()
     for name in ("one", "two", "three"):
         save(name, "old", 1.0, "slow")

@@ -22,7 +22,7 @@ from fitcore.fitting.subset import solve_best_subset
 from fitcore.form.arrays import Array, Indices, Mask, pick, squared_norms
 from fitcore.form.design import Design
 from fitcore.form.root import root_of
-from fitcore.output.progress import progress_meter
+from fitcore.output.text import progress_meter
 from fitcore.solve import Result, solve
 
 _REPLICATES_PER_TASK = 10

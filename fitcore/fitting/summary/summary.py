@@ -14,7 +14,7 @@ from fitcore.fitting.inference import Inference, InferenceKeywords, Unavailable,
 from fitcore.fitting.inference.inference import check_level
 from fitcore.fitting.summary import facts
 from fitcore.form.arrays import Array, Indices
-from fitcore.output.tables import Cells, aligned, markdown
+from fitcore.output.text import Cells, aligned, markdown
 
 if TYPE_CHECKING:
     from fitcore.fitting.model import Model

@@ -13,7 +13,7 @@ from fitcore.fitting.options import Request
 from fitcore.fitting.resampling.workers import on_workers
 from fitcore.fitting.validation.folds import Folds, Split
 from fitcore.form.arrays import Array
-from fitcore.output.progress import progress_meter
+from fitcore.output.text import progress_meter
 
 if TYPE_CHECKING:
     from fitcore.fitting.path import Path

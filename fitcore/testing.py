@@ -1,21 +1,89 @@
-"""Small problems with known answers, of the kinds on which solvers quietly go wrong."""
+"""The conformance suite. A backend's author runs it in one call: `check_backend("name")`.
 
+Its cases are small problems with known answers, of the kinds on which solvers quietly go wrong.
+"""
+
+import warnings
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitcore.errors import FitcoreError, InfeasibleError, UnboundedError
+from fitcore.errors import (
+    FitcoreError,
+    FitcoreWarning,
+    InfeasibleError,
+    UnboundedError,
+    UnsupportedError,
+)
 from fitcore.fitting.fit import fit
 from fitcore.form.arrays import Array
 from fitcore.modeling.functions import square
 from fitcore.modeling.problem import Problem
 from fitcore.modeling.variable import Variable
+from fitcore.output.text import aligned
+from fitcore.solve.registry import canonical_name, load_backend
+
+__all__ = ["CASES", "Conformance", "Outcome", "check_backend"]
 
 Case = Callable[[str], None]
 CASES: dict[str, Case] = {}
 """Each takes a backend's name, and raises if the backend gets it wrong."""
+
+
+class Outcome(NamedTuple):
+    """What became of one case, and why if it did not pass."""
+
+    case: str
+    verdict: Literal["passed", "skipped", "failed"]
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Conformance:
+    """The outcome of every case. Printing it lists those that were skipped or failed."""
+
+    backend: str
+    outcomes: tuple[Outcome, ...]
+
+    def __str__(self) -> str:
+        counts = Counter(outcome.verdict for outcome in self.outcomes)
+        total = ", ".join(
+            f"{counts[verdict]} {verdict}" for verdict in ("passed", "failed", "skipped")
+        )
+        others = [
+            (f"{o.verdict}:", f"{o.case}:", o.reason)
+            for o in self.outcomes
+            if o.verdict != "passed"
+        ]
+        return f"{aligned(others, left=3)}\n{self.backend}: {total}".lstrip()
+
+
+def check_backend(backend: str) -> Conformance:
+    """Run the suite. Raises `AssertionError`, with the whole report, if any case fails.
+
+    A case is skipped only if it has integer variables and the backend refuses it.
+    """
+    load_backend(canonical_name(backend))
+    report = Conformance(backend, tuple(_run(name, backend) for name in CASES))
+    if any(outcome.verdict == "failed" for outcome in report.outcomes):
+        raise AssertionError(str(report))
+    return report
+
+
+def _run(name: str, backend: str) -> Outcome:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FitcoreWarning)
+            CASES[name](backend)
+    except Exception as error:
+        if isinstance(error, UnsupportedError) and name.startswith("integer"):
+            return Outcome(name, "skipped", str(error))
+        return Outcome(name, "failed", f"{type(error).__name__}: {' '.join(str(error).split())}")
+    return Outcome(name, "passed")
 
 
 def _case(function: Case) -> Case:

@@ -1,1 +1,0 @@
-"""Drawings of plain arrays. Importing a module of this package imports matplotlib."""
