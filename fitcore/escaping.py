@@ -1,6 +1,5 @@
-"""Users' names and labels as text that no terminal, Markdown reader or browser will obey."""
+"""Users' names and labels as text that no terminal or Markdown reader will obey."""
 
-import html
 import re
 
 # An underscore within a word, as in most column names, is no markup.
@@ -10,11 +9,6 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=
 def printable(text: str) -> str:
     """The text on one line, with anything that a terminal would obey spelt out."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-
-
-def html_text(text: str) -> str:
-    """The text as HTML or SVG that shows just that. Neither allows control characters."""
-    return html.escape(printable(text))
 
 
 def escaped(text: str) -> str:

@@ -19,7 +19,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 
 
-class _Checked(io.BufferedWriter):
+class _GuardedWriter(io.BufferedWriter):
     """A file that hides its descriptor, so that every write goes through Python's checks.
 
     Given the descriptor, Pillow writes a JPEG from C, and takes a short write for a whole one.
@@ -35,14 +35,14 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     check_writable(path)
     try:
         if _is_stream(path):
-            with _Checked(io.FileIO(path, "a")) as stream:
+            with _GuardedWriter(io.FileIO(path, "a")) as stream:
                 yield stream
             return
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".fitcore-{os.urandom(8).hex()}.tmp")
         with removed_with_us(draft):
             try:
-                with io.FileIO(draft, "x") as raw, _Checked(raw) as file:
+                with io.FileIO(draft, "x") as raw, _GuardedWriter(raw) as file:
                     if target.exists():
                         shutil.copymode(target, draft)
                     yield file

@@ -1,7 +1,7 @@
 """Child processes and temporary files that go when this process does, even if it is killed.
 
 A `finally` clause does not run after SIGTERM, SIGHUP or SIGKILL. So each child and file has a
-sentry: a shell that waits on a pipe from this process, and clears up if the pipe closes. Windows
+watchdog: a shell that waits on a pipe from this process, and clears up if the pipe closes. Windows
 has neither those signals nor that shell, and relies on `finally` alone.
 """
 
@@ -14,20 +14,20 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import IO
 
-# A service manager signals every process of a job, and the sentry must outlast that.
+# A service manager signals every process of a job, and the watchdog must outlast that.
 _STAY = "trap '' HUP INT TERM"
 _KILL = 'read -r pid || exit; read -r line; kill -s KILL -- "-$pid"; kill -s KILL "$pid"'
 # A child that is being killed at the same moment may still add a file.
 _REMOVE = 'read -r line; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
 
-_sentries: list["subprocess.Popen[bytes]"] = []
+_watchdogs: list["subprocess.Popen[bytes]"] = []
 
 
 @contextmanager
 def killed_with_us() -> Iterator[Callable[[int], None]]:
     """A function to give one child's id to. If this process dies, so do that child and its group.
 
-    Enter the block before starting the child, which would run unwatched while a sentry starts.
+    Enter the block before starting the child, which would run unwatched while a watchdog starts.
     """
 
     def watch(pid: int) -> None:
@@ -61,7 +61,7 @@ def temporary_folder() -> Iterator[str]:
     """A new folder that outlives neither the block nor this process."""
     folder = tempfile.TemporaryDirectory(prefix="fitcore-", ignore_cleanup_errors=True)
     with removed_with_us(folder.name), folder as name:
-        yield name
+        yield os.path.abspath(name)
 
 
 @contextmanager
@@ -70,15 +70,15 @@ def _watched(action: str, subject: str) -> Iterator[IO[bytes] | None]:
     with ExitStack() as stack:
         if os.name == "posix":
             with suppress(OSError):  # with no shell, or no process to spare, the work still goes on
-                pipe = stack.enter_context(_sentry(action, subject))
+                pipe = stack.enter_context(_watchdog(action, subject))
                 stack.enter_context(_clearing_up_first())
         yield pipe
 
 
 @contextmanager
-def _sentry(action: str, subject: str) -> Iterator[IO[bytes] | None]:
+def _watchdog(action: str, subject: str) -> Iterator[IO[bytes] | None]:
     with subprocess.Popen(
-        ["/bin/sh", "-c", f"{_STAY}; {action}", "sentry", subject],
+        ["/bin/sh", "-c", f"{_STAY}; {action}", "watchdog", subject],
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -86,19 +86,19 @@ def _sentry(action: str, subject: str) -> Iterator[IO[bytes] | None]:
         cwd="/",
         env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
         start_new_session=True,  # out of reach of a signal to this process's group
-    ) as sentry:
+    ) as watchdog:
         try:
-            _sentries.append(sentry)
-            yield sentry.stdin
+            _watchdogs.append(watchdog)
+            yield watchdog.stdin
         finally:
-            if sentry in _sentries:  # in a forked child it is the parent's
-                _sentries.remove(sentry)
-                sentry.kill()
+            if watchdog in _watchdogs:  # in a forked child it is the parent's
+                _watchdogs.remove(watchdog)
+                watchdog.kill()
 
 
 @contextmanager
 def _clearing_up_first() -> Iterator[None]:
-    """Have a fatal signal wait for the sentries, so that all is gone by the time this process is.
+    """Have a fatal signal wait for the watchdogs, so that all is gone by the time this process is.
 
     A handler that the program has set stays, and so does a signal that it ignores.
     """
@@ -124,23 +124,23 @@ def _restore_signals() -> None:
 
 def _clear_up_and_die(number: int, frame: object) -> None:
     try:
-        for sentry in _sentries[::-1]:  # a child before its folder
-            sentry.communicate()
+        for watchdog in _watchdogs[::-1]:  # a child before its folder
+            watchdog.communicate()
     finally:
         _restore_signals()
         signal.raise_signal(number)
         os._exit(128 + number)  # the first process of a container survives the signal
 
 
-def _forget_sentries() -> None:
+def _forget_watchdogs() -> None:
     """A forked child must not hold its parent's pipes open."""
-    for sentry in _sentries:
-        assert sentry.stdin is not None
-        sentry.stdin.close()
-        sentry.poll()  # finds that it is no child of this process, and so does not warn of it
-    _sentries.clear()
+    for watchdog in _watchdogs:
+        assert watchdog.stdin is not None
+        watchdog.stdin.close()
+        watchdog.poll()  # finds that it is no child of this process, and so does not warn of it
+    _watchdogs.clear()
     _restore_signals()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_sentries)
+    os.register_at_fork(after_in_child=_forget_watchdogs)

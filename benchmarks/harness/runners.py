@@ -5,12 +5,11 @@ import multiprocessing
 import os
 import resource
 import shutil
-import signal
 import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -22,6 +21,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+
+from fitcore.leftovers import killed_with_us
+from fitcore.processes import child_process, kill_group
 
 SETUP_LIMIT = 180.0
 
@@ -66,10 +68,7 @@ class Python:
             raise Missing(f"{error.name} is not installed") from None
         here, there = multiprocessing.Pipe()
         fork = multiprocessing.get_context("fork")
-        process = fork.Process(target=self._serve, args=(there, here))
-        process.start()
-        there.close()
-        assert process.pid is not None
+        process = fork.Process(target=self._serve, args=(there,))
 
         def reply(limit: float) -> Any:
             if not here.poll(limit):
@@ -86,17 +85,20 @@ class Python:
             here.send(count)
             return Calls(*reply(limit))
 
-        try:
-            reply(SETUP_LIMIT)
-            yield calls
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # with any solver that it started
-            process.kill()
-            process.join()
+        with killed_with_us() as watch:
+            process.start()
+            assert process.pid is not None
+            try:
+                watch(process.pid)
+                there.close()
+                reply(SETUP_LIMIT)
+                yield calls
+            finally:
+                kill_group(process.pid)  # with any solver that it started
+                process.kill()
+                process.join()
 
-    def _serve(self, pipe: Connection, parents_end: Connection) -> None:
-        parents_end.close()  # so that this process ends if its parent is killed
+    def _serve(self, pipe: Connection) -> None:
         os.setsid()
         warnings.simplefilter("ignore")
         try:
@@ -111,8 +113,6 @@ class Python:
                     result = self.call()
                     seconds.append(perf_counter() - started)
                 pipe.send((seconds, self.read(result), _peak_bytes() - baseline))
-        except (EOFError, BrokenPipeError):
-            return
         except Exception as error:
             pipe.send(Failed(f"{type(error).__name__}: {error}"))
 
@@ -160,13 +160,14 @@ class RSession:
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
         self._values: dict[str, Any] = {}
+        self._running = ExitStack()
         atexit.register(self.stop)
 
     def ask(self, line: str, limit: float = SETUP_LIMIT) -> str:
         """The value of a line of R. One that overruns `limit` takes its process with it."""
         process = self._process = self._process or self._start()
         assert process.stdin and process.stdout
-        alarm = Timer(limit, process.kill)
+        alarm = Timer(limit, kill_group, [process.pid])
         started = perf_counter()
         alarm.start()
         try:
@@ -203,19 +204,16 @@ class RSession:
         self._values[name] = value
 
     def stop(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.wait()
+        self._running.close()
         self._process, self._values = None, {}
 
-    @staticmethod
-    def _start() -> "subprocess.Popen[str]":
+    def _start(self) -> "subprocess.Popen[str]":
         if not shutil.which("Rscript"):
             raise Missing("R is not installed")
         command = ["Rscript", "--vanilla", str(Path(__file__).with_name("worker.R"))]
         pipe = subprocess.PIPE
-        return subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+        return self._running.enter_context(
+            child_process(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
         )
 
 

@@ -1,153 +1,129 @@
-"""The page's two charts, as inline SVG that takes its colours from the style sheet."""
+"""The page's two charts, as inline SVG.
 
-import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+Their marks are mid-tones on no background, and the page colours their text, so they suit both a
+light and a dark theme.
+"""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
 
 from fitcore.comparing.entry import Entry, Timing
-from fitcore.comparing.tables import shown_values
 from fitcore.comparing.verdict import SAME_VALUE
-from fitcore.escaping import html_text
-from fitcore.output.text import duration, small
+from fitcore.output.plots import GREY, Canvas, shortened
 
-if TYPE_CHECKING:
-    from fitcore.comparing.comparison import Comparison
-
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 920, 170, 890, 10, 30
-_LONGEST_LABEL, _MOST_VALUES, _COLOURS = 22, 20, 8
-_LEAST_DIFFERENCE = 1e-16
-
-
-class _Axis(NamedTuple):
-    """A logarithmic scale between two powers of ten."""
-
-    low: int
-    high: int
-    right: float = _RIGHT
-
-    def place(self, value: float) -> float:
-        power = min(math.log10(max(value, 10.0**self.low)), self.high)
-        return round(_LEFT + (self.right - _LEFT) * (power - self.low) / (self.high - self.low), 1)
+_STYLE: dict[str, Any] = {
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "font.size": 9.5,
+    "grid.alpha": 0.25,
+    "grid.color": GREY,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fitcore",  # the same comparison gives the same page
+    "text.parse_math": False,
+}
+_WIDTH_INCHES, _ROW_INCHES, _MARGIN_INCHES = 9.6, 0.32, 1.0
+_LEGEND_COLUMNS = 6
+_PART_COLOURS = ("#A9B2C0", "#5B6F94", "#5DBB9B")
+_LEAST_DIFFERENCE, _GREATEST_DIFFERENCE = 1e-16, 100.0
 
 
-def time_chart(comparison: "Comparison") -> str:
+def time_chart(results: Sequence[Entry]) -> str:
     """Each backend's calls on a logarithmic scale, and beside that where its time goes."""
-    entries = [entry for entry in comparison.results if entry.timings]
-    seconds = [sum(t) for entry in entries for run in entry.runs.values() for t in run.timings]
-    seconds += [entry.first_seconds for entry in entries if entry.first_seconds]
-    low, high = math.floor(math.log10(min(seconds))), math.floor(math.log10(max(seconds))) + 1
-    axis = _Axis(low, high, 660)
-    ticks = {
-        10.0**power: f"{10.0**power:g} s" if power >= 0 else f"{10.0 ** (power + 3):g} ms"
-        for power in range(low, high + 1)
-    }
-    marks = [
-        mark
-        for row, entry in enumerate(entries)
-        for mark in (*_calls(entry, axis, _middle(row)), *_shares(entry, _middle(row)))
-    ]
-    marks.append(_text(810, _middle(len(entries)), "share of the median call", "tick"))
-    legend = {"median, and range": "dot c0", "first call": "ring"}
-    if any(entry.bare and entry.timings for entry in entries):
-        legend["without the reductions"] = "dot c1"
-    legend |= {part: f"box {part}" for part in Timing._fields}
-    labels = [entry.backend for entry in entries]
-    return _figure("Time for one call", labels, axis, ticks, marks, legend)
+    entries = [entry for entry in results if entry.timings]
+    if not entries:
+        return ""
+    with _chart("Time for one call", [entry.backend for entry in entries], (3, 1)) as figure:
+        calls, shares = figure.axes
+        _draw_repeats(calls, entries, color="C0", label="median, and range", zorder=3)
+        first = np.array([entry.first_seconds for entry in entries], float)
+        calls.plot(first, range(first.size), "o", color=GREY, mfc="none", label="first call")
+        _draw_repeats(calls, [e.bare for e in entries], color="C1", label="without the reductions")
+        powers = np.log10(calls.dataLim.intervalx)
+        ticks = 10.0 ** np.arange(np.floor(powers[0]), np.floor(powers[1]) + 2)
+        calls.set_xticks(ticks, [f"{t:g} s" if t >= 1 else f"{1e3 * t:g} ms" for t in ticks])
+
+        parts = np.array([entry.split for entry in entries]).T
+        parts /= parts.sum(axis=0)
+        starts = parts.cumsum(axis=0) - parts
+        for name, part, start, colour in zip(
+            Timing._fields, parts, starts, _PART_COLOURS, strict=True
+        ):
+            shares.barh(range(part.size), part, 0.5, start, color=colour, label=name)
+        shares.set_xticks([0.5], ["share of the median call"])
+        shares.grid(False)
+        return _svg(figure)
 
 
-def _calls(entry: Entry, axis: _Axis, y: float) -> list[str]:
-    marks = [_dot(axis.place(entry.first_seconds or 0.0), y, "ring", duration(entry.first_seconds))]
-    for run, colour in ((entry.bare, "c1"), (entry, "c0")):
-        if run and run.spread and run.seconds:
-            left, right = map(axis.place, run.spread)
-            marks.append(f"<path class='whisker {colour}' d='M{left} {y}H{right}'/>")
-            marks.append(_dot(axis.place(run.seconds), y, colour, duration(run.seconds)))
-    return marks
+def _draw_repeats(axes: Axes, runs: Sequence[Entry | None], **look: Any) -> None:
+    timed = [(row, run.seconds, *run.spread) for row, run in enumerate(runs) if run and run.spread]
+    if timed:
+        rows, median, shortest, longest = np.array(timed).T
+        axes.hlines(rows, shortest, longest, color=look["color"], linewidth=2.5, alpha=0.5)
+        axes.plot(median, rows, "o", **look)
 
 
-def _shares(entry: Entry, y: float) -> list[str]:
-    split, left, marks = entry.split, 710.0, []
-    assert split is not None
-    for part, seconds in split._asdict().items():
-        width = 200.0 * seconds / sum(split)
-        marks.append(
-            f"<rect class='{part}' x='{left:.1f}' y='{y - 7}' width='{width:.1f}' height='14'>"
-            f"<title>{part}: {duration(seconds)}</title></rect>"
-        )
-        left += width
-    return marks
-
-
-def difference_chart(comparison: "Comparison") -> str:
-    """How far each backend's values lie from the reference's, polished and not."""
-    reference = comparison.verdict.reference
-    entries = [e for e in comparison.results if e.differences is not None or e.unpolished]
+def difference_chart(
+    results: Sequence[Entry], reference: str | None, names: Mapping[int, str]
+) -> str:
+    """How far the values at some positions lie from the reference's, polished and not."""
+    entries = [entry for entry in results if entry.differences is not None or entry.unpolished]
     if reference is None or len(entries) < 2:
         return ""
-    shown = shown_values(comparison, _MOST_VALUES).tolist()
-    axis = _Axis(round(math.log10(_LEAST_DIFFERENCE)), 2)
-    ticks = {10.0**power: f"1e{power}" for power in range(axis.low + 2, 0, 2)}
-    ticks |= {_LEAST_DIFFERENCE: "≤ 1e-16", 1.0: "1", 100.0: "≥ 100"}
-    edge = axis.place(SAME_VALUE)
-    marks = [
-        f"<rect class='band' x='{edge}' y='{_TOP}' width='{_RIGHT - edge}' "
-        f"height='{_ROW * len(shown)}'/>"
-    ]
-    legend, step = {}, min(4.0, 18 / len(entries))
-    for index, entry in enumerate(entries):
-        colour, shift = f"c{index % _COLOURS}", step * (index - (len(entries) - 1) / 2)
-        legend[entry.backend] = f"dot {colour}"
-        for run, style in ((entry.unpolished, f"ring {colour}"), (entry, colour)):
-            if run is None or run.differences is None or run is comparison[reference]:
-                continue
-            for row, size in enumerate(run.differences[shown].tolist()):
-                tip = f"{entry.backend}: {small(size)}"
-                marks.append(_dot(axis.place(size), _middle(row) + shift, style, tip, 4))
-    legend |= {"before polishing": "ring", "counts as different": "box band"}
-    labels = [comparison.names[position] for position in shown]
-    return _figure(
-        f"Difference from {reference}, free of units", labels, axis, ticks, marks, legend
-    )
+    title = f"Difference from {shortened(reference)}, free of units"
+    with _chart(title, list(names.values()), (1,)) as figure:
+        (axes,) = figure.axes
+        step = min(0.15, 0.6 / len(entries))
+        for index, entry in enumerate(entries):
+            rows = np.arange(len(names)) + step * (index - (len(entries) - 1) / 2)
+            polished = None if entry.backend == reference else entry
+            for run, fill in ((entry.unpolished, "none"), (polished, None)):
+                if run is not None and run.differences is not None:
+                    sizes = run.differences[[*names]].clip(_LEAST_DIFFERENCE, _GREATEST_DIFFERENCE)
+                    axes.plot(sizes, rows, "o", color=f"C{index}", mfc=fill, clip_on=False)
+            # matplotlib leaves out a label that starts with an underscore.
+            axes.plot([], [], "o", color=f"C{index}", label=" " + shortened(entry.backend))
+        axes.plot([], [], "o", color=GREY, mfc="none", label="before polishing")
+        band = SAME_VALUE, _GREATEST_DIFFERENCE
+        axes.axvspan(*band, color="goldenrod", alpha=0.15, lw=0, label="counts as different")
+        ticks = {10.0**power: f"1e{power}" for power in range(-14, 0, 2)}
+        ticks |= {_LEAST_DIFFERENCE: "≤ 1e-16", 1.0: "1", _GREATEST_DIFFERENCE: "≥ 100"}
+        axes.set_xticks(list(ticks), list(ticks.values()))
+        axes.set_xlim(_LEAST_DIFFERENCE, _GREATEST_DIFFERENCE)
+        return _svg(figure)
 
 
-def _figure(
-    title: str,
-    labels: Sequence[str],
-    axis: _Axis,
-    ticks: dict[float, str],
-    marks: Sequence[str],
-    legend: dict[str, str],
-) -> str:
-    bottom, frame = _TOP + _ROW * len(labels), []
-    for value, text in ticks.items():
-        x = axis.place(value)
-        frame.append(f"<path class='grid' d='M{x} {_TOP}V{bottom}'/>")
-        frame.append(_text(x, _middle(len(labels)), text, "tick"))
-    for row, label in enumerate(labels):
-        short = label if len(label) <= _LONGEST_LABEL else f"{label[:10]}…{label[-11:]}"
-        frame.append(f"<path class='grid' d='M{_LEFT} {_middle(row)}H{axis.right}'/>")
-        frame.append(_text(_LEFT - 14, _middle(row), short, "label"))
-    keys = "".join(
-        f"<span><i class='{s}'></i>{html_text(name)}</span>" for name, s in legend.items()
-    )
-    return (
-        f"<figure><figcaption><h3>{html_text(title)}</h3>"
-        f"<div class='legend'>{keys}</div></figcaption>"
-        f"<div class='scroll'><svg viewBox='0 0 {_WIDTH} {bottom + _ROW}' role='img' "
-        f"aria-label='{html_text(title)}'>{''.join([*frame, *marks])}</svg></div></figure>"
-    )
+@contextmanager
+def _chart(title: str, labels: Sequence[str], widths: Sequence[int]) -> Iterator[Figure]:
+    """Panels that share a row for each label, the first on a logarithmic scale."""
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser sets the text
+        figure = Canvas(_WIDTH_INCHES, _MARGIN_INCHES + _ROW_INCHES * len(labels))
+        figure.suptitle(title, x=0.0, ha="left", fontsize=10.5, fontweight="bold")
+        figure.subplots(1, len(widths), sharey=True, width_ratios=widths)
+        for axes in figure.axes:
+            axes.set_frame_on(False)
+            axes.tick_params(length=0, pad=8)
+        first = figure.axes[0]
+        first.set(xscale="log", ylim=(len(labels) - 0.5, -0.5))
+        first.set_yticks(range(len(labels)), [shortened(label) for label in labels])
+        first.xaxis.set_minor_locator(NullLocator())
+        yield figure
 
 
-def _middle(row: int) -> float:
-    return _TOP + _ROW * (row + 0.5)
-
-
-def _text(x: float, y: float, text: str, style: str) -> str:
-    return f"<text class='{style}' x='{x}' y='{y}'>{html_text(text)}</text>"
-
-
-def _dot(x: float, y: float, style: str, tip: str, radius: float = 5.5) -> str:
-    return (
-        f"<circle class='{style}' cx='{x}' cy='{y:.1f}' r='{radius}'>"
-        f"<title>{html_text(tip)}</title></circle>"
-    )
+def _svg(figure: Figure) -> str:
+    figure.legend(loc="outside lower center", ncols=_LEGEND_COLUMNS, handletextpad=0.4)
+    file, no_metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    figure.savefig(file, format="svg", transparent=True, metadata=no_metadata)
+    # The prolog has no place in HTML, and the style sheet would apply to a whole notebook.
+    return re.sub(r"\A.*?(?=<svg)|<style.*?</style>", "", file.getvalue(), flags=re.DOTALL)

@@ -1,36 +1,27 @@
-"""The result of `compare`."""
+"""The result of `compare`, and the records of it that other programs read."""
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fitcore.comparing.entry import Entry
-from fitcore.comparing.page import fragment, page
-from fitcore.comparing.records import as_csv, as_object
-from fitcore.comparing.text import markdown, terminal_text
-from fitcore.comparing.verdict import Verdict
+from fitcore.comparing.reports import Scoreboard, as_html, as_markdown, as_text
 from fitcore.errors import InfeasibleError, InputError, SolveError, UnsupportedError, did_you_mean
-from fitcore.files import FilePath, atomic_write
+from fitcore.files import FilePath, atomic_write, csv_text
 from fitcore.fitting.model_file import json_values
 
 UNPROVED = 4
 """The exit status when a limit left a feasible point short of its proof."""
+_NESTED = ("certificate", "train", "test", "route", "timing")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Scoreboard):
     """Several backends' answers to one problem. Print it, or `write` it to a file."""
-
-    title: str
-    noun: str
-    """What the values are called: the coefficients of a fit, or the values of a problem."""
-    names: tuple[str, ...]
-    """The name of each value in an entry's `values`."""
-    results: tuple[Entry, ...]
-    """In the order that the backends were given. `comparison["highs"]` picks one by name."""
-    verdict: Verdict
 
     @property
     def agree(self) -> bool:
@@ -56,7 +47,21 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """The object that a `.json` report holds."""
-        return as_object(self)
+        verdict = self.verdict
+        return {
+            "agree": self.agree,
+            "kind": verdict.kind,
+            "verdict": str(verdict),
+            "unique": verdict.is_unique,
+            "reference": verdict.reference,
+            "fastest": verdict.fastest,
+            "title": self.title,
+            "results": [
+                _record(self, entry)
+                | {name: run and _record(self, run) for name, run in _extras(entry).items()}
+                for entry in self.results
+            ],
+        }
 
     def write(self, path: FilePath) -> None:
         """Write a report, in the format that the name ends with: .html, .json, .csv or .md."""
@@ -72,21 +77,86 @@ class Comparison:
         return entries[backend]
 
     def __repr__(self) -> str:
-        return terminal_text(self)
+        return as_text(self)
 
     def _repr_html_(self) -> str:
-        return fragment(self)
-
-
-def _json(comparison: Comparison) -> str:
-    return json.dumps(json_values(as_object(comparison), lambda _: None), indent=2) + "\n"
-
-
-_RENDERERS = {".html": page, ".json": _json, ".csv": as_csv, ".md": markdown}
+        return as_html(self, is_document=False)
 
 
 def renderer(path: FilePath) -> Callable[[Comparison], str]:
     """The function that makes the text of a report of this name."""
-    if (render := _RENDERERS.get(Path(path).suffix.lower())) is None:
-        raise InputError(f"Cannot write {path}: a report's name ends in {', '.join(_RENDERERS)}.")
+    renderers: dict[str, Callable[[Comparison], str]] = {
+        ".html": as_html,
+        ".json": _json,
+        ".csv": _csv,
+        ".md": as_markdown,
+    }
+    if (render := renderers.get(Path(path).suffix.lower())) is None:
+        raise InputError(f"Cannot write {path}: a report's name ends in {', '.join(renderers)}.")
     return render
+
+
+def _json(comparison: Comparison) -> str:
+    return json.dumps(json_values(comparison.to_dict(), lambda _: None), indent=2) + "\n"
+
+
+def _csv(comparison: Comparison) -> str:
+    """One row for each backend, with a column for each of its values."""
+    records = [_flat(comparison, entry) for entry in comparison.results]
+    header = list(dict.fromkeys(key for r in sorted(records, key=len)[::-1] for key in r))
+    rows = [
+        [
+            *map(record.get, header),
+            *([None] * len(comparison.names) if e.values is None else e.values.tolist()),
+        ]
+        for record, e in zip(records, comparison.results, strict=True)
+    ]
+    return csv_text([[*header, *(f"value[{name}]" for name in comparison.names)], *rows])
+
+
+def _extras(entry: Entry) -> dict[str, Entry | None]:
+    return {"unpolished": entry.unpolished, "bare": entry.bare}
+
+
+def _record(comparison: Comparison, run: Entry) -> dict[str, Any]:
+    model, coefficients = run.model, None
+    if model is not None:
+        coefficients = dict(zip(model.feature_names, model.coef.T.tolist(), strict=True))
+    elif run.values is not None:
+        coefficients = dict(zip(comparison.names, run.values.tolist(), strict=True))
+    shortest, longest = run.spread or (None, None)
+    return {
+        "backend": run.backend,
+        "status": run.status,
+        "message": run.message or None,
+        "objective": run.objective,
+        "gap": None if run.objective is None else run.gap,
+        "violation": run.violation,
+        "difference": run.difference,
+        "seconds": run.seconds,
+        "first_seconds": run.first_seconds,
+        "peak_bytes": run.peak_bytes,
+        "intercept": model and np.asarray(model.intercept).tolist(),
+        "coefficients": coefficients,
+        "certificate": run.certificate
+        and asdict(run.certificate) | {"passed": run.certificate.passed},
+        "train": run.train and asdict(run.train),
+        "test": run.test and asdict(run.test),
+        "route": run.route and asdict(run.route) | {"steps": list(run.route.steps)},
+        "timing": run.split
+        and {"repeats": len(run.timings), "min": shortest, "max": longest, **run.split._asdict()},
+    }
+
+
+def _flat(comparison: Comparison, entry: Entry) -> dict[str, Any]:
+    record = _record(comparison, entry)
+    del record["intercept"], record["coefficients"]
+    for name in _NESTED:
+        record |= {f"{name}_{key}": value for key, value in (record.pop(name) or {}).items()}
+    if entry.route is not None:
+        record["route_steps"] = ", ".join(entry.route.steps)
+    for name, run in _extras(entry).items():
+        if run is not None:
+            keys = ("status", "objective", "difference", "seconds")
+            record |= {f"{name}_{key}": getattr(run, key) for key in keys}
+    return record

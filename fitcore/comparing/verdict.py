@@ -12,7 +12,7 @@ from fitcore.data.table import listing
 from fitcore.form.arrays import Array
 from fitcore.output.text import duration, joined
 
-Kind = Literal[
+VerdictKind = Literal[
     "same",
     "equally_optimal",
     "within_gap",
@@ -26,7 +26,7 @@ Kind = Literal[
 SAME_VALUE = 1e-6
 """The share of its natural unit within which a value counts as the same."""
 _SAME_OBJECTIVE = 1e-6
-_MISHAPS = {
+_FAILURES = {
     "wrong": "is wrong",
     "crashed": "crashed",
     "timed_out": "timed out",
@@ -42,10 +42,10 @@ _MISHAPS = {
 class Verdict:
     """What a comparison shows."""
 
-    kind: Kind
+    kind: VerdictKind
     headline: str
     notes: tuple[str, ...]
-    """Whether the optimum is unique, and a sentence on each thing that went amiss."""
+    """Whether the optimum is unique, and a sentence on each thing that went wrong."""
     is_unique: bool | None = None
     """None if that is not known."""
     reference: str | None = None
@@ -94,7 +94,7 @@ def judge(subject: Subject, entries: Sequence[Entry], is_unique: bool | None) ->
     else:
         kind, headline = _headline(subject.noun, entries, solved, bool(differing))
     is_unique = False if differing else is_unique
-    notes = (*_uniqueness(subject, is_unique, differing), *_mishaps(entries))
+    notes = (*_uniqueness(subject, is_unique, differing), *_failures(entries))
     if wrong := [entry.backend for entry in entries if entry.status == "wrong"]:
         verb = "is" if len(wrong) == 1 else "are"
         kind, notes = "disagree", (headline, *notes)
@@ -151,11 +151,11 @@ def _refute(run: Entry, reason: str) -> None:
 
 def _headline(
     noun: str, entries: Sequence[Entry], solved: Sequence[Entry], differ: bool
-) -> tuple[Kind, str]:
+) -> tuple[VerdictKind, str]:
     names = joined([entry.backend for entry in solved])
     difference = max(entry.difference or 0.0 for entry in solved)
     if len(solved) == 1:
-        kind: Kind = "alone"
+        kind: VerdictKind = "alone"
         finding = f"Only {names} gave a certified answer."
     else:
         who = (
@@ -172,7 +172,7 @@ def _headline(
     return kind, finding
 
 
-def _headline_within_gap(solved: Sequence[Entry]) -> tuple[Kind, str]:
+def _headline_within_gap(solved: Sequence[Entry]) -> tuple[VerdictKind, str]:
     names, gap = joined([entry.backend for entry in solved]), max(entry.gap for entry in solved)
     who = f"Backends {names} agree: each" if len(solved) > 1 else f"Only {names}"
     return "within_gap", f"{who} gave an answer that is proved within {gap:.2%} of the optimum."
@@ -181,23 +181,23 @@ def _headline_within_gap(solved: Sequence[Entry]) -> tuple[Kind, str]:
 def _without_optimum(entries: Sequence[Entry]) -> Verdict:
     claims = {entry.status for entry in entries} & {"infeasible", "unbounded", "wrong"}
     if not claims:
-        return Verdict("no_answer", "No backend gave a certified answer.", _mishaps(entries))
+        return Verdict("no_answer", "No backend gave a certified answer.", _failures(entries))
     if len(claims) > 1 or "wrong" in claims:
         headline = "No backend gave a certified answer, and at least one is wrong."
-        return Verdict("disagree", headline, _mishaps(entries))
-    kind: Kind = "infeasible" if "infeasible" in claims else "unbounded"
+        return Verdict("disagree", headline, _failures(entries))
+    kind: VerdictKind = "infeasible" if "infeasible" in claims else "unbounded"
     claimants = [entry for entry in entries if entry.status == kind]
     names = joined([entry.backend for entry in claimants])
     who = f"Backends {names} agree" if len(claimants) > 1 else f"Backend {names} finds"
-    others = _mishaps([entry for entry in entries if entry.status != kind])
+    others = _failures([entry for entry in entries if entry.status != kind])
     return Verdict(kind, f"{who} that the problem is {kind}.", (claimants[0].message, *others))
 
 
-def _mishaps(entries: Sequence[Entry]) -> tuple[str, ...]:
+def _failures(entries: Sequence[Entry]) -> tuple[str, ...]:
     return tuple(
-        f"{entry.backend}{'' if run is entry else f' ({name})'} {_MISHAPS[run.status]}. "
+        f"{entry.backend}{'' if run is entry else f' ({name})'} {_FAILURES[run.status]}. "
         f"{run.message.removesuffix('Try another backend.')}".strip()
         for entry in entries
         for name, run in entry.runs.items()
-        if run.status in _MISHAPS and (run is entry or entry.status in SOLVED)
+        if run.status in _FAILURES and (run is entry or entry.status in SOLVED)
     )

@@ -1,8 +1,6 @@
-"""The process in which one backend runs: a pickled job comes in, and pickled messages go out."""
+"""One backend's turn, in a process of its own: the parent's side, and then the worker's."""
 
-import os
-import pickle
-import signal
+import io
 import sys
 import threading
 import time
@@ -10,7 +8,9 @@ import traceback
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import IO, Any, Literal, NamedTuple
 
 import cloudpickle
 
@@ -25,6 +25,8 @@ from fitcore.errors import (
     WrongAnswerError,
 )
 from fitcore.fitting.losses import LOSSES
+from fitcore.form.clock import now
+from fitcore.processes import STDERR, Send, WorkerCrashed, peak_bytes, worker_process
 from fitcore.solve import Settings
 from fitcore.solve.registry import AUTO, load_backend, register_backend
 
@@ -38,16 +40,16 @@ _STATUSES: dict[type[Exception], Status] = {
     FitcoreError: "failed",
 }
 _MOST_REPEATS, _SECONDS_FOR_REPEATS = 5, 0.5
-_PULSE_SECONDS = 0.2
+_HEARTBEAT_SECONDS = 0.2
+_SHARE_FOR_SEARCH = 0.8
+"""The share of the time limit after which a search is asked to hand over its best point."""
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class Trial:
     """What to do with one backend."""
 
     settings: Settings
-    plugin: bytes
-    """Its class, pickled, if only the comparing process knows it; or else None, pickled."""
     limits: Mapping[Stage, float]
     """The stages to run, and the seconds that one call in each may take."""
     repeats: int | None
@@ -55,46 +57,61 @@ class Job:
     """Whether to ask the solver to stop in time, as is worth while for an integer search."""
 
 
-class Began(NamedTuple):
-    """A call has begun, or the clock of one should start again."""
-
+class _Message(NamedTuple):
     stage: Stage
+    finding: Entry | bool | None = None
+    """What the stage has found so far. None says that a call begins, and restarts the clock."""
 
 
-class Finding(NamedTuple):
-    """What a stage has found so far."""
+def run_trial(trial: Trial, plugin: bytes, task: bytes) -> dict[Stage, Any]:
+    """What each stage found. One that crashed or ran out of time has an `Entry` that says so.
 
-    stage: Stage
-    value: Entry | bool
+    Args:
+        plugin: The backend's class if only this process knows it, or else None; pickled.
+        task: The registered losses that the task needs, and the task; pickled.
+    """
+    findings: dict[Stage, Any] = {}
+    stage: Stage = "start"
+    name, shown_on = trial.settings.backend, STDERR if trial.settings.verbose else None
+    arguments = pickled(trial), plugin, task
+    with worker_process(_serve, *arguments, shown_on=shown_on, in_own_folder=False) as worker:
+
+        def limit() -> float:
+            return trial.limits[stage]
+
+        try:
+            for stage, finding in worker.messages(limit):
+                if finding is not None:
+                    findings[stage] = finding
+        except TimeoutError:
+            doing = "did not start within" if stage == "start" else "was stopped after"
+            findings[stage] = Entry(name, "timed_out", f"It {doing} {limit():g} s.")
+        except WorkerCrashed as crash:
+            findings[stage] = Entry(name, "crashed", f"Its process {crash}")
+    return findings
 
 
-class _Channel:
-    """The real standard output. Whatever a solver prints goes to standard error."""
-
-    def __init__(self) -> None:
-        self._file, self._lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
-        os.dup2(2, 1)
-
-    def send(self, message: Began | Finding | None) -> None:
-        with self._lock:
-            cloudpickle.dump(message, self._file)
-            self._file.flush()
+def _serve(send: Send, trial: Trial, plugin: Any, work: tuple[dict[str, Any], Task]) -> None:
+    warnings.simplefilter("ignore", FitcoreWarning)
+    losses, task = work
+    LOSSES.update(losses)
+    if plugin is not None:
+        register_backend(trial.settings.backend.partition(":")[0], plugin)
+    _Timer(send, trial, task).run()
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self.channel = _Channel()
-        self.stage: Stage = "start"
-        threading.Thread(target=self._pulse, daemon=True).start()
-        self.job: Job = pickle.load(sys.stdin.buffer)
-        losses, task = pickle.load(sys.stdin.buffer)
-        self.task: Task = task
-        LOSSES.update(losses)
+@dataclass
+class _Timer:
+    """Makes a trial's calls, and reports on each."""
+
+    send: Send
+    trial: Trial
+    task: Task
+    stage: Stage = "start"
 
     def run(self) -> None:
-        settings, limits = self.job.settings, self.job.limits
-        if (plugin := pickle.loads(self.job.plugin)) is not None:
-            register_backend(settings.backend.partition(":")[0], plugin)
+        threading.Thread(target=self._hold_clock_while_compiling, daemon=True).start()
+        settings, limits = self.trial.settings, self.trial.limits
         status = self._measure("fitcore", settings).status
         if status in (*SOLVED, "wrong"):
             self._measure("unpolished", replace(settings, polish=False))
@@ -102,7 +119,7 @@ class _Worker:
             self._measure("bare", replace(settings, reduce=False))
         if status == "optimal" and "uniqueness" in limits:
             self._begin("uniqueness")
-            self.channel.send(Finding("uniqueness", self.task.is_unique(settings)))
+            self.send(_Message("uniqueness", self.task.is_unique(settings)))
 
     def _measure(self, stage: Stage, settings: Settings) -> Entry:
         """One call, then the timed repeats. Each is reported at once, in case the next hangs."""
@@ -113,8 +130,8 @@ class _Worker:
         elif entry.route is not None:
             entry.timings.append(Timing.of(seconds, entry.route))
         while True:
-            entry.peak_bytes = _peak_bytes()
-            self.channel.send(Finding(stage, entry))
+            entry.peak_bytes = peak_bytes()
+            self.send(_Message(stage, entry))
             if entry.status not in SOLVED or self._has_enough(entry.timings):
                 return entry
             again, seconds = self._call(stage, settings)
@@ -124,8 +141,8 @@ class _Worker:
                 entry.timings.append(Timing.of(seconds, again.route))
 
     def _has_enough(self, timings: list[Timing]) -> bool:
-        if self.job.repeats is not None:
-            return len(timings) >= self.job.repeats
+        if self.trial.repeats is not None:
+            return len(timings) >= self.trial.repeats
         return len(timings) >= _MOST_REPEATS or sum(map(sum, timings)) >= _SECONDS_FOR_REPEATS
 
     def _call(self, stage: Stage, settings: Settings) -> tuple[Entry, float]:
@@ -133,8 +150,8 @@ class _Worker:
             if self.stage == "start" and settings.backend != AUTO:
                 load_backend(settings.backend)  # importing a solver is not held to the time limit
             self._begin(stage)
-            if self.job.stops_itself:
-                deadline = time.monotonic() + 0.8 * self.job.limits[stage]
+            if self.trial.stops_itself:
+                deadline = now() + _SHARE_FOR_SEARCH * self.trial.limits[stage]
                 settings = replace(settings, deadline=deadline)
             began = time.perf_counter()
             return self.task.solve(settings), time.perf_counter() - began
@@ -148,18 +165,13 @@ class _Worker:
 
     def _begin(self, stage: Stage) -> None:
         self.stage = stage
-        self.channel.send(Began(stage))
+        self.send(_Message(stage))
 
-    def _pulse(self) -> None:
-        """Stop the clock while numba compiles, and end if the comparing process has gone."""
-        try:
-            while True:
-                time.sleep(_PULSE_SECONDS)
-                self.channel.send(Began(self.stage) if _is_compiling() else None)
-        except OSError:
-            if sys.platform != "win32":
-                os.killpg(os.getpid(), signal.SIGKILL)
-            os._exit(1)
+    def _hold_clock_while_compiling(self) -> None:
+        while True:
+            time.sleep(_HEARTBEAT_SECONDS)
+            if _is_compiling():
+                self.send(_Message(self.stage))
 
 
 def _is_compiling() -> bool:
@@ -167,26 +179,41 @@ def _is_compiling() -> bool:
     return any(frame.f_globals.get("__name__", "").startswith("numba.core") for frame, _ in frames)
 
 
-def _peak_bytes() -> int | None:
-    """Of this process or of a solver's program that it ran, whichever is larger."""
-    if sys.platform == "win32":
-        return None
-    from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
-
-    children = getrusage(RUSAGE_CHILDREN).ru_maxrss
-    if sys.platform != "linux":
-        unit = 1 if sys.platform == "darwin" else 1024
-        return unit * max(getrusage(RUSAGE_SELF).ru_maxrss, children)
-    # On Linux, getrusage would report the peak of the process that started this one.
-    with open("/proc/self/status") as status:
-        own = next((int(line.split()[1]) for line in status if line.startswith("VmHWM")), 0)
-    return 1024 * max(own, children)
+def pickled(thing: object) -> bytes:
+    """With the code of each function and class that a new process could not import."""
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    try:
+        pickler.dump(thing)
+    finally:
+        for module in pickler.copied:
+            cloudpickle.unregister_pickle_by_value(module)
+    return file.getvalue()
 
 
-def main() -> None:
-    """Run the job on standard input."""
-    warnings.simplefilter("ignore", FitcoreWarning)
-    worker = _Worker()
-    worker.run()
-    sys.stdout.flush()
-    os._exit(0)  # a solver's threads may not hold up the next backend
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle copies from `__main__` alone, but test runners load other modules by path."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.copied: list[ModuleType] = []
+        self._seen = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+
+    def reducer_override(self, thing: object) -> Any:
+        if isinstance(thing, type | FunctionType) and thing.__module__ not in self._seen:
+            self._seen.add(thing.__module__)
+            module = sys.modules.get(thing.__module__)
+            if module is not None and not _is_importable(module):
+                cloudpickle.register_pickle_by_value(module)
+                self.copied.append(module)
+        return super().reducer_override(thing)
+
+
+def _is_importable(module: ModuleType) -> bool:
+    """Whether a fresh search for its top package would lead to its file."""
+    file, package = getattr(module, "__file__", None), module.__name__.partition(".")[0]
+    specs = (finder.find_spec(package, None) for finder in sys.meta_path)
+    if (spec := next(filter(None, specs), None)) is None or file is None:
+        return spec is not None
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    return spec.origin == "frozen" or any(map(Path(file).is_relative_to, places))

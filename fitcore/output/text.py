@@ -89,14 +89,17 @@ def progress_meter(label: str, total: int, show: bool | None) -> Iterator[Callab
     due = monotonic() + (0.0 if show else _QUIET_SECONDS)
     if show is None:
         show = bool(sys.stderr) and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    bar = None
+    bar, lock = None, threading.Lock()  # a path reports from two threads
 
     def report(done: int) -> None:
         nonlocal bar
-        if bar is not None:
-            bar.update(done - bar.n)
-        elif show and sys.stderr and monotonic() >= due:
-            bar = _bar_class()(desc=label, total=total, initial=done, **_BAR_STYLE)
+        if not (show and sys.stderr and monotonic() >= due):
+            return
+        with lock:
+            if bar is None:
+                bar = _bar_class()(desc=label, total=total, initial=done, **_BAR_STYLE)
+            else:
+                bar.update(done - bar.n)
 
     try:
         yield report

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import time
 from dataclasses import asdict
 from functools import partial
@@ -13,6 +14,7 @@ from benchmarks.harness import (
     Contestant,
     Outcome,
     Python,
+    R,
     Race,
     Report,
     Suite,
@@ -22,6 +24,7 @@ from benchmarks.harness import (
     output,
     page,
     race_table,
+    runners,
     speedup_target,
 )
 from benchmarks.objectives import Objective
@@ -47,6 +50,17 @@ def test_a_peer_that_hangs_crashes_fails_or_is_missing_stays_in_the_table():
     assert race.is_lower_bound
     notes = " ".join(race_table([race]).notes)
     assert "table.csv" in notes and "/no/such" not in notes
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_r_starts_again_after_a_call_that_hangs():
+    try:
+        with R("Sys.sleep(60)", "0", "base").started() as calls, pytest.raises(TimeoutError):
+            calls(1, 0.2)
+        with R("2 * x", "fit", "base", {"x": np.array([1.0, 2.0])}).started() as calls:
+            assert calls(1, 60.0).answer.tolist() == [2.0, 4.0]
+    finally:
+        runners.R_SESSION.stop()
 
 
 def test_a_peer_is_timed_at_its_loosest_accurate_setting():

@@ -6,9 +6,12 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -178,6 +181,17 @@ def test_the_page_stands_alone_and_keeps_text_as_text(troubled, tmp_path):
     assert troubled._repr_html_() in text
 
 
+def test_the_page_takes_any_name_and_leaves_matplotlib_as_it_was(troubled):
+    names = ("$\\frac$", "日本語", "</svg>\x1b")
+    with matplotlib.rc_context({"text.usetex": True}):
+        before = dict(dict.items(matplotlib.rcParams))
+        with warnings.catch_warnings(action="error"):
+            text = replace(troubled, names=names)._repr_html_()
+        assert dict(dict.items(matplotlib.rcParams)) == before
+    assert [Page(text).texts.count(name) for name in (*names[:2], r"</svg>\x1b")] == [2, 2, 2]
+    assert text.count("<style") == 1  # a chart's own would apply to a whole notebook
+
+
 def test_markdown_keeps_text_as_text(troubled, tmp_path):
     troubled.write(tmp_path / "report.md")
     text = (tmp_path / "report.md").read_text("utf-8")
@@ -248,6 +262,12 @@ def test_a_script_needs_no_main_guard(tmp_path):
         "print(fc.compare([[0], [1]], [1, 3], backends=['mine'], repeats=1).results[0].status)\n"
     )
     assert subprocess.check_output([sys.executable, script], text=True) == "optimal\n"
+
+
+def test_a_verbose_solver_keeps_off_standard_output(pid_file, capfd):
+    fc.compare(np.eye(2), [1.0, 2], backends="chatty", verbose=True, **QUICK)
+    printed = capfd.readouterr()
+    assert not printed.out and "iteration 1" in printed.err
 
 
 def test_the_command_says_that_rules_contradict(tmp_path, capsys):

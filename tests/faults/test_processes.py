@@ -71,9 +71,11 @@ class Program:
         assert self.process.poll() is None
         return any(word in line for line in self.family().values())
 
-    def n_sentries(self):
+    def n_watchdogs(self):
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()
-        return sum("sentry" in Path(f"/proc/{pid}/cmdline").read_text() for pid in children.split())
+        return sum(
+            "watchdog" in Path(f"/proc/{pid}/cmdline").read_text() for pid in children.split()
+        )
 
     def end(self, number):
         self.process.send_signal(number)
@@ -116,7 +118,7 @@ def test_a_solver_in_a_process_of_its_own(program):
 def test_the_workers_of_a_bootstrap(program):
     flags = ["--backend", "highs", "--se", "bootstrap", "--replicates", "9999", "--n-jobs", "2"]
     program.start("-m", "fitcore", "fit", *SUBSETS[:3], *flags)
-    wait_for(lambda: program.runs("LokyProcess-2") and program.n_sentries() == 2)
+    wait_for(lambda: program.runs("LokyProcess-2") and program.n_watchdogs() == 2)
     program.end(signal.SIGTERM)
 
 

@@ -117,6 +117,23 @@ def test_a_process_hands_back_its_answer_or_its_error():
         in_process(partial(divmod, 1, 0), controls(np.inf))
 
 
+def test_a_process_that_ends_without_an_answer_has_crashed():
+    with pytest.raises(fc.SolveError, match="ended with exit status 0"):
+        in_process(partial(os._exit, 0), controls(np.inf))
+
+
+def test_a_process_prints_only_if_verbose(capfd):
+    for verbose in (False, True):
+        in_process(partial(print, "a log"), Controls(np.inf, verbose, {}, False, np.zeros(0)))
+        assert capfd.readouterr().out.strip() == "a log" * verbose
+
+
+def test_a_process_needs_no_absolute_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", ".")
+    assert in_process(partial(pow, 2, 5), controls(np.inf)) == 32
+
+
 @posix_only
 def test_ctrl_c_leaves_nothing_behind(backend, temporary, capfd, monkeypatch):
     X, y = noise(0, 60, 25)
