@@ -55,11 +55,9 @@ class Conformance:
             f"{counts[verdict]} {verdict}" for verdict in ("passed", "failed", "skipped")
         )
         others = [
-            (f"{o.verdict}:", f"{o.case}:", o.reason)
-            for o in self.outcomes
-            if o.verdict != "passed"
+            (f"{o.verdict}: {o.case}:", o.reason) for o in self.outcomes if o.verdict != "passed"
         ]
-        return f"{aligned(others, left=3)}\n{self.backend}: {total}".lstrip()
+        return f"{aligned(others, left=2)}\n{self.backend}: {total}".lstrip()
 
 
 def check_backend(backend: str) -> Conformance:

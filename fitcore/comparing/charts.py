@@ -49,8 +49,10 @@ def time_chart(results: Sequence[Entry]) -> str:
         first = np.array([entry.first_seconds for entry in entries], float)
         calls.plot(first, range(first.size), "o", color=GREY, mfc="none", label="first call")
         _draw_repeats(calls, [e.bare for e in entries], color="C1", label="without the reductions")
-        powers = np.log10(calls.dataLim.intervalx)
-        ticks = 10.0 ** np.arange(np.floor(powers[0]), np.floor(powers[1]) + 2)
+        repeats = [sum(t) for e in entries for run in e.runs.values() for t in run.timings]
+        powers = np.floor(np.log10([*repeats, *first]))
+        ticks = 10.0 ** np.arange(np.nanmin(powers), np.nanmax(powers) + 2)
+        calls.set_xlim(ticks[0], ticks[-1])
         calls.set_xticks(ticks, [f"{t:g} s" if t >= 1 else f"{1e3 * t:g} ms" for t in ticks])
 
         parts = np.array([entry.split for entry in entries]).T
@@ -70,7 +72,7 @@ def _draw_repeats(axes: Axes, runs: Sequence[Entry | None], **look: Any) -> None
     if timed:
         rows, median, shortest, longest = np.array(timed).T
         axes.hlines(rows, shortest, longest, color=look["color"], linewidth=2.5, alpha=0.5)
-        axes.plot(median, rows, "o", **look)
+        axes.plot(median, rows, "o", clip_on=False, **look)
 
 
 def difference_chart(
