@@ -14,20 +14,20 @@ from fitcore.errors import (
     UnsupportedError,
     WrongAnswerError,
 )
+from fitcore.fitting.families import Family, RowLoss
 from fitcore.fitting.fit import fit
-from fitcore.fitting.losses import register_loss
-from fitcore.fitting.model import Model
-from fitcore.solve import Route
+from fitcore.fitting.model import Model, load
+from fitcore.fitting.options import register_loss
 from fitcore.solve.registry import register_backend
+from fitcore.solve.result import Route
 
 if TYPE_CHECKING:
     from fitcore.comparing.compare import compare
     from fitcore.data.reading.files import read_table
-    from fitcore.fitting.inference import Inference
-    from fitcore.fitting.model_file import load
+    from fitcore.fitting.cross_validation import CrossValidation
+    from fitcore.fitting.inference.methods import Inference
     from fitcore.fitting.path import Path, path
     from fitcore.fitting.summary import Summary
-    from fitcore.fitting.validation import CrossValidation
     from fitcore.modeling.constraint import Constraint
     from fitcore.modeling.expression import Expression
     from fitcore.modeling.functions import apply_loss, exp, huber, logistic, pinball, pos, square
@@ -40,6 +40,7 @@ __all__ = [
     "Constraint",
     "CrossValidation",
     "Expression",
+    "Family",
     "FitcoreError",
     "FitcoreWarning",
     "InfeasibleError",
@@ -49,6 +50,7 @@ __all__ = [
     "Path",
     "Problem",
     "Route",
+    "RowLoss",
     "Solution",
     "SolveError",
     "Summary",
@@ -75,11 +77,10 @@ __all__ = [
 # What a plain `fit` does not need is imported when it is first asked for.
 _LATER = {
     "fitcore.data.reading.files": ("read_table",),
-    "fitcore.fitting.inference": ("Inference",),
-    "fitcore.fitting.model_file": ("load",),
+    "fitcore.fitting.inference.methods": ("Inference",),
     "fitcore.fitting.path": ("Path", "path"),
     "fitcore.fitting.summary": ("Summary",),
-    "fitcore.fitting.validation": ("CrossValidation",),
+    "fitcore.fitting.cross_validation": ("CrossValidation",),
     "fitcore.modeling.constraint": ("Constraint",),
     "fitcore.modeling.expression": ("Expression",),
     "fitcore.modeling.functions": (

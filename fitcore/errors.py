@@ -1,18 +1,13 @@
 """Every error and warning that fitcore raises."""
 
 import difflib
+import traceback
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from inspect import currentframe
-from typing import ParamSpec, TypeVar
 
 from fitcore.escaping import printable
-
-Arguments = ParamSpec("Arguments")
-Outcome = TypeVar("Outcome")
-
-_OUR_FRAMES = ("fitcore.", "contextlib")  # the second decorates `fit` and `path`
 
 
 class FitcoreError(Exception):
@@ -71,24 +66,22 @@ class FitcoreWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `FitcoreWarning` that points at the caller's code, not at fitcore's."""
     frame, level = currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("fitcore."):
         frame, level = frame.f_back, level + 1
     warnings.warn(printable(message), FitcoreWarning, stacklevel=level)
 
 
-def explains_memory_errors(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
-    """Make a function raise `SolveError` when it runs out of memory."""
-
-    @wraps(function)
-    def explained(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Outcome:
-        try:
-            return function(*arguments, **keywords)
-        except MemoryError as error:
-            detail = f" ({error})" if str(error) else ""
-        # Raised out here, it does not keep the failed call's arrays alive.
-        raise SolveError(f"There is not enough memory{detail}. Use fewer rows or variables.")
-
-    return explained
+@contextmanager
+def explained_memory_errors() -> Iterator[None]:
+    """Raise `SolveError` if the block runs out of memory."""
+    try:
+        yield
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)  # or they would keep their arrays alive
+        detail = f" ({error})" if str(error) else ""
+        raise SolveError(
+            f"There is not enough memory{detail}. Use fewer rows or variables."
+        ) from None
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

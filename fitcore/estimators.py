@@ -1,6 +1,7 @@
 """`fit` as scikit-learn estimators, for pipelines and searches. Needs the `sklearn` extra."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,8 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_expit, softmax
 
 from fitcore.errors import InputError
+from fitcore.fitting.families import FAMILIES
 from fitcore.fitting.fit import fit
+from fitcore.fitting.keywords import SOLVER, TABLE, with_keywords
 from fitcore.fitting.model import Model
+from fitcore.fitting.options import MODEL
 from fitcore.form.arrays import Array, Matrix, is_dense
 from fitcore.form.partitions import require_in_memory
 
@@ -25,8 +29,26 @@ except ImportError as error:
 
 __all__ = ["Classifier", "Regressor"]
 
-_Constraints = str | Iterable[str] | Callable[[Any], Any] | None
 _ACCEPTED: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
+
+
+def _constructor(
+    default_loss: str, omit: Iterable[str] = (), **defaults: Any
+) -> Callable[..., None]:
+    """An `__init__` that stores the keywords of `fit`. scikit-learn reads them in its signature."""
+
+    def __init__(self: object, loss: str = default_loss, **keywords: Any) -> None:
+        arguments = signature.bind(self, loss, **keywords)
+        arguments.apply_defaults()
+        vars(self).update(arguments.kwargs, loss=loss)
+
+    keywords = (*MODEL, *(each for each in TABLE if each.name == "intercept"), *SOLVER)
+    taken = (each for each in keywords if each.name not in ("positive", *omit))
+    signature = with_keywords(
+        __init__, (replace(k, default=defaults.get(k.name, k.default)) for k in taken)
+    )
+    __init__.__signature__ = signature  # type: ignore[attr-defined]
+    return __init__
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -55,44 +77,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         model_: The `fitcore.Model`, with its certificate and summary.
     """
 
-    def __init__(
-        self,
-        loss: str = "absolute",
-        *,
-        quantile: float | Iterable[float] | None = None,
-        delta: float | None = None,
-        epsilon: float | None = None,
-        l1: ArrayLike = 0.0,
-        l2: ArrayLike = 0.0,
-        standardize: bool = False,
-        intercept: bool = True,
-        constraints: _Constraints = None,
-        max_features: int | None = None,
-        keep: str | Iterable[str] | None = None,
-        noncrossing: bool = False,
-        backend: str | None = None,
-        time_limit: float | None = None,
-        gap: float | None = None,
-        reduce: bool = True,
-        options: Mapping[str, object] | None = None,
-    ) -> None:
-        self.loss = loss
-        self.quantile = quantile
-        self.delta = delta
-        self.epsilon = epsilon
-        self.l1 = l1
-        self.l2 = l2
-        self.standardize = standardize
-        self.intercept = intercept
-        self.constraints = constraints
-        self.max_features = max_features
-        self.keep = keep
-        self.noncrossing = noncrossing
-        self.backend = backend
-        self.time_limit = time_limit
-        self.gap = gap
-        self.reduce = reduce
-        self.options = options
+    __init__ = _constructor("absolute")
 
     def fit(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (rows, features) and the numbers y."""
@@ -112,7 +97,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss == "poisson"
+        tags.target_tags.positive_only = _link(self) == "log"
         return tags
 
 
@@ -129,40 +114,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         models_: A `fitcore.Model` for each class, or for the second of two.
     """
 
-    def __init__(
-        self,
-        loss: str = "logistic",
-        *,
-        delta: float | None = None,
-        epsilon: float | None = None,
-        l1: ArrayLike = 0.0,
-        l2: ArrayLike | None = None,
-        standardize: bool = False,
-        intercept: bool = True,
-        constraints: _Constraints = None,
-        max_features: int | None = None,
-        keep: str | Iterable[str] | None = None,
-        backend: str | None = None,
-        time_limit: float | None = None,
-        gap: float | None = None,
-        reduce: bool = True,
-        options: Mapping[str, object] | None = None,
-    ) -> None:
-        self.loss = loss
-        self.delta = delta
-        self.epsilon = epsilon
-        self.l1 = l1
-        self.l2 = l2
-        self.standardize = standardize
-        self.intercept = intercept
-        self.constraints = constraints
-        self.max_features = max_features
-        self.keep = keep
-        self.backend = backend
-        self.time_limit = time_limit
-        self.gap = gap
-        self.reduce = reduce
-        self.options = options
+    __init__ = _constructor("logistic", omit=("quantile", "noncrossing"), l2=None)
 
     def fit(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (rows, features) and the labels y."""
@@ -197,13 +149,18 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         chosen = (scores >= 0.0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
         return np.asarray(self.classes_[chosen])
 
-    @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
+    @available_if(lambda self: _link(self) == "logit")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: object) -> Array:
         """Under logistic loss, the probability of each of `classes_`, scaled to sum to 1."""
         scores = self.decision_function(X)
         if scores.ndim == 1:
             scores = np.column_stack((-scores, scores))
         return np.asarray(softmax(log_expit(scores), axis=1))
+
+
+def _link(estimator: _Estimator) -> str | None:
+    family = FAMILIES.get(estimator.loss) if isinstance(estimator.loss, str) else None
+    return None if family is None else family.link
 
 
 def _weights(given: ArrayLike | None, matrix: Matrix) -> Array | None:

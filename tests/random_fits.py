@@ -16,7 +16,7 @@ from scipy.optimize import linprog
 import fitcore as fc
 
 REGRESSIONS = ["absolute", "quantile", "minimax", "squared", "huber", "epsilon_insensitive"]
-LOSSES = [*REGRESSIONS, "hinge", "squared_hinge", "logistic", "poisson"]
+FAMILIES = [*REGRESSIONS, "hinge", "squared_hinge", "logistic", "poisson"]
 SHAPES = ["normal", "dummies", "tied", "repeated", "heavy", "correlated", "sparse", "wide"]
 RULES = ["none", "none", "signs", "box", "simplex", "ordered", "budget", "residual"]
 
@@ -75,7 +75,7 @@ def design(rng, shape, n, p):
 
 def random_case(seed, sizes=(4, 12, 40, 200, 1500, 5000)):
     rng = np.random.default_rng(seed)
-    shape, loss = rng.choice(SHAPES), str(rng.choice(LOSSES))
+    shape, loss = rng.choice(SHAPES), str(rng.choice(FAMILIES))
     X = design(rng, shape, rng.choice(sizes), rng.choice([1, 2, 3, 6, 15]))
     n, p = X.shape
     signal = X @ (rng.normal(size=p) * (rng.random(p) < min(0.8, 8 / p)))

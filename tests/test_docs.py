@@ -10,7 +10,7 @@ import pytest
 
 import fitcore as fc
 from fitcore.cli import main
-from fitcore.fitting.losses import LOSSES
+from fitcore.fitting.families import FAMILIES
 from fitcore.solve import registry
 
 PROJECT = Path(__file__).parents[1]
@@ -23,10 +23,10 @@ def workspace(tmp_path, monkeypatch):
     shutil.copytree(PROJECT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_registered", {})
-    losses = set(LOSSES)
+    losses = set(FAMILIES)
     yield
-    for name in set(LOSSES) - losses:
-        del LOSSES[name]
+    for name in set(FAMILIES) - losses:
+        del FAMILIES[name]
 
 
 @pytest.mark.filterwarnings("ignore::fitcore.FitcoreWarning")

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.svm import LinearSVC
 
 import fitcore as fc
-from tests.random_fits import LOSSES, REGRESSIONS, Case, check, check_seed
+from tests.random_fits import FAMILIES, REGRESSIONS, Case, check, check_seed
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
@@ -21,7 +21,7 @@ def test_random_fits_on_the_other_backends(backend):
         check_seed(seed, backend, sizes=(12, 40))
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", FAMILIES)
 def test_every_loss_with_every_penalty_and_rule(loss, backend):
     rng = np.random.default_rng(1)
     X = rng.normal(size=(40, 3))

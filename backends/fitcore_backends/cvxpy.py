@@ -23,11 +23,18 @@ from fitcore.form.form import Form, Point
 from fitcore.form.losses import Smooth
 from fitcore.form.program import Program
 from fitcore.reductions.programs import point_from_primal, primal_program
-from fitcore.solve.backend import Abilities, Answer, Controls, ProgramAnswer, ProgramBackend, Status
+from fitcore.solve.backend import (
+    Abilities,
+    Answer,
+    Controls,
+    ProgramAnswer,
+    ProgramBackend,
+    SolverStatus,
+)
 from fitcore.solve.stopping import in_process, in_thread
 
 _ATOMS: dict[str, Callable[[Any], Any]] = {"logistic": cp.logistic, "exponential": cp.exp}
-_STATUSES: dict[str, Status] = {
+_STATUSES: dict[str, SolverStatus] = {
     cp.OPTIMAL: "optimal",
     cp.INFEASIBLE: "infeasible",
     cp.INFEASIBLE_INACCURATE: "infeasible",
@@ -119,7 +126,7 @@ class Cvxpy(ProgramBackend):
     ) -> ProgramAnswer:
         solver = self.variant or ("HIGHS" if program.has_integers else "CLARABEL")
         call = _Call(solver, program, smooth, self.abilities.duals)
-        size = program.matrix.nnz + sum(block.design.matrix.size for block in smooth)
+        size = program.matrix.nnz + sum(block.design.n_entries for block in smooth)
         if size > _MOST_ENTRIES_TO_RUN_HERE:
             return in_process(partial(call.solve, controls), controls)
         if solver == "CLARABEL":
@@ -246,7 +253,7 @@ class _Call:
             return options | self.given(controls)
         return {_NESTED_OPTIONS["SCIPY"]: {"method": "highs"} | options | self.given(controls)}
 
-    def _status(self, status: str, controls: Controls) -> Status:
+    def _status(self, status: str, controls: Controls) -> SolverStatus:
         if status in (cp.USER_LIMIT, cp.OPTIMAL_INACCURATE, cp.SOLVER_ERROR):
             if controls.seconds_left < _ABOUT_TO_END:
                 return "time_limit"

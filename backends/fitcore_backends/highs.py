@@ -9,11 +9,11 @@ import numpy as np
 
 from fitcore.errors import InputError, SolveError
 from fitcore.form.program import Program
-from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, Status
+from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, SolverStatus
 from fitcore.solve.stopping import in_process, in_thread
 
 _MODEL = highspy.HighsModelStatus
-_STATUSES: dict[object, Status] = {
+_STATUSES: dict[object, SolverStatus] = {
     _MODEL.kOptimal: "optimal",
     _MODEL.kUnknown: "inaccurate",
     _MODEL.kInfeasible: "infeasible",

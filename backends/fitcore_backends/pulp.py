@@ -24,17 +24,22 @@ from fitcore.errors import InputError, SolveError
 from fitcore.form.arrays import Array
 from fitcore.form.program import Program
 from fitcore.leftovers import temporary_folder
-from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, Status
+from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, SolverStatus
 from fitcore.solve.stopping import in_process, run_command
 
 _CBC = "COIN_CMD"
-_CBC_STATUSES: dict[str, Status] = {
+_CBC_STATUSES: dict[str, SolverStatus] = {
     "Optimal": "optimal",
     "Infeasible": "infeasible",
     "Integer": "infeasible",
     "Unbounded": "unbounded",
 }
-_STATUSES: dict[int, Status] = {1: "optimal", -1: "infeasible", -2: "unbounded", -3: "unbounded"}
+_STATUSES: dict[int, SolverStatus] = {
+    1: "optimal",
+    -1: "infeasible",
+    -2: "unbounded",
+    -3: "unbounded",
+}
 _GAP_LIMIT = -7
 _GLPK = "GLPK_CMD"
 _NO_GAP = 1e-9
@@ -268,7 +273,9 @@ def _without_noise(program: Program) -> Program:
     return replace(program, matrix=matrix)
 
 
-def _status(problem: Any, outcome: Any, controls: Controls, is_search: bool) -> tuple[Status, bool]:
+def _status(
+    problem: Any, outcome: Any, controls: Controls, is_search: bool
+) -> tuple[SolverStatus, bool]:
     if hasattr(outcome, "has_solution"):
         code = 1 if outcome.status == _GAP_LIMIT else int(outcome.status)
         has_solution = bool(outcome.has_solution)

@@ -12,10 +12,10 @@ from pyscipopt.scip import Expr, ExprCons, Term
 
 from fitcore.errors import InputError, SolveError
 from fitcore.form.program import Program
-from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, Status
+from fitcore.solve.backend import Abilities, Controls, ProgramAnswer, ProgramBackend, SolverStatus
 from fitcore.solve.stopping import in_process, in_thread
 
-_STATUSES: dict[str, Status] = {
+_STATUSES: dict[str, SolverStatus] = {
     "optimal": "optimal",
     "gaplimit": "within_gap",
     "infeasible": "infeasible",

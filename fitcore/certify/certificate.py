@@ -1,6 +1,7 @@
 """What a check says about a point."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,10 @@ class Certificate:
         return (
             self.violation <= TOLERANCE and self.stationarity <= TOLERANCE and self.gap <= TOLERANCE
         )
+
+    def record(self) -> dict[str, Any]:
+        """As plain values."""
+        return asdict(self) | {"passed": self.passed}
 
     def __str__(self) -> str:
         return (

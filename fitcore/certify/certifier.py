@@ -14,11 +14,13 @@ from fitcore.certify.state import EVALUATION, HOPELESS, LEAST_BUDGET, State
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
+from fitcore.form.penalty import Penalty
 
 _REFINED_ROUNDING = GRADIENT_ROUNDING / 10_000
 """What a refinement aims for, which only extended precision can reach."""
 _MOST_ROWS_AT_ONCE = 20_000
 _SHARP = 1e-9
+_ONCE = np.ones(1)
 
 
 class Certifier:
@@ -36,21 +38,28 @@ class Certifier:
                 self.redundant = redundant_variables(form, as_stored=as_stored)
         self.form = form.held_at_zero(self.redundant)
 
-    def check(self, point: Point, l1: Array, *, with_floors: bool = True) -> Checked:
-        """Check a point of the form with `l1` in place of its own, as along a path.
+    def check(
+        self, point: Point, penalty: Penalty | None = None, *, with_floors: bool = True
+    ) -> Checked:
+        """Check a point of the form, perhaps with another penalty, as along a path.
 
         Without `with_floors`, each row and each entry of the gradient must hold by its own terms.
         """
+        penalty = self.form.penalty if penalty is None else penalty
         # A stack's rows are read all at once, which on a long table would take much memory.
         if self.form.n_rows <= _MOST_ROWS_AT_ONCE and self._stacks:
-            return self.check_stack(Point(point.x[None], point.duals), l1[None])[0]
-        return self._check(point, l1, with_floors)
+            return self.check_stack(Point(point.x[None], point.duals), penalty.times(_ONCE))[0]
+        return self._check(point, penalty, with_floors)
 
-    def check_stack(self, points: Point, l1: Array) -> list[Checked]:
-        """Check a stack of points, with a row of `l1` each."""
+    def check_x(self, x: Array) -> Checked:
+        """Check a point that has no duals."""
+        return self.check(self.form.point(x))
+
+    def check_stack(self, points: Point, penalty: Penalty) -> list[Checked]:
+        """Check a stack of points, each with its own of a stack of penalties."""
         if not (self._stacks and (self.form.clip(points.x) == points.x).all()):
-            return [self._check(points.row(index), row) for index, row in enumerate(l1)]
-        found = self._stacks.gaps(points.x, l1)
+            return [self._check(points.row(k), penalty.row(k)) for k in range(len(points.x))]
+        found = self._stacks.gaps(points.x, penalty)
         sizes, errors = np.abs(found.objective), found.stationarity
         budgets = TOLERANCE * np.minimum(found.energy, sizes) + LEAST_BUDGET
         noise, shares = EVALUATION * (found.terms + sizes), TOLERANCE * found.gap / budgets
@@ -69,23 +78,23 @@ class Certifier:
         ]
         # A blurred objective is measured again too, with more digits.
         is_settled = (np.maximum(errors, shares) <= TOLERANCE) & (noise <= _SHARP * sizes)
-        if len(l1) > 1:  # along a path, these lack a column and will be solved again
+        if len(points.x) > 1:  # along a path, these lack a column and will be solved again
             is_settled |= errors > HOPELESS
         for index in (~is_settled).nonzero()[0].tolist():
-            checks[index] = self._check(points.row(index), l1[index], with_floors=False)
+            checks[index] = self._check(points.row(index), penalty.row(index), with_floors=False)
         return checks
 
     def check_by_gap_alone(self, point: Point) -> Checked:
         """Check a point whose slopes need a large repair: its objective may be right even so."""
-        return State(self.form, point, self.form.l1, in_full=True).judged(True, by_gap_alone=True)
+        return State(self.form, point, in_full=True).judged(True, by_gap_alone=True)
 
-    def refine(self, point: Point, l1: Array) -> Point:
+    def refine(self, point: Point) -> Point:
         """A Newton step on the point's active set, in the user's own variables."""
         form = self.form
-        state = State(form, point, l1, in_full=True)
+        state = State(form, point, in_full=True)
         if (x := state.snapped()) is not point.x:
             point = Point(x, point.duals)
-            state = State(form, point, l1, in_full=True)
+            state = State(form, point, in_full=True)
         is_perfect = state.objective == 0.0 and not form.linear.any()
         if is_perfect or state.has_inflated_duals():
             duals = [
@@ -95,7 +104,7 @@ class Certifier:
                 for block, dual in zip(form.blocks, point.duals, strict=True)
             ]
             point = Point(point.x, tuple(duals))
-            state = State(form, point, l1, in_full=True)
+            state = State(form, point, in_full=True)
         rows = state.rows
         aim = _REFINED_ROUNDING if state.is_delicate else GRADIENT_ROUNDING
         repair = repair_duals(
@@ -109,15 +118,15 @@ class Certifier:
                 for places, values in repaired:
                     dual[places] = values
             duals.append(dual)
-        is_curved = rows.curvature.any() or form.l2.any()
+        is_curved = rows.curvature.any() or form.penalty.l2.any()
         step = repair.step if is_curved and repair.gap < inf else np.zeros(point.x.size)
         return Point(repair_point(rows, state.own, state.terms, step), tuple(duals))
 
     def nearest_feasible(self, x: Array) -> Array:
         """x moved onto the constraints that it breaks, if a short move will do."""
-        point = Point(x, (None,) * len(self.form.blocks))
+        point = self.form.point(x)
         with suppress(OutOfTime):
-            state = State(self.form, point, self.form.l1, in_full=True)
+            state = State(self.form, point, in_full=True)
             return repair_point(state.rows, state.own, state.terms, np.zeros(x.size))
         return x
 
@@ -125,11 +134,12 @@ class Certifier:
     def _stacks(self) -> StackChecker | None:
         return StackChecker(self.form) if suits_stacks(self.form) else None
 
-    def _check(self, point: Point, l1: Array, with_floors: bool = True) -> Checked:
-        quick = State(self.form, point, l1, in_full=False)
+    def _check(self, point: Point, penalty: Penalty, with_floors: bool = True) -> Checked:
+        form = self.form.with_penalty(penalty)
+        quick = State(form, point, in_full=False)
         checked = quick.judged(with_floors)
         if checked.certificate.passed or checked.certificate.violation or not quick.may_gain():
             return checked
         with suppress(OutOfTime):
-            return State(self.form, point, l1, in_full=True).judged(with_floors)
+            return State(form, point, in_full=True).judged(with_floors)
         return checked

@@ -12,18 +12,15 @@ from fitcore.form.arrays import (
     Array,
     Indices,
     evenly_scattered,
-    is_dense,
     largest,
     order_statistic,
     spread,
-    squared_norms,
     total,
 )
 from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Loss, Smooth
-from fitcore.form.root import root_of
 
 _LEAST_SAMPLE = 128
 _SAMPLE_PER_COLUMN = 4
@@ -85,7 +82,9 @@ class Measures:
 def measure(form: Form, point: Point, *, in_full: bool) -> list[list[Measures]]:
     """The measures of each piece of each block. `in_full` takes none of them from a sample."""
     x = point.x
-    n_moving = int(np.count_nonzero(((form.l1 == 0.0) | (x != 0.0)) & (form.l2 == 0.0)))
+    n_moving = int(
+        np.count_nonzero((~form.penalty.is_kinked | (x != 0.0)) & ~form.penalty.is_curved)
+    )
     count = _LEAST_SAMPLE + _SAMPLE_PER_COLUMN * n_moving
     return [
         block.scan(
@@ -124,7 +123,7 @@ def _measure_in(
 ) -> Measures:
     residual = piece.residual(x.astype(precision, copy=False)).astype(float, copy=False)
     loss, n_rows = piece.loss, piece.n_rows
-    is_long = share < 0.5 and is_dense(piece.design.matrix)
+    is_long = share < 0.5 and piece.design.is_dense
     chosen = evenly_scattered(int(share * n_rows) + 8, n_rows) if is_long and not in_full else None
     if not loss.is_kinked:
         slopes, value = loss.slope(residual), float(loss.value(residual).sum())
@@ -134,8 +133,8 @@ def _measure_in(
             if isinstance(loss, Smooth):
                 curvature = curvature * (curvature > _SATURATED * curvature.mean())
                 measures.most_repair = float(curvature.min(where=curvature > 0.0, initial=inf)) / 4
-            root = root_of(piece.design.to_matrix(), weights=curvature).rows
-            compressed = Block(Design(root), root @ x, HALF_SQUARE)
+            root = piece.design.root(curvature).rows
+            compressed = Block(Design(root), root @ x, HALF_SQUARE, piece.role)
             measures.witnesses = Witnesses(compressed, np.zeros(len(root)))
         return measures
 
@@ -205,7 +204,7 @@ def _with_units(
         value,
         gradient,
         terms=weight * magnitudes.rmatvec(sizes),
-        forces=(weight * (force + idle)) * column_sizes(piece.design),
+        forces=(weight * (force + idle)) * piece.design.column_sizes(),
         energy=0.0 if loss.is_constraint else weight * force * typical,
         target=target,
         cancellation=cancellation,
@@ -213,14 +212,3 @@ def _with_units(
         witnesses=Witnesses(piece, slopes),
         is_sampled=chosen is not None,
     )
-
-
-def column_sizes(design: Design) -> Array:
-    """About the root mean square of each column."""
-    n_rows = max(design.n_rows, 1)
-    sizes = np.sqrt(squared_norms(design.matrix, 0) / n_rows)
-    if design.intercept:
-        sizes = np.concatenate(([1.0], sizes))
-    if design.is_scaled:
-        sizes *= total(np.abs(design.scale), n_rows) / n_rows
-    return sizes if design.mapping is None else sizes @ abs(design.mapping)

@@ -136,7 +136,7 @@ class _Span:
         return values
 
     def fitted(self, values: Array) -> Array:
-        x = self._root.solve(self._root.solve_transposed(values @ self._rows))
+        x = self._root.solve_normal(values @ self._rows)
         return np.asarray(self._rows @ x)
 
 

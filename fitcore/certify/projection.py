@@ -24,7 +24,7 @@ from fitcore.form.arrays import (
     to_dense,
 )
 from fitcore.form.clock import OutOfTime, require_time
-from fitcore.form.root import require_time_for_qr
+from fitcore.form.root import quasi_definite_solver, require_time_for_qr
 
 _MOST_ROUNDS = 40
 _MOST_RELEASES = 4
@@ -208,21 +208,4 @@ def _by_augmented_system(matrix: Matrix, damping: float, *, may_pivot: bool) -> 
         found = whole(np.concatenate((np.zeros(matrix.shape[0]), target)))
         return found[: matrix.shape[0]], -found[matrix.shape[0] :] / damping
 
-    return solve
-
-
-def quasi_definite_solver(
-    corner: Matrix, matrix: Matrix, damping: float, *, may_pivot: bool = False
-) -> Callable[[Array], Array] | None:
-    """For the sparse system [corner, matrix; matrixᵀ, −damping]; None if a pivot is exactly 0."""
-    import qdldl
-    from scipy.sparse.linalg import splu
-
-    opposite = -damping * sparse.eye_array(matrix.shape[1])
-    system = sparse.csc_matrix(sparse.block_array([[corner, matrix], [matrix.T, opposite]]))
-    try:
-        factor = splu(system) if may_pivot else qdldl.Solver(system)
-    except (RuntimeError, ValueError):
-        return None
-    solve: Callable[[Array], Array] = factor.solve
     return solve

@@ -1,7 +1,6 @@
 """The variables that a form does not need, because their columns repeat earlier ones."""
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +19,9 @@ from fitcore.form.arrays import (
     take_columns,
     to_dense,
 )
-from fitcore.form.block import Block
+from fitcore.form.block import Block, require_time_to_factorise
 from fitcore.form.form import Form
 from fitcore.form.root import Root, root_of
-from fitcore.reductions.basis import data_blocks, free_variables, require_time_to_whiten
 
 _MOST_SPARSE_COLUMNS = 3000
 _SUSPECT = 1e-4
@@ -44,25 +42,24 @@ class _Repeat(NamedTuple):
 
 
 def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
-    """The free variables that no rule names, and whose columns are zero or repeat earlier ones.
+    """The free variables that only the table holds, whose columns are zero or repeat earlier ones.
 
     They repeat to rounding in double precision or, with `as_stored`, in their own. What is
     left of a column is not taken for the rounding of its storage if it explains the target.
     """
-    is_candidate, data = free_variables(form) & (form.linear == 0.0), []
-    for block, is_data in zip(form.blocks, data_blocks(form), strict=True):
-        # Rows with an intercept are rows of the table, as in a limit on every residual.
-        if is_data or not block.is_in_memory or (block.design.intercept and block.n_rows > 1):
+    is_candidate, data = form.free_variables & (form.linear == 0.0), []
+    for block in form.blocks:
+        if block.role.is_table:
             data.append(block)
         elif is_candidate.any():
-            is_candidate &= block.design.magnitudes().rmatvec(np.ones(block.n_rows)) == 0.0
+            is_candidate &= ~block.design.used_variables()
     columns: Indices = is_candidate.nonzero()[0]
     if not (columns.size and data):
         return columns[:0]
 
     count = 256 + 4 * columns.size
     samples = [_sample(block, count) for block in data]
-    require_time_to_whiten(samples, columns.size)
+    require_time_to_factorise(samples, columns.size)
     is_whole = all(sample is block for sample, block in zip(samples, data, strict=True))
     before = columns.size + 1
     while True:
@@ -111,7 +108,7 @@ def _repeats(rows: Matrix, as_stored: bool) -> tuple[Indices, Array, dict[int, f
     if root.pivots.size == size:
         return kept[:0], np.zeros(size), {}
 
-    dependent = np.setdiff1d(np.arange(kept.size), root.pivots)
+    dependent = root.dependent
     mix = np.cos(1.0 + dependent) / (1e3 * ROUNDING * root.norms[dependent] + 1e-100)
     is_empty = root.norms[dependent] == 0.0
     exact = -root.solve(root.rows[:, dependent] @ (mix * ~is_empty))
@@ -187,7 +184,7 @@ def _moved(block: Block, direction: Array, count: int) -> list[Block]:
 
 def _sample(block: Block, count: int) -> Block:
     """Sparse rows are so cheap, and their columns so rare, that all in memory are used."""
-    is_cheap = type(block) is Block and not is_dense(block.design.matrix)
+    is_cheap = type(block) is Block and not block.design.is_dense
     return block.sample(block.n_rows if is_cheap or block.n_rows < 2 * count else count)
 
 
@@ -201,9 +198,8 @@ def with_repeats_made_exact(form: Form) -> Form:
         rounded = np.setdiff1d(rounded, redundant_variables(form, as_stored=False))
     if not rounded.size:
         return form
-    others = np.setdiff1d(free_variables(form).nonzero()[0], rounded)
-    data = compress(form.blocks, data_blocks(form))
-    rows = stack_rows([block.design.to_matrix() for block in data])
+    others = np.setdiff1d(form.free_variables.nonzero()[0], rounded)
+    rows = stack_rows([block.design.to_matrix() for block in form.data])
     mapping = sparse.eye_array(form.n_variables, format="lil")
     for column in rounded:
         used = others[others < column]

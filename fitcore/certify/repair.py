@@ -26,6 +26,7 @@ from fitcore.form.arrays import (
 )
 from fitcore.form.form import Form
 from fitcore.form.losses import Smooth
+from fitcore.form.penalty import Penalty
 
 GRADIENT_ROUNDING = ROUNDING / 4
 """The share of its terms below which an entry of the gradient is 0."""
@@ -41,26 +42,26 @@ _NO_SLOPE = 1e-9
 
 @dataclass(slots=True)
 class VariableTerms:
-    """The terms of some variables at x, or at each row of x with a row of `l1` each."""
+    """The terms of some variables at x, or at each row of x."""
 
     x: Array
-    l1: Array
-    l2: Array
+    penalty: Penalty
     lower: Array
     upper: Array
     balanced: Limits
-    """The gradients, of all but the L1 terms and bounds, at which x would be stationary."""
+    """The gradients, of all but the kinks and bounds, at which x would be stationary."""
 
     @classmethod
-    def at(cls, form: Form, x: Array, l1: Array, columns: Indices | slice = slice(None)) -> Self:
+    def at(cls, form: Form, x: Array, columns: Indices | slice = slice(None)) -> Self:
         """Integer variables count as fixed."""
-        x, l1, lower, upper = x[..., columns], l1[..., columns], form.lower, form.upper
+        lower, upper = form.lower, form.upper
         if form.has_integers:
             lower, upper = (np.where(form.integer, x, bound) for bound in (lower, upper))
-        lower, upper = lower[columns], upper[columns]
-        least, most = np.where(x < 0.0, l1, -l1), np.where(x > 0.0, -l1, l1)
+        x, lower, upper = x[..., columns], lower[..., columns], upper[..., columns]
+        penalty = form.penalty.restricted_to(columns)
+        least, most = penalty.kink_slopes(-x)  # the gradient must be minus a slope
         least[x >= upper], most[x <= lower] = -np.inf, np.inf
-        return cls(x, l1, form.l2[columns], lower, upper, Limits(least, most))
+        return cls(x, penalty, lower, upper, Limits(least, most))
 
     def gaps(self, imbalance: Array) -> Array:
         """The most that each variable could gain against the unbalanced part of its gradient.
@@ -69,14 +70,21 @@ class VariableTerms:
         """
         size = np.abs(imbalance)
         reach = np.abs(self.stops(imbalance) - self.x)
-        ridge = np.divide(size, 2.0 * self.l2, out=np.full(size.shape, np.inf), where=self.l2 > 0.0)
+        ridge = np.divide(
+            size,
+            2.0 * self.penalty.l2,
+            out=np.full(size.shape, np.inf),
+            where=self.penalty.l2 > 0.0,
+        )
         reach = np.minimum(reach, ridge)
         return np.asarray(np.multiply(size, reach, out=np.zeros(size.shape), where=size > 0.0))
 
     def stops(self, imbalance: Array) -> Array:
         """The bound or kink at which each variable would come to rest, or an infinity."""
         bound = np.where(imbalance > 0.0, self.lower, self.upper)
-        is_stopped_at_zero = (imbalance * self.x > 0.0) & (np.abs(imbalance) <= 2.0 * self.l1)
+        is_stopped_at_zero = (imbalance * self.x > 0.0) & (
+            np.abs(imbalance) <= 2.0 * self.penalty.l1
+        )
         return np.where(is_stopped_at_zero & (np.sign(bound) == -np.sign(self.x)), 0.0, bound)
 
     def affordable(self, gap: float) -> Limits:
@@ -88,15 +96,21 @@ class VariableTerms:
                 sign * self.x,
             )
             with np.errstate(divide="ignore", over="ignore"):
-                by_kink = np.where(to_zero > 0.0, np.minimum(gap / to_zero, 2.0 * self.l1), 0.0)
+                by_kink = np.where(
+                    to_zero > 0.0, np.minimum(gap / to_zero, 2.0 * self.penalty.l1), 0.0
+                )
                 sides.append(sign * np.maximum(np.where(reach > 0.0, gap / reach, 0.0), by_kink))
         return Limits(*sides)
 
     def smooth_range(self) -> Limits:
         """How far each variable can move before it meets a kink or a bound; nowhere if at one."""
         x, is_held = self.x, self.balanced.lower < self.balanced.upper
-        lowest = np.where((self.l1 > 0.0) & (x > 0.0), np.maximum(self.lower, 0.0), self.lower)
-        highest = np.where((self.l1 > 0.0) & (x < 0.0), np.minimum(self.upper, 0.0), self.upper)
+        lowest = np.where(
+            self.penalty.is_kinked & (x > 0.0), np.maximum(self.lower, 0.0), self.lower
+        )
+        highest = np.where(
+            self.penalty.is_kinked & (x < 0.0), np.minimum(self.upper, 0.0), self.upper
+        )
         return Limits(np.where(is_held, x, lowest), np.where(is_held, x, highest))
 
 
@@ -113,7 +127,7 @@ class Repair(NamedTuple):
 
 
 @dataclass(slots=True)
-class Rows:
+class StackedRows:
     """Witnesses one below another, at a point."""
 
     matrix: Matrix
@@ -129,7 +143,7 @@ class Rows:
     ends: Indices
 
     @classmethod
-    def of(cls, witnesses: Sequence[Witnesses], x: Array) -> "Rows":
+    def of(cls, witnesses: Sequence[Witnesses], x: Array) -> "StackedRows":
         matrices, columns = [np.zeros((0, x.size))], [np.zeros((8, 0))]
         for rows, slopes, _ in witnesses:
             loss, residual = rows.loss, rows.residual(x)
@@ -151,7 +165,7 @@ class Rows:
 
 
 def repair_duals(
-    rows: Rows,
+    rows: StackedRows,
     own: VariableTerms,
     gradient: Array,
     terms: Array,
@@ -170,9 +184,9 @@ def repair_duals(
         gradient = gradient - (rows.slope * is_curved) @ rows.matrix
         rows = replace(rows, slope=rows.slope * rows.is_kinked)
     # A ridge can absorb a little of the gradient by itself. For more, it takes part as a row.
-    share = _SHARE_FOR_VARIABLES * budget / own.l2.size
-    leeway = np.sqrt(own.l2 * share)
-    ridged = ((np.abs(own.balanced.excess(gradient)) > leeway) & (own.l2 > 0.0)).nonzero()[0]
+    share = _SHARE_FOR_VARIABLES * budget / own.penalty.l2.size
+    leeway = np.sqrt(own.penalty.l2 * share)
+    ridged = ((np.abs(own.balanced.excess(gradient)) > leeway) & own.penalty.is_curved).nonzero()[0]
     leeway[ridged] = 0.0
     below, above = own.affordable(share) if leans_on_bounds else (0.0, 0.0)
     wanted = Limits(
@@ -186,7 +200,7 @@ def repair_duals(
     )
     if ridged.size:
         matrix = stack_rows([matrix, selector(ridged, terms.size)])
-        sizes = np.append(sizes, np.sqrt(own.l2[ridged] * budget))
+        sizes = np.append(sizes, np.sqrt(own.penalty.l2[ridged] * budget))
         endless = np.full(ridged.size, np.inf)
         room = Limits(np.append(room.lower, -endless), np.append(room.upper, endless))
     found = project(matrix, sizes, room, wanted, terms, rounding)
@@ -207,7 +221,7 @@ def repair_duals(
     return Repair(gap, excused, parts, found.multipliers * budget, is_short)
 
 
-def _sizes_of_slopes(rows: Rows, terms: Array, budget: float) -> tuple[Array, PerRow]:
+def _sizes_of_slopes(rows: StackedRows, terms: Array, budget: float) -> tuple[Array, PerRow]:
     """How far each slope could move before that used up the budget or its room; and how far it may.
 
     Huge slopes that cancel would make rounding errors large enough to hide any gradient.
@@ -226,7 +240,7 @@ def _sizes_of_slopes(rows: Rows, terms: Array, budget: float) -> tuple[Array, Pe
     return np.where(rows.is_kinked, sizes, curved), np.where(rows.is_kinked, 2.0 * natural, np.inf)
 
 
-def _cost(rows: Rows, change: Array) -> tuple[float, float]:
+def _cost(rows: StackedRows, change: Array) -> tuple[float, float]:
     """What changing the slopes adds to the gap beyond rounding, and within it."""
     size = np.abs(change)
     moves = np.divide(size, rows.curvature, out=np.abs(rows.residual), where=rows.curvature > 0.0)
@@ -238,7 +252,7 @@ def _cost(rows: Rows, change: Array) -> tuple[float, float]:
     return beyond, max(float(size.dot(moves)) - beyond, 0.0)
 
 
-def repair_point(rows: Rows, own: VariableTerms, terms: Array, step: Array) -> Array:
+def repair_point(rows: StackedRows, own: VariableTerms, terms: Array, step: Array) -> Array:
     """x after a step, with the kinked rows whose slopes hold them at their kinks exactly there."""
     x, matrix, row_terms = own.x, rows.matrix, rows.rounding / ROUNDING
     side = np.where(rows.residual > 0.0, rows.upper, rows.lower)

@@ -12,13 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from fitcore.certify.measures import column_sizes
 from fitcore.certify.repair import GRADIENT_ROUNDING, VariableTerms
 from fitcore.form.arrays import (
     Array,
     Indices,
     evenly_scattered,
-    is_dense,
     scale_rows,
     squared_norms,
     to_dense,
@@ -27,6 +25,7 @@ from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import Smooth
+from fitcore.form.penalty import Penalty
 
 _MOST_UNPENALISED = 40
 _MOST_COLUMNS_TO_FACTORISE = 1000
@@ -104,7 +103,7 @@ def is_tall(form: Form) -> bool:
 
 
 def _can_shrink(form: Form) -> bool:
-    n_bare = int(np.count_nonzero(form.l1 + form.l2 == 0.0))
+    n_bare = int(np.count_nonzero(form.penalty.is_absent))
     return n_bare <= min(_MOST_UNPENALISED, form.n_variables - 1)
 
 
@@ -115,36 +114,38 @@ class StackChecker:
         self._form = form
         (self._block,) = form.blocks
         design = self._block.design
-        is_large = is_dense(design.matrix) and design.matrix.size > _MOST_ENTRIES_TO_SIZE
-        self._sizes = column_sizes(self._block.sample(200).design if is_large else design)
+        is_large = design.is_dense and design.n_entries > _MOST_ENTRIES_TO_SIZE
+        self._sizes = (self._block.sample(200).design if is_large else design).column_sizes()
         self._reach = _LONGEST_STEP if isinstance(self._block.loss, Smooth) else np.inf
         self._moving = (form.lower < form.upper).nonzero()[0]
         self._is_tall, self._can_shrink = is_tall(form), _can_shrink(form)
-        self._bare = self._moving[(form.l1 + form.l2 == 0.0)[self._moving]]
+        self._bare = self._moving[form.penalty.is_absent[self._moving]]
 
-    def gaps(self, x: Array, l1: Array) -> Stack:
-        """At each row of x, with a row of `l1` each."""
-        form, block = self._form, self._block
+    def gaps(self, x: Array, penalty: Penalty) -> Stack:
+        """At each row of x, with a stack of penalties."""
+        form, block, l1 = self._form.with_penalty(penalty), self._block, penalty.l1
         summarise = partial(_RowSums.of, x)
         rows = block.fold(summarise, _RowSums.merged) if self._is_tall else summarise(block)
         pull, curvature, force = rows.pull, rows.least_curvature, rows.force
-        gradient = pull + form.l2 * x if np.count_nonzero(form.l2) else pull
-        objective = form.penalty(x, l1) + rows.loss
+        gradient = (
+            pull + form.penalty.smooth_gradient(x) if np.count_nonzero(form.penalty.l2) else pull
+        )
+        objective = form.own_terms(x) + rows.loss
 
         columns, shrinks = self._moving, self._can_shrink and not self._is_tall
         gap = np.full(len(x), np.inf)
         if shrinks:  # nearly all the variables are zero, with room to spare
             balanced, gap = self._with_bare_variables_balanced(pull, curvature)
             columns = ((x != 0.0) | (np.abs(balanced) >= l1)).any(axis=0).nonzero()[0]
-        own = VariableTerms.at(form, x, l1, columns)
+        own = VariableTerms.at(form, x, columns)
         imbalance, sizes = own.balanced.excess(gradient[:, columns]), np.abs(own.x)
-        own_terms = own.l1 + own.l2 * sizes
+        own_terms = own.penalty.slope_sizes(sizes)
         terms = force[:, None] * self._sizes[columns] + own_terms
         stationarity = (np.abs(imbalance) / (terms + 1e-300)).max(axis=1, initial=0.0)
         energy = rows.energy + np.vecdot(own_terms, sizes)
 
         if not shrinks:
-            if not (self._can_shrink and len(x) == 1 and _is_sharp(imbalance, own.l1)):
+            if not (self._can_shrink and len(x) == 1 and _is_sharp(imbalance, own.penalty.l1)):
                 gap = self._by_decrement(imbalance, curvature)
             if shrinks := self._can_shrink and gap.max() == np.inf:  # as when columns repeat
                 balanced, gap = self._with_bare_variables_balanced(pull, curvature)
@@ -179,9 +180,9 @@ class StackChecker:
         places = evenly_scattered(count, design.n_rows)
         rows = design.take_rows(places).to_matrix()
         rows = rows if columns.size == self._form.n_variables else rows[:, columns]
-        return _decrements(rows, curvature[places], self._form.l2[columns], imbalance, self._reach)[
-            1
-        ]
+        return _decrements(
+            rows, curvature[places], self._form.penalty.l2[columns], imbalance, self._reach
+        )[1]
 
 
 def _is_sharp(imbalance: Array, l1: Array) -> bool:
@@ -192,11 +193,11 @@ def _is_sharp(imbalance: Array, l1: Array) -> bool:
 def _shrunk(own: VariableTerms, pull: Array) -> tuple[Array, Array]:
     """The share by which the slopes must shrink, and the variables' gaps once they have."""
     is_open = np.where(pull > 0.0, own.lower == -np.inf, own.upper == np.inf)
-    is_open &= (own.l1 > 0.0) & (own.l2 == 0.0)
-    pressure = np.divide(np.abs(pull), own.l1, out=np.zeros(pull.shape), where=is_open)
+    is_open &= own.penalty.is_kinked & ~own.penalty.is_curved
+    pressure = np.divide(np.abs(pull), own.penalty.l1, out=np.zeros(pull.shape), where=is_open)
     factor = 1.0 / pressure.max(axis=1, initial=1.0)
-    imbalance = own.balanced.excess(factor[:, None] * pull + own.l2 * own.x)
-    imbalance[np.abs(imbalance) <= GRADIENT_ROUNDING * own.l1] = 0.0
+    imbalance = own.balanced.excess(factor[:, None] * pull + own.penalty.smooth_gradient(own.x))
+    imbalance[np.abs(imbalance) <= GRADIENT_ROUNDING * own.penalty.l1] = 0.0
     return 1.0 - factor, own.gaps(imbalance).sum(axis=1)
 
 

@@ -18,11 +18,18 @@ from scipy import sparse
 
 from fitcore.certify.certificate import TOLERANCE, Certificate, Checked
 from fitcore.certify.measures import Measures, measure
-from fitcore.certify.repair import GRADIENT_ROUNDING, Rows, VariableTerms, repair_duals
-from fitcore.form.arrays import ROUNDING, Array, Indices, Matrix, PerRow, largest
+from fitcore.certify.repair import GRADIENT_ROUNDING, StackedRows, VariableTerms, repair_duals
+from fitcore.form.arrays import (
+    ROUNDING,
+    Array,
+    Indices,
+    Matrix,
+    PerRow,
+    equilibrating_sizes,
+    largest,
+)
 from fitcore.form.clock import has_time
 from fitcore.form.form import Form, Point
-from fitcore.reductions.basis import data_blocks, equilibrating_sizes
 
 EVALUATION = ROUNDING / 16
 """The share of its terms by which the objective as computed may be off."""
@@ -64,15 +71,15 @@ class Floors(NamedTuple):
 class State:
     """A point and its slopes, measured on every row."""
 
-    def __init__(self, form: Form, point: Point, l1: Array, *, in_full: bool) -> None:
+    def __init__(self, form: Form, point: Point, *, in_full: bool) -> None:
         self.form, self.point, x = form, point, point.x
         self.measures = measure(form, point, in_full=in_full)
         self.pieces: list[Measures] = [piece for block in self.measures for piece in block]
-        self.own = own = VariableTerms.at(form, x, l1)
-        sizes, ridge = np.abs(x), form.l2 * x
-        self.objective = float(form.penalty(x, l1))
-        self.gradient = form.linear + ridge
-        self.terms = self.own_terms = forces = np.abs(form.linear) + np.abs(ridge) + l1
+        self.own = own = VariableTerms.at(form, x)
+        sizes = np.abs(x)
+        self.objective = float(form.own_terms(x))
+        self.gradient = form.linear + form.penalty.smooth_gradient(x)
+        self.terms = self.own_terms = forces = np.abs(form.linear) + form.penalty.slope_sizes(x)
         energy = float(forces.dot(sizes * (own.balanced.lower == own.balanced.upper)))
         self.gap = self.excused_gap = 0.0
         for piece in self.pieces:
@@ -89,8 +96,8 @@ class State:
         """The gap that counts as none."""
 
     @cached_property
-    def rows(self) -> Rows:
-        return Rows.of([piece.witnesses for piece in self.pieces], self.point.x)
+    def rows(self) -> StackedRows:
+        return StackedRows.of([piece.witnesses for piece in self.pieces], self.point.x)
 
     @cached_property
     def floors(self) -> Floors:
@@ -132,11 +139,11 @@ class State:
         )
 
     def _is_small_with_rules(self) -> bool:
-        has_rules = any(block.loss.is_constraint for block in self.form.blocks)
+        has_rules = bool(self.form.constraints)
         return has_rules and self._n_entries() <= _MOST_ENTRIES_FOR_FLOORS
 
     def _n_entries(self) -> int:
-        return sum(piece.witnesses.rows.design.matrix.size for piece in self.pieces)
+        return sum(piece.witnesses.rows.design.n_entries for piece in self.pieces)
 
     def snapped(self) -> Array:
         """x, with the variables that an interior point leaves just short of a bound moved there."""
@@ -194,15 +201,17 @@ class State:
 
     @cached_property
     def _data(self) -> list[Measures]:
-        if not any(block.loss.is_constraint for block in self.form.blocks):
+        if not self.form.constraints:
             return self.pieces
-        pairs = zip(self.measures, data_blocks(self.form), strict=True)
-        data = [piece for pieces, is_data in pairs if is_data for piece in pieces]
-        if not all(block.loss.is_constraint for block in self.form.blocks):
-            return data
         # Constraints that only hold the objective up have duals that add up to its costs.
         most = np.where(self.form.linear == 0.0, inf, _MOST_FORCE * np.abs(self.form.linear))
-        return [piece for piece in data if (piece.terms <= most).all()]
+        return [
+            piece
+            for pieces, block in zip(self.measures, self.form.blocks, strict=True)
+            for piece in pieces
+            if block.role.is_objective
+            and (not block.loss.is_constraint or (piece.terms <= most).all())
+        ]
 
     def _is_blurred(self, most: float) -> bool:
         """Whether x is so large that rounding would excuse any answer."""

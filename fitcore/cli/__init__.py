@@ -5,8 +5,6 @@ Each command is a module of this package, imported only when it is used. Its doc
 and may return an exit status.
 """
 
-import atexit
-import gc
 import os
 import sys
 import warnings
@@ -14,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
-from fitcore.cli.parser import Parser, Version
+from fitcore.cli.flags import FlagParser, Version
 from fitcore.cli.terminal import prepare_streams, print_json, show_warning, tell
 from fitcore.errors import (
     FitcoreError,
@@ -51,8 +49,6 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command in `argv`, by default the process's own, and return its exit status."""
-    if argv is None:
-        _collect_garbage_rarely()
     prepare_streams()
     words = sys.argv[1:] if argv is None else argv
     try:
@@ -88,18 +84,11 @@ def _fail(words: Sequence[str], error: Exception, message: str, status: int) -> 
     return status
 
 
-def _collect_garbage_rarely() -> None:
-    """A command's objects are mostly modules, which are not worth searching for cycles."""
-    gc.freeze()
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-
-
 def _run(argv: Sequence[str]) -> int:
     if argv and argv[0] not in COMMANDS and not argv[0].startswith("-"):
         hint = did_you_mean(argv[0], COMMANDS)
         raise InputError(f"There is no command {argv[0]!r}.{hint} See fitcore --help.")
-    parser = Parser(
+    parser = FlagParser(
         prog="fitcore",
         description="Certified fits of robust, quantile, constrained and sparse linear models.",
         epilog=_EPILOG,

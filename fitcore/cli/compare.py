@@ -2,10 +2,9 @@
 
 import argparse
 
-from fitcore.cli.flags import Flag
+from fitcore.cli import flags
 from fitcore.cli.job import add_job_arguments, read_job
 from fitcore.cli.terminal import print_json, tell
-from fitcore.cli.values import COUNT, NAMES, NUMBER, SWITCH
 from fitcore.comparing.compare import compare
 from fitcore.comparing.comparison import renderer
 
@@ -19,16 +18,9 @@ exit status:
   1  a backend is wrong, or none answered   3  contradictory rules, or no finite optimum
   4  the time limit left only feasible points that are not proved optimal"""
 
-_FLAGS = (
-    Flag("backends", NAMES, "A,B", "each NAME or NAME:VARIANT (default: all that are installed)"),
-    Flag("repeats", COUNT, "N", "timed calls after the first (default: 5, or fewer if slow)"),
-    Flag("time_limit", NUMBER, "SECONDS", "kill a backend whose call takes longer (default: 60)"),
-    Flag("bare", SWITCH, "", "also run without the reductions (default: for small problems)"),
-)
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_job_arguments(parser, {"comparison": _FLAGS}, omit=("backend", "time_limit"))
+    add_job_arguments(parser, {"comparison": flags.COMPARISON}, omit=("backend", "time_limit"))
     parser.add_argument(
         "--report",
         action="append",

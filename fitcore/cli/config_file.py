@@ -6,15 +6,19 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from fitcore.cli.flags import given
+from fitcore.cli.flags import CONFIG_KEYS, given
 from fitcore.cli.terminal import tell
-from fitcore.errors import InputError
+from fitcore.errors import InputError, did_you_mean
 from fitcore.files import working_folder
+from fitcore.fitting.options import PARAMETERS
 from fitcore.solve.registry import canonical_name
 from fitcore.solve.settings import Choice, Config, chosen_backend, find_config, read_config
 
 # Settings that mean nothing once a flag has replaced the one they were written for.
-_DEPENDENTS = {"loss": ("quantile", "noncrossing", "delta", "epsilon"), "backend": ("options",)}
+_DEPENDENTS = {
+    "loss": ("noncrossing", *(each.name for each in PARAMETERS)),
+    "backend": ("options",),
+}
 # Some solver options name a program to run or a file to write, and the file may be a stranger's.
 _NAMES_A_FILE = re.compile(r"(?i)path|file|lib|dir$")
 _WORD_OR_NUMBER = re.compile(r"[\w-]+|-?\d+\.?\d*(e[-+]\d+)?")
@@ -22,10 +26,14 @@ _WORD_OR_NUMBER = re.compile(r"[\w-]+|-?\d+\.?\d*(e[-+]\d+)?")
 
 def config_in_force(path: str | None) -> Config | None:
     """The file that `--config` names, or else the nearest one."""
-    if path is None:
-        return find_config()
-    if (config := read_config(os.path.abspath(path))) is None:
+    config = find_config() if path is None else read_config(os.path.abspath(path))
+    if config is None and path is not None:
         raise InputError(f"{path} has no [tool.fitcore] table.")
+    if config is not None and (unknown := config.values.keys() - CONFIG_KEYS):
+        key = min(unknown)
+        raise InputError(
+            f"{config.path} has the unknown key {key!r}.{did_you_mean(key, CONFIG_KEYS)}"
+        )
     return config
 
 
@@ -42,7 +50,7 @@ def configured(
     """The data's path, the value of every flag that is set, and the configuration file's path."""
     config, typed = config_in_force(arguments.config), given(arguments)
     data, settings = arguments.data, {}
-    if has_backend := any(flag.key == "backend" for flag in arguments.flags):
+    if has_backend := any(flag.name == "backend" for flag in arguments.flags):
         backend, source = backend_in_force(typed.get("backend"), config)
         if config is None or source != config.path:
             typed["backend"] = backend
@@ -95,11 +103,17 @@ def _settings(
 ) -> dict[str, Any]:
     """The file's values for this command's flags."""
     settings = {}
-    for key, kind, *_ in arguments.flags:
-        if key in config.values and key not in unwanted:
-            settings[key] = value = config.values[key]
-            if not kind.admits(value):
-                raise InputError(f"{key} must be {kind.wanted}, not {value!r} (in {config.path}).")
+    for flag in arguments.flags:
+        if flag.name in config.values and flag.name not in unwanted:
+            import msgspec
+
+            settings[flag.name] = value = config.values[flag.name]
+            try:
+                msgspec.convert(value, flag.kind.in_files)
+            except msgspec.ValidationError:
+                raise InputError(
+                    f"{flag.name} must be {flag.kind.wanted}, not {value!r} (in {config.path})."
+                ) from None
     for name, value in settings.get("options", {}).items():
         if _NAMES_A_FILE.search(name) or not _WORD_OR_NUMBER.fullmatch(str(value)):
             raise InputError(

@@ -10,18 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from fitcore.cli import flags
 from fitcore.cli.config_file import without_configured
-from fitcore.cli.flags import Flag
-from fitcore.cli.job import add_job_arguments, read_job
-from fitcore.cli.outputs import add_output_arguments, requested_outputs
-from fitcore.cli.results import exit_status, model_json
-from fitcore.cli.streaming import add_scheduler_argument, on_scheduler
+from fitcore.cli.job import add_job_arguments, add_scheduler_argument, on_scheduler, read_job
+from fitcore.cli.outputs import add_output_arguments, exit_status, model_json, requested_outputs
 from fitcore.cli.terminal import announced_if_slow, print_json, solver_logs_on_stderr
-from fitcore.cli.values import COUNT, NUMBER, TEXT, TEXT_OR_SWITCH
 from fitcore.fitting.fit import fit
-from fitcore.fitting.inference import METHODS
-from fitcore.fitting.inference.inference import check_level
-from fitcore.fitting.inference.methods import check_arguments
+from fitcore.fitting.inference.methods import check_arguments, check_level
 from fitcore.fitting.plotting import MODEL_KINDS, model_kind
 from fitcore.fitting.summary import Summary
 from fitcore.solve.auto import one_off
@@ -34,18 +29,9 @@ EXAMPLES = """\
   fitcore fit tumours.csv --target class --loss logistic --l1 0.01 --train-rows 350
   fitcore fit "trips/*.parquet" --target fare"""
 
-_ERRORS = (
-    Flag("se", TEXT_OR_SWITCH, "METHOD", f"add standard errors: {', '.join(METHODS)}"),
-    Flag("clusters", TEXT, "COLUMN", "cluster the errors by this column"),
-    Flag("level", NUMBER, "P", "of the confidence intervals (default: 0.95)"),
-    Flag("replicates", COUNT, "N", "of the bootstrap (default: 200)"),
-    Flag("seed", COUNT, "N", "of the bootstrap (default: 0)"),
-    Flag("n_jobs", COUNT, "N", "workers for the bootstrap"),
-)
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_job_arguments(parser, {"standard errors": _ERRORS})
+    add_job_arguments(parser, {"standard errors": flags.ERRORS})
     add_scheduler_argument(parser)
     add_output_arguments(
         parser,
@@ -58,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     outputs = requested_outputs(arguments, (".csv", ".md", ".txt"))
     table, target, keywords = read_job(arguments, outputs)
-    errors = {flag.key: keywords.pop(flag.key) for flag in _ERRORS if flag.key in keywords}
+    errors = {flag.name: keywords.pop(flag.name) for flag in flags.ERRORS if flag.name in keywords}
     if "clusters" in errors:
         keywords.setdefault("groups", errors["clusters"])
     refits = errors.get("se") == "bootstrap" or "replicates" in errors

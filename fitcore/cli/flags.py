@@ -1,100 +1,150 @@
-"""The flags that commands share. Each is a keyword of the library and a key of fitcore.toml."""
+"""Flags. Each is a keyword of the library and a key of fitcore.toml."""
 
 import argparse
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NoReturn
 
-from fitcore.cli.values import (
+from fitcore.errors import InputError, did_you_mean
+from fitcore.fitting.inference.methods import METHODS
+from fitcore.fitting.keywords import (
     COUNT,
-    DELIMITER,
     LABEL,
     NAMES,
     NUMBER,
     NUMBERS,
-    OPTIONS,
+    PAIRS,
     SWITCH,
     TEXT,
-    TEXTS,
+    Keyword,
     Kind,
 )
-from fitcore.fitting.losses import LOSSES
+from fitcore.fitting.options import KEYWORDS
 
-
-class Flag(NamedTuple):
-    key: str
-    kind: Kind
-    metavar: str
-    help: str
-    spelling: str = ""
-    """What is typed, if that is not the key with dashes."""
-
-
-COLUMNS = (
-    Flag("target", TEXT, "COLUMN", 'a column, or a formula such as "log(wage) ~ age + region"'),
-    Flag("features", NAMES, "A,B", "the columns to use (default: all the others)"),
-    Flag("drop", NAMES, "A,B", "columns to leave out"),
-    Flag("weights", TEXT, "COLUMN", "the weight of each row"),
-    Flag("offset", TEXT, "COLUMN", "added to each prediction"),
-    Flag("groups", TEXT, "COLUMN", "rows that belong together, for standard errors and folds"),
-    Flag("positive", LABEL, "LABEL", "the +1 class (default: the later in sorted order)"),
-    Flag("missing", TEXT, "error|drop", "what to do about rows with missing cells"),
-    Flag("pairs", SWITCH, "", "replace the features by all their pairwise products"),
-    Flag("train_rows", COUNT, "N", "fit to the first N rows, and test on the rest"),
-)
-MODEL = (
-    Flag("loss", TEXT, "NAME", f"one of {', '.join(LOSSES)} (default: absolute)"),
-    Flag("quantile", NUMBERS, "Q[,Q]", "the level or levels of quantile loss (default: 0.5)"),
-    Flag("noncrossing", SWITCH, "", "keep a list of quantiles from crossing"),
-    Flag("delta", NUMBER, "X", "where Huber loss turns linear (default: from the residuals)"),
-    Flag("epsilon", NUMBER, "X", "the error that epsilon-insensitive loss forgives"),
-    Flag("l1", NUMBERS, "X[,X]", "the lasso penalty: one number, or one a feature"),
-    Flag("l2", NUMBERS, "X[,X]", "the ridge penalty: one number, or one a feature"),
-    Flag("max_features", COUNT, "K", "find the best fit that uses at most K features"),
-    Flag("keep", NAMES, "A,B", "features that --max-features must include"),
-    Flag("standardize", SWITCH, "", "penalise as if each column had a deviation of 1"),
-    Flag("intercept", SWITCH, "", "fit an intercept (default: yes)"),
-    Flag("constraints", TEXTS, "RULE", 'such as "price <= 0"; repeat for more', "--constraint"),
-)
-SOLVER = (
-    Flag("backend", TEXT, "NAME", "NAME or NAME:VARIANT from `fitcore backends` (default: auto)"),
-    Flag("time_limit", NUMBER, "SECONDS", "stop then, with the best feasible point"),
-    Flag("gap", NUMBER, "SHARE", "stop a search once it is proved this close, such as 0.01"),
-    Flag("reduce", SWITCH, "", "screen and compress the problem for the solver (default: yes)"),
-    Flag("options", OPTIONS, "NAME=VALUE", "one of the solver's own; repeat for more", "--option"),
-    Flag("verbose", SWITCH, "", "show the solver's log on standard error"),
+DELIMITER = Kind("text", lambda text: {"tab": "\t", r"\t": "\t"}.get(text, text), str)
+TEXT_OR_SWITCH = Kind("text, true or false", str, str | bool, "optional")
+TARGET = Keyword(
+    "target", TEXT, "COLUMN", 'a column, or a formula such as "log(wage) ~ age + region"'
 )
 READING = (
-    Flag("delimiter", DELIMITER, "CHAR", 'between cells: ";", tab, or " " for runs of spaces'),
-    Flag("decimal", TEXT, "CHAR", "the decimal mark: . or ,"),
-    Flag("encoding", TEXT, "NAME", "the text encoding, such as cp1250"),
-    Flag("header", SWITCH, "", "whether the first row holds the columns' names"),
-    Flag("skip_rows", COUNT, "N", "lines above the table"),
-    Flag("date_format", TEXT, "FORMAT", "how dates are written, such as %%d/%%m/%%Y"),
-    Flag("missing_values", NAMES, "A,B", "the texts that mean a missing cell, in place of NA etc."),
-    Flag("sheet", LABEL, "NAME", "a workbook's sheet, by name or counted from 1"),
+    Keyword("delimiter", DELIMITER, "CHAR", 'between cells: ";", tab, or " " for runs of spaces'),
+    Keyword("decimal", TEXT, "CHAR", "the decimal mark: . or ,"),
+    Keyword("encoding", TEXT, "NAME", "the text encoding, such as cp1250"),
+    Keyword("header", SWITCH, "", "whether the first row holds the columns' names"),
+    Keyword("skip_rows", COUNT, "N", "lines above the table"),
+    Keyword("date_format", TEXT, "FORMAT", "how dates are written, such as %d/%m/%Y"),
+    Keyword(
+        "missing_values", NAMES, "A,B", "the texts that mean a missing cell, in place of NA etc."
+    ),
+    Keyword("sheet", LABEL, "NAME", "a workbook's sheet, by name or counted from 1"),
 )
 READING_TITLE = "reading the file (needed only where it is ambiguous)"
+ERRORS = (
+    Keyword("se", TEXT_OR_SWITCH, "METHOD", f"add standard errors: {', '.join(METHODS)}"),
+    Keyword("clusters", TEXT, "COLUMN", "cluster the errors by this column"),
+    Keyword("level", NUMBER, "P", "of the confidence intervals (default: 0.95)"),
+    Keyword("replicates", COUNT, "N", "of the bootstrap (default: 200)"),
+    Keyword("seed", COUNT, "N", "of the bootstrap (default: 0)"),
+    Keyword("n_jobs", COUNT, "N", "workers for the bootstrap"),
+)
+PENALTIES = (
+    Keyword("l1", NUMBERS, "X[,X]", "the penalties, in any order"),
+    Keyword("points", COUNT, "N", "how many penalties, if they are not listed (default: 100)"),
+    Keyword("l1_weights", NUMBERS, "X,X", "each feature's share of the penalty; 0 leaves it free"),
+)
+VALIDATION = (
+    Keyword("cv", COUNT, "FOLDS", "cross-validate; classes are stratified and --groups kept whole"),
+    Keyword("time_ordered", SWITCH, "", "predict rows only from those above them"),
+    Keyword("measure", TEXT, "loss|error", "the mean loss (default), or the share of wrong labels"),
+    Keyword(
+        "choose", TEXT, "best|one-se", "the least error (default), or the simplest fit near it"
+    ),
+    Keyword("seed", COUNT, "N", "shuffles the rows into folds (default: 0)"),
+    Keyword("n_jobs", COUNT, "N", "workers for the folds"),
+)
+COMPARISON = (
+    Keyword(
+        "backends", NAMES, "A,B", "each NAME or NAME:VARIANT (default: all that are installed)"
+    ),
+    Keyword("repeats", COUNT, "N", "timed calls after the first (default: 5, or fewer if slow)"),
+    Keyword(
+        "time_limit", NUMBER, "SECONDS", "kill a backend whose call takes longer (default: 60)"
+    ),
+    Keyword("bare", SWITCH, "", "also run without the reductions (default: for small problems)"),
+)
+CONFIG_KEYS = frozenset(
+    ["data", TARGET.name]
+    + [flag.name for flag in (*KEYWORDS, *READING, *ERRORS, *PENALTIES, *VALIDATION, *COMPARISON)]
+)
 
 
-def add_flags(parser: argparse.ArgumentParser, title: str, flags: Iterable[Flag]) -> None:
+class FlagParser(argparse.ArgumentParser):
+    """Raises `InputError`, suggests the nearest flag, and takes no abbreviations."""
+
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(
+            allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **keywords
+        )
+
+    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
+        arguments, unknown = super().parse_known_args(args, namespace)
+        if flags := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
+            known = [flag[2:] for flag in re.findall(r"--[\w-]+", self.format_help())]
+            hint = did_you_mean(flags[0].lstrip("-"), known).replace(" '", " '--")
+            raise InputError(f"There is no flag {flags[0]}.{hint} See {self.prog} --help.")
+        if unknown:
+            raise InputError(
+                f"Unexpected argument {unknown[0]!r}. Separate a list with commas, and put quotes "
+                "around a value that has spaces."
+            )
+        return arguments, unknown
+
+    def error(self, message: str) -> NoReturn:
+        message = message.removeprefix("argument ").rstrip(".")
+        if message.endswith("expected one argument"):
+            message += ". If it starts with a dash, write --flag=VALUE"
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+class Version(argparse.Action):
+    """`--version`, looked up only when it is asked for."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("fitcore", version("fitcore"))
+        parser.exit()
+
+
+def add_flags(parser: argparse.ArgumentParser, title: str, flags: Iterable[Keyword]) -> None:
     """Add a group of flags, and list them in `arguments.flags`. One that is not given is None."""
     group = parser.add_argument_group(title)
     for flag in flags:
-        value: dict[str, Any] = {"type": flag.kind, "metavar": flag.metavar} if flag.metavar else {}
-        if flag.kind.is_optional:
-            value |= {"nargs": "?", "const": True}
-        spelling = flag.spelling or "--" + flag.key.replace("_", "-")
-        group.add_argument(
-            spelling, dest=flag.key, action=flag.kind.action, help=flag.help, **value
-        )
+        action = flag.kind.action
+        how: dict[str, Any] = {"type": partial(_parsed, flag.kind), "metavar": flag.metavar}
+        if action == "switch":
+            how = {"action": argparse.BooleanOptionalAction}
+        else:
+            how |= {"nargs": "?", "const": True} if action == "optional" else {"action": action}
+        text = flag.help.replace("%", "%%") + "; repeat for more" * (action == "append")
+        spelling = flag.flag or "--" + flag.name.replace("_", "-")
+        group.add_argument(spelling, dest=flag.name, help=text, **how)
         parser.set_defaults(flags=(*(parser.get_default("flags") or ()), flag))
 
 
+def _parsed(kind: Kind, text: str) -> Any:
+    try:
+        return kind.parse(text)
+    except (ValueError, csv.Error):
+        raise argparse.ArgumentTypeError(f"expected {kind.wanted}, not {text!r}") from None
+
+
 def given(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The values of those flags that were typed, by key."""
-    values = {flag: getattr(arguments, flag.key) for flag in arguments.flags}
+    """The values of those flags that were typed, by name."""
     return {
-        flag.key: dict(value) if flag.kind is OPTIONS else value
-        for flag, value in values.items()
-        if value is not None
+        flag.name: dict(value) if flag.kind is PAIRS else value
+        for flag in arguments.flags
+        if (value := getattr(arguments, flag.name)) is not None
     }

@@ -2,19 +2,28 @@
 
 import argparse
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from fitcore.cli import flags
 from fitcore.cli.config_file import configured, same_file
-from fitcore.cli.streaming import is_streamed
 from fitcore.cli.terminal import announced_if_slow
 from fitcore.data import TableFile
 from fitcore.data.partitioned.folder import Folder, files_of, is_folder, read_folder
+from fitcore.data.partitioned.sources import require_dask
 from fitcore.data.reading.files import read_table
 from fitcore.data.table import listing
 from fitcore.errors import InputError
 from fitcore.files import check_writable
+from fitcore.fitting.keywords import PER_ROW, SOLVER, TABLE, Keyword
+from fitcore.fitting.options import MODEL
+
+Outcome = TypeVar("Outcome")
+
+_PIECES_AT_ONCE = 8
+_SECONDS_TO_CONNECT = 10
 
 
 class Job(NamedTuple):
@@ -27,7 +36,7 @@ class Job(NamedTuple):
 
 def add_job_arguments(
     parser: argparse.ArgumentParser,
-    own: Mapping[str, Sequence[flags.Flag]] | None = None,
+    own: Mapping[str, Sequence[Keyword]] | None = None,
     *,
     omit: Collection[str] = (),
 ) -> None:
@@ -47,9 +56,9 @@ def add_job_arguments(
         "--config", metavar="FILE", help="take settings from here, not the nearest fitcore.toml"
     )
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-    shared = {"columns": flags.COLUMNS, "model": flags.MODEL, "solver": flags.SOLVER}
+    shared = {"columns": (flags.TARGET, *TABLE, *PER_ROW), "model": MODEL, "solver": SOLVER}
     for title, group in shared.items():
-        flags.add_flags(parser, title, [flag for flag in group if flag.key not in omit])
+        flags.add_flags(parser, title, [flag for flag in group if flag.name not in omit])
     for title, own_group in (own or {}).items():
         flags.add_flags(parser, title, own_group)
     flags.add_flags(parser, flags.READING_TITLE, flags.READING)
@@ -64,7 +73,9 @@ def read_job(
     """Merge the flags with the configuration file, check the `outputs`, and read the table."""
     data, keywords, config_path = configured(arguments, not_from_file)
     check_outputs(outputs, [data, config_path])
-    reading = {flag.key: keywords.pop(flag.key) for flag in flags.READING if flag.key in keywords}
+    reading = {
+        flag.name: keywords.pop(flag.name) for flag in flags.READING if flag.name in keywords
+    }
     with announced_if_slow(f"reading {'standard input' if data == '-' else data}"):
         table = (read_folder if is_streamed(data, arguments) else read_table)(data, **reading)
     target = keywords.pop("target", None)
@@ -89,3 +100,52 @@ def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
             if same_file(output, path) and output != os.devnull:
                 raise InputError(f"Cannot write {output}: {reason}. Choose another name.")
         taken[output] = "it is given for two outputs"
+
+
+def add_scheduler_argument(parser: argparse.ArgumentParser) -> None:
+    """No configuration file can set it: a scheduler can run code on this machine."""
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="read DATA on this Dask cluster, whose workers must see it at the same path",
+    )
+
+
+def is_streamed(data: str, arguments: argparse.Namespace) -> bool:
+    """Whether the data is to be read a piece at a time."""
+    return is_folder(data) or getattr(arguments, "scheduler", None) is not None
+
+
+@contextmanager
+def on_scheduler(address: str | None) -> Iterator[None]:
+    """Send Dask's work to this cluster or, with None, to threads on this machine."""
+    if address is None:
+        yield
+        return
+    require_dask("distributed")
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_SECONDS_TO_CONNECT)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None
+    with client:
+        yield
+
+
+def for_each_piece(
+    folder: Folder, work: Callable[[TableFile], Outcome], verbatim: Sequence[str]
+) -> Iterator[Outcome]:
+    """The outcome for each piece that has rows, in order, with only a few in memory at once."""
+    reader, task = folder.partition_reader(None), partial(_on_piece, work, verbatim)
+    numbers = range(len(reader.names))
+    for start in numbers[::_PIECES_AT_ONCE]:
+        for outcomes in reader.run(dict.fromkeys(numbers[start : start + _PIECES_AT_ONCE], task)):
+            yield from outcomes
+
+
+def _on_piece(
+    work: Callable[[TableFile], Outcome], verbatim: Sequence[str], read: Any
+) -> list[Outcome]:
+    file = read(verbatim=verbatim)
+    return [work(file)] if file.table.rows else []

@@ -1,11 +1,15 @@
-"""The files that `fit` and `path` write."""
+"""What `fit` and `path` give back: files, an object for `--json`, and an exit status."""
 
 import argparse
 import os
 from collections.abc import Sequence
 
 from fitcore.errors import InputError
+from fitcore.fitting.model import Model
 from fitcore.fitting.plotting import image_format
+
+UNPROVED = 4
+"""The exit status when a limit left a feasible point short of its proof."""
 
 
 def add_output_arguments(
@@ -28,3 +32,13 @@ def requested_outputs(arguments: argparse.Namespace, tables: Sequence[str]) -> l
     if arguments.table is not None and os.path.splitext(arguments.table)[1].lower() not in tables:
         raise InputError(f"--table writes {' or '.join(tables)}, so not {arguments.table}.")
     return [arguments.save, arguments.table, arguments.plot]
+
+
+def exit_status(status: str) -> int:
+    return UNPROVED if status == "time_limit" else 0
+
+
+def model_json(model: Model) -> dict[str, object]:
+    """With a list of quantiles, the intercept and each coefficient are lists in their order."""
+    options, target = model.options, model.encoding.target_name
+    return {"loss": options.loss, "quantile": options.quantile, "target": target, **model.record()}

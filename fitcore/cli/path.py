@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fitcore.cli import flags
 from fitcore.cli.config_file import without_configured
-from fitcore.cli.flags import Flag
 from fitcore.cli.job import add_job_arguments, read_job
-from fitcore.cli.outputs import add_output_arguments, requested_outputs
-from fitcore.cli.results import model_json
+from fitcore.cli.outputs import add_output_arguments, model_json, requested_outputs
 from fitcore.cli.terminal import print_json, solver_logs_on_stderr
-from fitcore.cli.values import COUNT, NUMBERS, SWITCH, TEXT
 from fitcore.errors import InputError
 from fitcore.files import atomic_write, csv_text
 from fitcore.fitting.path import Path, path
@@ -26,23 +24,9 @@ EXAMPLES = """\
   fitcore path tumours.csv --target class --loss logistic --cv 10 --save model.json
   fitcore path tumours.csv --target class --loss hinge --l1 0.1,0.01 --train-rows 350"""
 
-_PENALTIES = (
-    Flag("l1", NUMBERS, "X[,X]", "the penalties, in any order"),
-    Flag("points", COUNT, "N", "how many penalties, if they are not listed (default: 100)"),
-    Flag("l1_weights", NUMBERS, "X,X", "each feature's share of the penalty; 0 leaves it free"),
-)
-_VALIDATION = (
-    Flag("cv", COUNT, "FOLDS", "cross-validate; classes are stratified and --groups kept whole"),
-    Flag("time_ordered", SWITCH, "", "predict rows only from those above them"),
-    Flag("measure", TEXT, "loss|error", "the mean loss (default), or the share of wrong labels"),
-    Flag("choose", TEXT, "best|one-se", "the least error (default), or the simplest fit near it"),
-    Flag("seed", COUNT, "N", "shuffles the rows into folds (default: 0)"),
-    Flag("n_jobs", COUNT, "N", "workers for the folds"),
-)
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    groups = {"penalties": _PENALTIES, "cross-validation": _VALIDATION}
+    groups = {"penalties": flags.PENALTIES, "cross-validation": flags.VALIDATION}
     add_job_arguments(parser, groups, omit=("l1", "noncrossing", "max_features", "keep", "gap"))
     add_output_arguments(
         parser,

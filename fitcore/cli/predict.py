@@ -15,10 +15,14 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from fitcore.cli import flags
-from fitcore.cli.job import check_outputs
-from fitcore.cli.streaming import add_scheduler_argument, for_each_piece, is_streamed, on_scheduler
+from fitcore.cli.job import (
+    add_scheduler_argument,
+    check_outputs,
+    for_each_piece,
+    is_streamed,
+    on_scheduler,
+)
 from fitcore.cli.terminal import print_json, tell
-from fitcore.cli.values import NAMES
 from fitcore.data import Dropped, TableFile
 from fitcore.data.features.expressions import Source
 from fitcore.data.partitioned.folder import read_folder
@@ -26,8 +30,8 @@ from fitcore.data.reading.files import read_table
 from fitcore.data.table import NoCompleteRow
 from fitcore.errors import InputError, warn
 from fitcore.files import atomic_write, csv_text
-from fitcore.fitting.model import Model, probabilities
-from fitcore.fitting.model_file import load
+from fitcore.fitting.keywords import NAMES
+from fitcore.fitting.model import Model, load
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import NeedsMemory, absent
 
@@ -58,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     destination.add_argument("--json", action="store_true", help="print one object of columns")
     add(
         "--keep-columns",
-        type=NAMES,
+        type=NAMES.parse,
         action="extend",
         default=[],
         metavar="A,B",
@@ -144,8 +148,8 @@ def _predictions(model: Model, scores: Array) -> dict[str, Any]:
         columns = {f"quantile_{q}": values for q, values in zip(levels, response.T, strict=True)}
     else:
         columns = {"prediction": response}
-    if model.classes and model.options.loss == "logistic":
-        for label, values in zip(model.classes, probabilities(scores).T, strict=True):
+    if model.classes and model.has_probabilities:
+        for label, values in zip(model.classes, model.probabilities(scores).T, strict=True):
             columns[f"probability_{label}"] = values
     return columns
 

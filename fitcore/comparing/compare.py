@@ -5,9 +5,7 @@ from dataclasses import replace
 from math import inf
 from numbers import Integral
 from pickle import PicklingError
-from typing import Any, Unpack
-
-from numpy.typing import ArrayLike
+from typing import Any
 
 from fitcore.comparing.comparison import Comparison
 from fitcore.comparing.entry import Entry
@@ -15,13 +13,13 @@ from fitcore.comparing.subjects import FitSubject, ProblemSubject, Subject
 from fitcore.comparing.verdict import judge
 from fitcore.comparing.worker import Stage, Trial, pickled, run_trial
 from fitcore.errors import InputError, UnsupportedError, warn
-from fitcore.fitting.losses import LOSSES
-from fitcore.fitting.options import Keywords, request
+from fitcore.fitting.options import request
 from fitcore.form.partitions import require_in_memory
 from fitcore.modeling.problem import Problem
 from fitcore.output.text import progress_meter
-from fitcore.solve import Settings
-from fitcore.solve.registry import AUTO, backend_names, canonical_name, registered_backend
+from fitcore.solve.auto import AUTO
+from fitcore.solve.registry import backend_names, canonical_name, registered_backend
+from fitcore.solve.settings import Settings
 
 _DEFAULT_SECONDS = 60.0
 _SECONDS_TO_START = 60.0
@@ -42,8 +40,7 @@ def compare(
     repeats: int | None = None,
     bare: bool | None = None,
     progress: bool | None = None,
-    l1: ArrayLike | None = None,
-    **keywords: Unpack[Keywords],
+    **keywords: Any,
 ) -> Comparison:
     """Solve one fit or `Problem` on several backends, each in its own process, and judge them.
 
@@ -57,7 +54,7 @@ def compare(
         progress: Whether to count the backends on standard error; by default, on a terminal.
     """
     # Everything is checked, and the problem is built once, before any process starts.
-    given: dict[str, Any] = {**keywords} if l1 is None else {**keywords, "l1": l1}
+    given = dict(keywords)
     if given.pop("backend", None) is not None:
         raise InputError("compare takes backends=, a list of names, in place of backend=.")
     _check_repeats_and_bare(repeats, bare)
@@ -67,8 +64,8 @@ def compare(
     settings = replace(Settings.of(AUTO, time_limit=seconds, **switches), deadline=inf)
     if options and len({name.partition(":")[0] for name in names}) > 1:
         raise InputError("options belong to one solver, so compare only variants of that one.")
-    subject, loss = _subject(X, y, given, settings.gap), given.get("loss")
-    task = _sendable(({loss: LOSSES[loss]} if loss else {}, subject.task))
+    subject = _subject(X, y, given, settings.gap)
+    task = _sendable(subject.task)
     limits = _limits(subject, seconds, bare if settings.reduce else False)
     trial = Trial(settings, limits, repeats, stops_itself=subject.has_integers)
 

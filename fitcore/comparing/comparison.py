@@ -2,11 +2,9 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from fitcore.comparing.entry import Entry
 from fitcore.comparing.reports import Scoreboard, as_html, as_markdown, as_text
@@ -119,11 +117,12 @@ def _extras(entry: Entry) -> dict[str, Entry | None]:
 
 
 def _record(comparison: Comparison, run: Entry) -> dict[str, Any]:
-    model, coefficients = run.model, None
-    if model is not None:
-        coefficients = dict(zip(model.feature_names, model.coef.T.tolist(), strict=True))
+    found: dict[str, Any] = dict.fromkeys(("intercept", "coefficients", "train", "test"))
+    if run.model is not None:
+        record = run.model.record()
+        found = {key: record[key] for key in found}
     elif run.values is not None:
-        coefficients = dict(zip(comparison.names, run.values.tolist(), strict=True))
+        found["coefficients"] = dict(zip(comparison.names, run.values.tolist(), strict=True))
     shortest, longest = run.spread or (None, None)
     return {
         "backend": run.backend,
@@ -136,13 +135,9 @@ def _record(comparison: Comparison, run: Entry) -> dict[str, Any]:
         "seconds": run.seconds,
         "first_seconds": run.first_seconds,
         "peak_bytes": run.peak_bytes,
-        "intercept": model and np.asarray(model.intercept).tolist(),
-        "coefficients": coefficients,
-        "certificate": run.certificate
-        and asdict(run.certificate) | {"passed": run.certificate.passed},
-        "train": run.train and asdict(run.train),
-        "test": run.test and asdict(run.test),
-        "route": run.route and asdict(run.route) | {"steps": list(run.route.steps)},
+        **found,
+        "certificate": run.certificate and run.certificate.record(),
+        "route": run.route and run.route.record(),
         "timing": run.split
         and {"repeats": len(run.timings), "min": shortest, "max": longest, **run.split._asdict()},
     }

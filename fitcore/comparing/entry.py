@@ -5,10 +5,10 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from fitcore.certify.certificate import Certificate
+from fitcore.fitting.formulation import Score
 from fitcore.fitting.model import Model
-from fitcore.fitting.scores import Score
 from fitcore.form.arrays import Array
-from fitcore.solve import Route
+from fitcore.solve.result import Route
 
 Status = Literal[
     "optimal",

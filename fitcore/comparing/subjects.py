@@ -9,10 +9,10 @@ import numpy as np
 from fitcore.certify.certificate import TOLERANCE
 from fitcore.comparing.entry import Entry
 from fitcore.fitting.fit import fit_request
-from fitcore.fitting.formulation import Formulation, training_rows
+from fitcore.fitting.formulation import Formulation, objective_at
 from fitcore.fitting.inference.ranges import optima
 from fitcore.fitting.options import Request
-from fitcore.fitting.scores import objective_at
+from fitcore.fitting.training import training_rows
 from fitcore.form.arrays import Array, largest, order_statistic, squared_norms
 from fitcore.form.block import Block
 from fitcore.modeling.constraint import Constraint
@@ -20,9 +20,9 @@ from fitcore.modeling.lowering.layout import terms_within
 from fitcore.modeling.problem import Problem
 from fitcore.modeling.terms import Values
 from fitcore.output.text import counted
-from fitcore.reductions.basis import data_blocks
-from fitcore.solve import Settings, solve
+from fitcore.solve.driver import solve
 from fitcore.solve.ranges import is_unique
+from fitcore.solve.settings import Settings
 
 # The share of its natural unit by which a certified value may be off.
 _ERROR = 1e-7
@@ -91,7 +91,7 @@ class FitSubject:
     def __init__(self, call: Request) -> None:
         training, options = training_rows(call.dataset, call.options)
         self._call, dataset = replace(call, options=options), call.dataset
-        quantiles = options.quantile if isinstance(options.quantile, tuple) else ()
+        quantiles = options.quantile if options.family.levels else ()
         self._levels = [Formulation(training, level) for level in options.levels]
         self._width = training.design.width
         names = dataset.encoding.parameter_names
@@ -102,7 +102,7 @@ class FitSubject:
             f"Fit{target} by {options.loss} loss: {counted(rows, 'row')}, "
             f"{counted(features, 'feature')}"
         )
-        self.cells = len(self._levels) * (training.design.matrix.size + rows)
+        self.cells = len(self._levels) * (training.design.n_entries + rows)
         self.has_integers = options.max_features is not None or self._levels[0].form.has_integers
 
     @property
@@ -113,7 +113,7 @@ class FitSubject:
     def units(self, values: Array) -> Array:
         return np.concatenate(
             [
-                _natural_units(level.training.loss_rows(level.options), x)
+                _natural_units(level.training.loss_rows(level.options.family), x)
                 for level, x in zip(self._levels, self._by_level(values), strict=True)
             ]
         )
@@ -187,7 +187,7 @@ class ProblemSubject:
             f"Minimise {problem.objective}: {counted(len(self.names), 'variable')}, "
             f"{counted(len(problem.constraints), 'constraint')}"
         )
-        self.cells = sum(block.design.matrix.size + block.n_rows for block in form.blocks)
+        self.cells = sum(block.design.n_entries + block.n_rows for block in form.blocks)
         self.has_integers = form.has_integers
 
     @property
@@ -197,11 +197,7 @@ class ProblemSubject:
     def units(self, values: Array) -> Array:
         lowered, blocks = self._lowered, self._lowered.form.blocks
         x = _padded(values, lowered.layout.width)[lowered.kept]
-        data = [
-            block
-            for block, is_data in zip(blocks, data_blocks(lowered.form), strict=True)
-            if is_data
-        ]
+        data = [block for block in blocks if block.role.is_objective]
         # The last unit is that of a variable in no row, so it suits those that stand for a loss.
         *kept, of_rows = _natural_units(data, x, spare=1)
         units = np.full(lowered.layout.width, of_rows)

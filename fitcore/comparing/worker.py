@@ -24,11 +24,11 @@ from fitcore.errors import (
     UnsupportedError,
     WrongAnswerError,
 )
-from fitcore.fitting.losses import LOSSES
-from fitcore.form.clock import now
+from fitcore.form.clock import is_loading, now
 from fitcore.processes import STDERR, Send, WorkerCrashed, peak_bytes, worker_process
-from fitcore.solve import Settings
-from fitcore.solve.registry import AUTO, load_backend, register_backend
+from fitcore.solve.auto import AUTO
+from fitcore.solve.registry import load_backend, register_backend
+from fitcore.solve.settings import Settings
 
 Stage = Literal["start", "fitcore", "unpolished", "bare", "uniqueness"]
 
@@ -68,7 +68,7 @@ def run_trial(trial: Trial, plugin: bytes, task: bytes) -> dict[Stage, Any]:
 
     Args:
         plugin: The backend's class if only this process knows it, or else None; pickled.
-        task: The registered losses that the task needs, and the task; pickled.
+        task: What to solve, pickled.
     """
     findings: dict[Stage, Any] = {}
     stage: Stage = "start"
@@ -91,10 +91,8 @@ def run_trial(trial: Trial, plugin: bytes, task: bytes) -> dict[Stage, Any]:
     return findings
 
 
-def _serve(send: Send, trial: Trial, plugin: Any, work: tuple[dict[str, Any], Task]) -> None:
+def _serve(send: Send, trial: Trial, plugin: Any, task: Task) -> None:
     warnings.simplefilter("ignore", FitcoreWarning)
-    losses, task = work
-    LOSSES.update(losses)
     if plugin is not None:
         register_backend(trial.settings.backend.partition(":")[0], plugin)
     _Timer(send, trial, task).run()
@@ -170,13 +168,8 @@ class _Timer:
     def _hold_clock_while_compiling(self) -> None:
         while True:
             time.sleep(_HEARTBEAT_SECONDS)
-            if _is_compiling():
+            if is_loading() and self.stage != "start":
                 self.send(_Message(self.stage))
-
-
-def _is_compiling() -> bool:
-    frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
-    return any(frame.f_globals.get("__name__", "").startswith("numba.core") for frame, _ in frames)
 
 
 def pickled(thing: object) -> bytes:

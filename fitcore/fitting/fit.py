@@ -2,78 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 
 from fitcore.certify.certificate import Certificate
 from fitcore.data.table import listing
-from fitcore.errors import explains_memory_errors, warn
-from fitcore.fitting.formulation import Formulation, training_rows
-from fitcore.fitting.idle_rules import without_hidden_repeats
+from fitcore.errors import explained_memory_errors, warn
+from fitcore.fitting.formulation import Formulation
+from fitcore.fitting.keywords import with_keywords
 from fitcore.fitting.model import Model
-from fitcore.fitting.options import Keywords, Options, Penalty, Request, request
-from fitcore.fitting.quantiles import solve_apart, solve_together
-from fitcore.fitting.subset import solve_best_subset
+from fitcore.fitting.options import KEYWORDS, Options, Request, request
+from fitcore.fitting.solving import solve_levels
+from fitcore.fitting.training import training_rows
 from fitcore.form.arrays import Array
 from fitcore.form.threads import own_threads
-from fitcore.solve import Result, Route, solve
+from fitcore.solve.result import Result, Route, warn_if_unfinished
 
 
-@own_threads()
-@explains_memory_errors
-def fit(X: object, y: object = None, *, l1: Penalty = 0.0, **keywords: Unpack[Keywords]) -> Model:
+def fit(X: object, y: object = None, **keywords: Any) -> Model:
     """Minimise weighted mean loss + l1·Σ|coef| + (l2/2)·Σcoef², and certify the answer.
+
+    `weights`, `offset` and `groups` are each a vector or a column's name. `l1` and `l2` may also be
+    mappings by name, and `constraints` a function from the coefficients to constraints.
 
     Args:
         X: An array or sparse matrix of shape (rows, features), or a table. A Dask frame or array
             is read a partition at a time, and need not fit in memory.
         y: The target: a vector or, with a table, a column's name or a formula.
-        loss: "absolute" (the default), "quantile", "minimax", "squared", "huber",
-            "epsilon_insensitive", "hinge", "squared_hinge", "logistic" or "poisson".
-        quantile: One level or a list, for quantile loss. The default is 0.5.
-        delta: Where Huber loss turns linear. The default is 1.345 × a robust residual scale.
-        epsilon: The error that epsilon-insensitive loss forgives.
-        l1, l2: Penalties on the coefficients, never the intercept: a number, or one a feature.
-        standardize: Apply the penalties as if every column had a standard deviation of 1.
-        positive: The label that is coded +1. The default is the later in sorted order.
-        constraints: Rules such as "price <= 0", or a function from `coef` to constraints.
-        noncrossing: Fit a list of quantiles so that they do not cross on the training rows.
-        max_features: Find the best fit that uses at most so many features. A category is one.
-        keep: The names of features that must be among those.
-        weights, offset: A vector or a column's name. The offset is added to each prediction.
-        groups: A vector or a column's name that says which rows belong together. It leaves the
-            fit alone, but standard errors are clustered by it and folds keep groups whole.
-        intercept: Whether to fit one.
-        features, drop: The columns of a table to use, or to leave out.
-        missing: "error", or "drop" to leave out rows with missing cells.
-        pairs: Replace the features by all their pairwise products.
-        train_rows: Fit to the first so many rows, and score the rest as `model.test`.
-        backend: "auto", "native", "highs", "scip", "pulp" or "cvxpy", or "name:variant".
-        time_limit: Seconds for the whole call.
-        gap: Let a search over subsets or integers stop once it is proved this close, such as 0.01
-            for 1% of the objective. The status is then "within_gap".
-        reduce: False hands the solver the whole problem, with nothing screened or compressed.
-        options: The named solver's own options.
-        verbose: Let the solver print its log.
     """
-    return fit_request(request(X, y, {"l1": l1, **keywords}))
+    with own_threads(), explained_memory_errors():
+        return fit_request(request(X, y, keywords))
+
+
+fit.__signature__ = with_keywords(fit, KEYWORDS)  # type: ignore[attr-defined]
+fit.__doc__ = (fit.__doc__ or "").rstrip(" ") + "".join(
+    f"        {each.name}: {each.help}.\n" for each in KEYWORDS
+)
 
 
 def fit_request(call: Request, *, quiet: bool = False) -> Model:
     """Fit a checked call. `quiet` leaves out warnings about the data, as refits of it should."""
     training, options = training_rows(call.dataset, call.options)
     levels = [Formulation(training, level) for level in options.levels]
-    first = levels[0]
-    if isinstance(options.quantile, tuple):
-        results = (solve_together if options.noncrossing else solve_apart)(levels, call.settings)
-    elif options.max_features is not None:
-        results = [solve_best_subset(first, call.settings)]
-    else:
-        result = solve(first.form, call.settings, first, first.start)
-        results = [without_hidden_repeats(first, result, call.settings)]
+    results = solve_levels(levels, options, call.settings)
+    warn_if_unfinished(results)
     if not quiet:
-        warn_about_data(call, first, results[0])
+        warn_about_data(call, levels[0], results[0])
     return model_of(call, options, levels, results)
 
 
@@ -94,7 +69,7 @@ def model_of(
     training, first = levels[0].training, results[0]
     design = training.design
     intercept: float | Array
-    if isinstance(options.quantile, tuple):
+    if options.family.levels:
         x = np.array([result.x[: design.width] for result in results])
         intercept = x[:, 0] if design.intercept else np.zeros(len(x))
         certificate = Certificate(

@@ -1,83 +1,104 @@
 """A model as a JSON file, and back. docs/saved-models.md describes the format.
 
-The format is released: every later fitcore must read version 1. A new key needs no new version if
-a reader that ignores it still predicts rightly, so unknown keys are ignored, and a field that is
-added to a record needs a default. Anything else raises `VERSION`.
+Every released version must stay readable. A new key needs no new version if a reader that ignores
+it still predicts rightly, so unknown keys are ignored, and a field that is added to a record needs
+a default. A model is written in the lowest version that holds it.
 """
 
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Encoding
-from fitcore.data.features.serialization import conforms
 from fitcore.errors import InputError
 from fitcore.files import FilePath, atomic_write
-from fitcore.fitting.formulation import Classes
-from fitcore.fitting.losses import LOSSES
-from fitcore.fitting.model import Model
-from fitcore.fitting.options import Options
-from fitcore.fitting.scores import Score
+from fitcore.fitting.families import BUILT_IN, FAMILIES, LINKS, Family, Unregistered
+from fitcore.fitting.fitted import FittedModel
+from fitcore.fitting.formulation import Score
+from fitcore.fitting.keywords import LABEL, Keyword
+from fitcore.fitting.options import OWN, PARAMETERS, Options
+from fitcore.fitting.training import Classes
 from fitcore.modeling.rules import RuleReport
-from fitcore.solve import Route
+from fitcore.solve.result import Route
+from fitcore.solve.settings import checked_gap
 
-FORMAT, VERSION = "fitcore-model", 1
+FORMAT, VERSION = "fitcore-model", 2
 
-_Record = TypeVar("_Record", Options, Certificate, Route, RuleReport, Score)
-_LABEL = str | bool | int | float
-_NUMBERS = float | tuple[float, ...]
-# The fields of `Options` that are narrower in a file than in memory.
-_NARROWER = {
-    "l1": _NUMBERS,
-    "l2": _NUMBERS,
-    "positive": _LABEL | None,
-    "constraints": tuple[str, ...],
-}
+Loaded = TypeVar("Loaded", bound=FittedModel)
+
+_LINKS_IN_VERSION_1 = {"poisson": "log", "logistic": "logit"}
 _NOT_FINITE = ("inf", "-inf", "nan")
+_MEASUREMENTS = ("objective", "gap", "violation", "stationarity", "shadow_price", "loss")
+_Label = str | bool | int | float
 
 
-def save(model: Model, path: FilePath) -> None:
+class _SavedClasses(msgspec.Struct):
+    negative: _Label
+    positive: _Label
+
+
+class _Document(msgspec.Struct):
+    version: Annotated[int, msgspec.Meta(ge=1)]
+    intercept: float | list[float]
+    coefficients: dict[str, float | list[float]]
+    classes: _SavedClasses | None
+    needs_offset: bool
+    options: dict[str, Any]
+    objective: float
+    status: str
+    backend: str
+    certificate: Certificate
+    route: Route
+    rules: tuple[RuleReport, ...]
+    versions: dict[str, str]
+    encoding: Any
+    train: Score | None = None
+    test: Score | None = None
+    gap: float = 0.0
+    link: str | None = None
+
+
+def save(model: FittedModel, path: FilePath) -> None:
     """Write the model to `path`, whole or not at all."""
-    options = model.options
+    options, link = model.options, model.options.family.link
     if callable(options.constraints):
         options = replace(options, constraints=tuple(rule.text for rule in model.rules))
     if model.classes and options.positive is not None:
         options = replace(options, positive=model.classes.positive)
     for label in model.classes or ():
-        if not conforms(label, _LABEL):
+        if not isinstance(label, LABEL.in_files) or label in (math.inf, -math.inf):
             raise InputError(
                 f"A model file holds labels that are text, numbers or booleans, not {label!r}. "
                 "Convert the target to one of those."
             )
+    needs_link = link != _LINKS_IN_VERSION_1.get(options.loss, "identity")
     document = {
         "format": FORMAT,
-        "version": VERSION,
-        "intercept": model.intercept,
-        "coefficients": dict(zip(model.feature_names, model.coef.T.tolist(), strict=True)),
-        "classes": model.classes and model.classes._asdict(),
+        "version": 2 if needs_link else 1,
+        **model.record(),
+        "link": link,
         "needs_offset": model.needs_offset,
-        "options": asdict(options),
-        "objective": model.objective,
-        "status": model.status,
-        "gap": model.gap,
-        "backend": model.backend,
-        "certificate": asdict(model.certificate),
-        "route": asdict(model.route),
-        "rules": [asdict(rule) for rule in model.rules],
-        "train": model.train and asdict(model.train),
-        "test": model.test and asdict(model.test),
+        "options": _saved_options(options),
         "versions": model.versions,
         "encoding": model.encoding.to_json(),
     }
     text = json.dumps(json_values(document, str), indent=2, ensure_ascii=False, allow_nan=False)
     with atomic_write(path) as file:
         file.write(f"{text}\n".encode(errors="backslashreplace"))
+
+
+def _saved_options(options: Options) -> dict[str, Any]:
+    saved = {each.name: getattr(options, each.name) for each in OWN}
+    saved |= {each.name: None for each in PARAMETERS} | {"gap": options.gap}
+    parameters = options.family.parameters
+    return saved | (parameters if options.loss in BUILT_IN else {"parameters": parameters})
 
 
 def json_values(value: object, not_finite: Any) -> object:
@@ -93,8 +114,7 @@ def json_values(value: object, not_finite: Any) -> object:
     return value
 
 
-def load(path: FilePath) -> Model:
-    """The model that `Model.save` wrote. It needs no solver, and runs nothing in the file."""
+def read(path: FilePath, kind: type[Loaded]) -> Loaded:
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -109,109 +129,98 @@ def load(path: FilePath) -> Model:
             f"version {VERSION}. Upgrade fitcore."
         )
     try:
-        _require(_get(document, "version", int) == VERSION, "version")
-        return _model(document)
-    except InputError as error:
-        raise InputError(f"The model in {path} is damaged. {error}") from None
+        return _model(msgspec.convert(_with_infinities(document), _Document), kind)
+    except (InputError, msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"The model in {path} is damaged. {str(error).rstrip('.')}.") from None
 
 
-def _model(document: dict[str, Any]) -> Model:
-    encoding, options = Encoding.from_json(document.get("encoding")), _options(document)
-    named = _get(document, "coefficients", dict)
+def _with_infinities(document: dict[str, Any]) -> dict[str, Any]:
+    """JSON holds a measurement that is not finite as text."""
+    rules = document["rules"] if isinstance(document.get("rules"), list) else []
+    for record in [document, *map(document.get, ("certificate", "train", "test")), *rules]:
+        if isinstance(record, dict):
+            record.update(
+                {k: float(record[k]) for k in _MEASUREMENTS if record.get(k) in _NOT_FINITE}
+            )
+    return document
+
+
+def _model(saved: _Document, kind: type[Loaded]) -> Loaded:
+    encoding, options = Encoding.from_json(saved.encoding), _options(saved)
+    named = saved.coefficients
     if len(named) != encoding.width or named.keys() != set(encoding.feature_names):
         raise InputError("Its coefficients are not those of the features in its encoding.")
-    shape = (len(options.quantile),) if isinstance(options.quantile, tuple) else ()
-    intercept = _per_level(document, "intercept", shape)
-    _require(encoding.intercept or not np.any(intercept), "intercept")
-    coef = np.array([_per_level(named, name, shape) for name in encoding.feature_names])
-    for penalty in (options.l1, options.l2):
-        _require(np.shape(penalty) in ((), (encoding.width,)), "options")
-    versions = _get(document, "versions", dict)
-    _require(conforms(list(versions.values()), tuple[str, ...]), "versions")
-    model = Model(
-        intercept=np.array(intercept) if shape else intercept,
+    shape = (len(levels),) if (levels := options.family.levels) else ()
+    for key, value in (("intercept", saved.intercept), *named.items()):
+        _require(np.shape(value) == shape and np.isfinite(value).all(), key)
+    _require(encoding.intercept or not np.any(saved.intercept), "intercept")
+    _require(
+        all(np.shape(p) in ((), (encoding.width,)) for p in (options.l1, options.l2)), "options"
+    )
+    classes = Classes(*msgspec.structs.astuple(saved.classes)) if saved.classes else None
+    _require(
+        classes.negative != classes.positive if classes else not options.family.needs_classes,
+        "classes",
+    )
+    for key, score in (("train", saved.train), ("test", saved.test)):
+        _require(
+            not score or (0 < score.rows < 2**63 and 0 <= (score.correct or 0) <= score.rows), key
+        )
+    coef = np.array([named[name] for name in encoding.feature_names])
+    model = kind(
+        intercept=np.array(saved.intercept) if shape else saved.intercept,
         # In the layout that `fit` gives it, so that products round in the same way.
         coef=np.ascontiguousarray(coef.reshape(encoding.width, *shape).T),
-        objective=_get(document, "objective", float),
-        status=_get(document, "status", str),
-        gap=_get(document, "gap", float) if "gap" in document else 0.0,
-        backend=_get(document, "backend", str),
-        certificate=_record(Certificate, document.get("certificate"), "certificate"),
-        route=_record(Route, document.get("route"), "route"),
+        objective=saved.objective,
+        status=saved.status,
+        gap=saved.gap,
+        backend=saved.backend,
+        certificate=saved.certificate,
+        route=saved.route,
         options=options,
         encoding=encoding,
-        classes=_classes(document, options),
-        needs_offset=_get(document, "needs_offset", bool),
-        rules=tuple(_record(RuleReport, rule, "rules") for rule in _get(document, "rules", list)),
+        classes=classes,
+        needs_offset=saved.needs_offset,
+        rules=saved.rules,
     )
     # These are cached properties, which a model without its rows could not work out.
-    vars(model).update(train=_score(document, "train"), test=_score(document, "test"))
-    vars(model).update(versions=versions)
+    vars(model).update(train=saved.train, test=saved.test, versions=saved.versions)
     return model
 
 
-def _options(document: dict[str, Any]) -> Options:
-    _get(_get(document, "options", dict), "loss", str)
-    options = _record(Options, document["options"], "options")
-    # A registered loss need not be registered here: predicting does not use it.
-    wanted = LOSSES[options.loss].parameter if options.loss in LOSSES else None
-    for name in ("quantile", "delta", "epsilon"):
-        _require((getattr(options, name) is not None) == (name == wanted), name)
-    _require(options.quantile != (), "quantile")
-    l1, l2 = (np.array(p) if isinstance(p, tuple) else p for p in (options.l1, options.l2))
-    return replace(options, l1=l1, l2=l2)
+def _options(saved: _Document) -> Options:
+    entry = saved.options
+    _require("loss" in entry, "loss")
+    own = {each.name: _value(each, entry[each.name]) for each in OWN if each.name in entry}
+    gap = checked_gap(entry.get("gap"))
+    return Options(_family(saved, own["loss"]), **own, gap=gap)
 
 
-def _classes(document: dict[str, Any], options: Options) -> Classes | None:
-    if (entry := _get(document, "classes", dict | None)) is None:
-        _require(options.loss not in LOSSES or not LOSSES[options.loss].needs_classes, "classes")
-        return None
-    _require(all(conforms(entry.get(side), _LABEL) for side in Classes._fields), "classes")
-    _require(entry["negative"] != entry["positive"], "classes")
-    return Classes(entry["negative"], entry["positive"])
+def _family(saved: _Document, loss: str) -> Family:
+    """A family need not be registered to predict, and one of the same name may be another."""
+    link = saved.link if saved.version > 1 else _LINKS_IN_VERSION_1.get(loss, "identity")
+    _require(link in LINKS, "link")
+    given = {each.name: saved.options.get(each.name) for each in PARAMETERS}
+    given = {name: value for name, value in given.items() if value is not None}
+    given |= msgspec.convert(saved.options.get("parameters", {}), dict[str, float])
+    family = FAMILIES.get(loss)
+    if family and family.link == link and family.parameters.keys() == given.keys():
+        return replace(family, **{k.name: _value(k, given[k.name]) for k in family.keywords})
+    is_built_in = loss in BUILT_IN and BUILT_IN[loss].link == link
+    _require(not is_built_in and not any(saved.options.get(k.name) for k in PARAMETERS), "options")
+    return Unregistered(str(link), given)
 
 
-def _score(document: dict[str, Any], key: str) -> Score | None:
-    if document.get(key) is None:
-        return None
-    score = _record(Score, document[key], key)
-    _require(0 < score.rows < 2**63 and 0 <= (score.correct or 0) <= score.rows, key)
-    return score
+def _value(keyword: Keyword, value: object) -> Any:
+    if value is None and keyword.default is None:
+        return keyword.checked(None)
+    try:
+        return keyword.checked(msgspec.convert(value, keyword.kind.in_files))
+    except msgspec.ValidationError:
+        raise _fault(keyword.name) from None
 
 
-def _per_level(entry: dict[str, Any], key: str, shape: tuple[int, ...]) -> Any:
-    """A finite number, or one for each quantile in a list."""
-    value = _get(entry, key, _NUMBERS)
-    _require(((len(value),) if isinstance(value, tuple) else ()) == shape, key)
-    return value
-
-
-def _record(kind: type[_Record], entry: object, key: str) -> _Record:
-    """A dataclass whose fields are checked against their annotations."""
-    if not isinstance(entry, dict):
-        raise _fault(key)
-    values = {
-        field.name: _get(entry, field.name, _NARROWER.get(field.name, field.type))
-        for field in fields(kind)
-        if field.name in entry or field.default is MISSING
-    }
-    return kind(**values)
-
-
-def _get(entry: dict[str, Any], key: str, annotation: Any) -> Any:
-    value = entry.get(key, MISSING)
-    if annotation is float and value in _NOT_FINITE:
-        return float(value)
-    _require(conforms(value, annotation), key)
-    if annotation is list:
-        return value
-    if isinstance(value, list):
-        return tuple(float(item) if type(item) is int else item for item in value)
-    is_whole_float = type(value) is int and int not in (annotation, *get_args(annotation))
-    return float(value) if is_whole_float else value  # other programs rewrite 2.0 as 2
-
-
-def _require(condition: bool, key: str) -> None:
+def _require(condition: object, key: str) -> None:
     if not condition:
         raise _fault(key)
 

@@ -1,32 +1,37 @@
 """`path`: the fit at each of many L1 penalties."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset
-from fitcore.errors import InputError, explains_memory_errors
+from fitcore.errors import InputError, explained_memory_errors
 from fitcore.files import FilePath
+from fitcore.fitting import plotting
+from fitcore.fitting.cross_validation import (
+    CrossValidation,
+    check_measure,
+    make_folds,
+)
 from fitcore.fitting.fit import fit_request, model_of, warn_about_data
-from fitcore.fitting.formulation import Formulation, Training, classes_of, training_rows
+from fitcore.fitting.formulation import Formulation, is_correct, mean_losses
+from fitcore.fitting.keywords import with_keywords
 from fitcore.fitting.model import Model
-from fitcore.fitting.options import Keywords, Penalty, Request, penalty, request
-from fitcore.fitting.plotting import plot_path
-from fitcore.fitting.resampling.workers import threads_pay
-from fitcore.fitting.scores import is_correct, mean_losses
-from fitcore.fitting.validation import CrossValidation, check_measure, cross_validate, make_folds
+from fitcore.fitting.options import KEYWORDS, Request, penalty, request
+from fitcore.fitting.resampling import threads_pay
+from fitcore.fitting.training import Training, classes_of, training_rows
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory
 from fitcore.form.threads import own_threads
 from fitcore.output.text import progress_meter
-from fitcore.solve import Result
 from fitcore.solve.path import EmptyFit, solve_path
+from fitcore.solve.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -124,7 +129,29 @@ class Path:
             train, test: A table, or (X, y), for either curve of "error" in place of the path's
                 own rows.
         """
-        return plot_path(self, kind, file, train, test)
+        plotting.check_request(kind, plotting.PATH_KINDS, file)
+        from fitcore.output import plots
+
+        model, cv = self[0], self.cv
+        if kind == "error":
+            on_train, on_test = (
+                own if data is None else self.error_on(plotting.encoded(model, data))
+                for own, data in ((self.train_error, train), (self.test_error, test))
+            )
+            assert on_train is not None
+            measure = plotting.measure_name(model, counts_labels=model.classes is not None)
+            figure = plots.error_curves(self.l1, on_train, on_test, measure)
+        elif kind == "coefficients" or (kind is None and cv is None):
+            figure = plots.coefficient_path(self.l1, self.coef, self.feature_names)
+        elif cv is not None:
+            choices = {"best": cv.best_index, "one standard error": cv.one_se_index}
+            measure = "held-out " + plotting.measure_name(
+                model, counts_labels=cv.measure == "error"
+            )
+            figure = plots.validation_curve(cv.l1, cv.mean, cv.standard_error, choices, measure)
+        else:
+            raise InputError("The 'cv' plot needs a path with cross-validation: cv=10 (--cv 10).")
+        return plotting.saved(figure, file)
 
     def __len__(self) -> int:
         return self.l1.size
@@ -144,14 +171,12 @@ class Path:
         )
 
 
-@own_threads()
-@explains_memory_errors
 def path(
     X: object,
     y: object = None,
     *,
     l1: ArrayLike | None = None,
-    l1_weights: Penalty = 1.0,
+    l1_weights: ArrayLike | Mapping[str, float] = 1.0,
     points: int = 100,
     cv: object = None,
     time_ordered: bool = False,
@@ -159,7 +184,7 @@ def path(
     seed: int = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
-    **keywords: Unpack[Keywords],
+    **keywords: Any,
 ) -> Path:
     """Fit at each of many L1 penalties. The other keywords are those of `fit`.
 
@@ -183,25 +208,40 @@ def path(
     if values is not None and not values.size:
         raise InputError("l1 lists no penalties.")
     require_in_memory("path", X)
-    shares = l1_weights if hasattr(l1_weights, "keys") else penalty("l1_weights", l1_weights)
-    call = request(X, y, {**keywords, "l1": shares})
-    folds = None
-    if cv is not None:
-        classes = classes_of(call.dataset.target, call.options)
-        check_measure(measure, classes)
-        folds = make_folds(call.dataset, classes, cv, time_ordered=time_ordered, seed=seed)
-    elif time_ordered or measure != "loss" or seed or n_jobs is not None:
-        raise InputError("time_ordered, measure, seed and n_jobs apply only with cv=.")
-    with progress_meter("path", points if values is None else values.size, progress) as report:
-        whole = follow(call, values, points, report)
-    if folds is None:
-        return whole
-    again = partial(follow, l1=whole.l1, points=points, report=lambda _: None, is_fold=True)
-    threads = threads_pay(whole._formulation.training.design, whole._results[0].backend)
-    scores = cross_validate(
-        call, again, whole.l1, folds, measure, n_jobs=n_jobs, threads=threads, progress=progress
-    )
-    return replace(whole, cv=scores)
+    with own_threads(), explained_memory_errors():
+        shares = l1_weights if hasattr(l1_weights, "keys") else penalty("l1_weights", l1_weights)
+        call = request(X, y, {**keywords, "l1": shares})
+        folds = None
+        if cv is not None:
+            classes = classes_of(call.dataset.target, call.options)
+            check_measure(measure, classes)
+            folds = make_folds(call.dataset, classes, cv, time_ordered=time_ordered, seed=seed)
+        elif time_ordered or measure != "loss" or seed or n_jobs is not None:
+            raise InputError("time_ordered, measure, seed and n_jobs apply only with cv=.")
+        with progress_meter("path", points if values is None else values.size, progress) as report:
+            whole = follow(call, values, points, report)
+        if folds is None:
+            return whole
+        threads = threads_pay(whole._formulation.training.design, whole._results[0].backend)
+        score = partial(_held_out_error, call, whole.l1, measure)
+        errors = folds.errors(
+            call.dataset, score, n_jobs=n_jobs, threads=threads, progress=progress
+        )
+        return replace(
+            whole,
+            cv=CrossValidation(
+                whole.l1, errors, folds.shares(call.dataset), measure, folds.description
+            ),
+        )
+
+
+path.__signature__ = with_keywords(path, KEYWORDS)  # type: ignore[attr-defined]
+
+
+def _held_out_error(call: Request, l1: Array, measure: str, train: Dataset, test: Dataset) -> Array:
+    """A fold learns its scales and defaults from its own rows alone."""
+    fold = follow(replace(call, dataset=train), l1, l1.size, lambda _: None, is_fold=True)
+    return fold.error_on(test, count_labels=measure == "error")
 
 
 def follow(
@@ -215,22 +255,22 @@ def follow(
     """The path of a checked call, whose `options.l1` holds the weights of the penalty."""
     if call.options.max_features is not None:
         raise InputError("A path does not take max_features. Call fit for each size instead.")
-    if isinstance(call.options.quantile, tuple):
+    if call.options.family.levels:
         raise InputError("A path takes one quantile, not a list.")
     formulation = Formulation(*training_rows(call.dataset, call.options))
     form, design = formulation.form, formulation.training.design
-    if not form.l1.any():
+    if not form.penalty.l1.any():
         raise InputError("A path needs at least one penalised feature.")
-    is_all_penalised = np.count_nonzero(form.l1) == design.width - design.intercept
-    mean_fit = formulation.mean_fit if is_all_penalised else None
-    empty = EmptyFit(form, call.settings, formulation.start, known=mean_fit)
+    is_all_penalised = np.count_nonzero(form.penalty.l1) == design.width - design.intercept
+    null_fit = formulation.null_fit if is_all_penalised else None
+    empty = EmptyFit(form, call.settings, formulation.start, known=null_fit)
     start = empty.point.x
     if l1 is None:
         l1 = empty.lowest_penalty() * np.geomspace(1.0, _depth(formulation), points)
 
     rising, places = np.unique(l1, return_inverse=True)
     falling = solve_path(
-        form, rising[::-1], call.settings, formulation, start, report, in_lanes=not is_fold
+        form, rising[::-1], call.settings, formulation, start, report, may_split=not is_fold
     )
     results = [falling[-1 - place] for place in places]
     if not is_fold:
@@ -249,6 +289,6 @@ def _depth(formulation: Formulation) -> float:
     design = formulation.training.design
     if design.n_rows <= design.width:
         return 1e-2
-    shares = formulation.form.l1[int(design.intercept) : design.width]
+    shares = formulation.form.penalty.l1[int(design.intercept) : design.width]
     reach = formulation.column_deviations()[shares > 0.0] / shares[shares > 0.0]
     return 1e-4 * min(1.0, 10.0 * float(reach.min() / reach.max()))

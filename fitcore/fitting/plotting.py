@@ -9,15 +9,14 @@ import numpy as np
 from fitcore.data import Dataset
 from fitcore.errors import InputError, did_you_mean, warn
 from fitcore.files import FilePath, atomic_write
-from fitcore.fitting.formulation import Training
+from fitcore.fitting.fitted import FittedModel
+from fitcore.fitting.training import Training
 from fitcore.form.arrays import is_dense
 from fitcore.form.partitions import NeedsMemory
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fitcore.fitting.model import Model
-    from fitcore.fitting.path import Path
     from fitcore.fitting.summary import Summary
 
 MODEL_KINDS = ("fit", "pairs", "quantiles")
@@ -27,14 +26,18 @@ _MOST_PANELS = 24
 
 
 def plot_model(
-    model: "Model", kind: str | None, file: FilePath | None, data: object, summary: "Summary | None"
+    model: FittedModel,
+    kind: str | None,
+    file: FilePath | None,
+    data: object,
+    summary: "Summary | None",
 ) -> "Figure":
-    _check(kind, MODEL_KINDS, file)
+    check_request(kind, MODEL_KINDS, file)
     has_pairs = model.encoding.pairs and model.coef.size > 0
     kind = model_kind(kind, has_pairs=has_pairs, has_levels=model.coef.ndim == 2)
     if kind == "quantiles":
-        return _saved(_quantiles(model, summary), file)
-    return _saved(_pairs(model) if kind == "pairs" else _fit(model, data), file)
+        return saved(_quantiles(model, summary), file)
+    return saved(_pairs(model) if kind == "pairs" else _fit(model, data), file)
 
 
 def model_kind(kind: str | None, *, has_pairs: bool, has_levels: bool) -> str:
@@ -46,29 +49,6 @@ def model_kind(kind: str | None, *, has_pairs: bool, has_levels: bool) -> str:
     return kind or ("quantiles" if has_levels else "pairs" if has_pairs else "fit")
 
 
-def plot_path(
-    path: "Path", kind: str | None, file: FilePath | None, train: object, test: object
-) -> "Figure":
-    _check(kind, PATH_KINDS, file)
-    from fitcore.output import plots as paths
-
-    model = path[0]
-    if kind == "error":
-        on_train = path.train_error if train is None else path.error_on(_encoded(model, train))
-        on_test = path.test_error if test is None else path.error_on(_encoded(model, test))
-        measure = _measure(model, counts_labels=model.classes is not None)
-        figure = paths.error_curves(path.l1, on_train, on_test, measure)
-    elif kind == "coefficients" or (kind is None and path.cv is None):
-        figure = paths.coefficient_path(path.l1, path.coef, path.feature_names)
-    elif (cv := path.cv) is not None:
-        choices = {"best": cv.best_index, "one standard error": cv.one_se_index}
-        measure = "held-out " + _measure(model, counts_labels=cv.measure == "error")
-        figure = paths.validation_curve(cv.l1, cv.mean, cv.standard_error, choices, measure)
-    else:
-        raise InputError("The 'cv' plot needs a path with cross-validation: cv=10 (--cv 10).")
-    return _saved(figure, file)
-
-
 def image_format(file: FilePath) -> str:
     """The format that a file's name asks for."""
     suffix = os.path.splitext(file)[1][1:].lower()
@@ -77,7 +57,7 @@ def image_format(file: FilePath) -> str:
     return suffix
 
 
-def _check(kind: object, kinds: Sequence[str], file: FilePath | None) -> None:
+def check_request(kind: object, kinds: Sequence[str], file: FilePath | None) -> None:
     if kind is not None and kind not in kinds:
         hint = (
             " To write a file, give file=." if "." in str(kind) else did_you_mean(str(kind), kinds)
@@ -87,28 +67,32 @@ def _check(kind: object, kinds: Sequence[str], file: FilePath | None) -> None:
         image_format(file)
 
 
-def _saved(figure: "Figure", file: FilePath | None) -> "Figure":
+def saved(figure: "Figure", file: FilePath | None) -> "Figure":
     if file is not None:
         with atomic_write(file) as stream:
             figure.savefig(stream, format=image_format(file), dpi=150)
     return figure
 
 
-def _encoded(model: "Model", data: object) -> Dataset:
+def encoded(model: FittedModel, data: object) -> Dataset:
     X, y = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
     return model.encode(X, y, with_target=True)
 
 
-def _measure(model: "Model", *, counts_labels: bool) -> str:
+def measure_name(model: FittedModel, *, counts_labels: bool) -> str:
     if counts_labels:
         return "share of wrong labels"
     loss = model.options.loss
-    return "largest error" if loss == "minimax" else f"mean {loss.replace('_', ' ')} loss"
+    return (
+        "largest error"
+        if model.options.family.takes_largest
+        else f"mean {loss.replace('_', ' ')} loss"
+    )
 
 
-def _fit(model: "Model", data: object) -> "Figure":
+def _fit(model: FittedModel, data: object) -> "Figure":
     if data is not None:
-        dataset = _encoded(model, data)
+        dataset = encoded(model, data)
     elif model.request is not None:
         dataset = model.request.dataset
     else:
@@ -116,32 +100,33 @@ def _fit(model: "Model", data: object) -> "Figure":
     rows = Training.of(dataset, model.classes)
     if rows.partitions is not None:
         raise NeedsMemory.to_serve("A plot of the fit")
-    from fitcore.output import plots as fits
+    from fitcore.output import plots
 
     quantiles = np.array([level.quantile or 0.5 for level in model.levels])
     middle = np.abs(quantiles - 0.5).argmin()
     scores = np.atleast_2d(model.linear_scores(rows.dataset).T)
     if model.classes is not None:
-        return fits.class_scores(scores[middle], rows.target, model.classes)
+        return plots.class_scores(scores[middle], rows.target, model.classes)
     fitted, matrix, feature = model.response(scores), rows.dataset.matrix, None
     if matrix.shape[1] == 1 and is_dense(matrix) and not model.needs_offset:
         feature = model.feature_names[0], matrix[:, 0]
     curves = {f"quantile {quantiles[k]}": fitted[k] for k in quantiles.argsort()}
     target = model.encoding.target_name or "y", rows.target
     name = f"fitted quantile {quantiles[middle]}" if model.options.quantile else "fitted value"
-    return fits.fit_and_residuals(target, (name, fitted[middle]), feature, curves)
+    return plots.fit_and_residuals(target, (name, fitted[middle]), feature, curves)
 
 
-def _pairs(model: "Model") -> "Figure":
+def _pairs(model: FittedModel) -> "Figure":
     from fitcore.output.plots import pair_heat_map
 
     return pair_heat_map(model.coef, model.encoding.base_names)
 
 
-def _quantiles(model: "Model", summary: "Summary | None") -> "Figure":
+def _quantiles(model: FittedModel, summary: "Summary | None") -> "Figure":
+    from fitcore.fitting.summary import summarise
     from fitcore.output.plots import quantile_panels
 
-    summary = summary or model.summary(se=True)
+    summary = summary or summarise(model, True)
     numbers, names = summary.numbers, summary.terms[:_MOST_PANELS]
     title, bands = "Coefficients by quantile", None
     if summary.inference is not None and "lower" in numbers:

@@ -4,59 +4,52 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fitcore.certify.certificate import Checked
-from fitcore.fitting.formulation import Formulation, Training
+from fitcore.fitting.formulation import Formulation
+from fitcore.fitting.training import Training
 from fitcore.form.arrays import Array, Matrix, order_statistic
-from fitcore.form.block import Block
-from fitcore.form.form import Form, Point
+from fitcore.form.block import Block, Role
+from fitcore.form.form import Point
 from fitcore.form.losses import AT_MOST_ZERO
-from fitcore.solve import Origin, Result, Settings
-from fitcore.solve.driver import solve_quietly
+from fitcore.solve.driver import solve
+from fitcore.solve.labels import Origin
+from fitcore.solve.result import Result
+from fitcore.solve.settings import Settings
 
 _NEARLY = 1.0 - 1e-9
 """Stops a move short of a constraint, which rounding might otherwise carry it over."""
 
 
 def solve_apart(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
-    return _warned(_solve_each(levels, settings))
-
-
-def _solve_each(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
-    """From the middle level outwards, each started from its neighbour and reusing the survey."""
-    settings = replace(settings, surveys={})
-    order, results = _in_order(levels), dict[int, Result]()
+    """From the middle level outwards, each started from its neighbour and reusing its sample."""
+    order, results, bands = _in_order(levels), dict[int, Result](), dict[int, Any]()
     middle = len(order) // 2
     for place in (*range(middle, len(order)), *reversed(range(middle))):
         level, inner = levels[order[place]], place + (1 if place < middle else -1)
         start = None if place == middle else _shifted(results[order[inner]].x, level)
         fallbacks = partial(_with_best_intercepts, level, start)
-        results[order[place]] = solve_quietly(level.form, settings, level, start, fallbacks)
+        results[order[place]] = solve(
+            level.form, settings, level, start, fallbacks=fallbacks, bands=bands
+        )
     return [results[index] for index in range(len(levels))]
 
 
-def _warned(results: list[Result]) -> list[Result]:
-    if any(result.status == "time_limit" for result in results):
-        from fitcore.solve.unfinished import warn_if_unfinished
-
-        warn_if_unfinished(results)
-    return results
-
-
 def _in_order(levels: Sequence[Formulation]) -> list[int]:
-    return sorted(range(len(levels)), key=lambda index: levels[index].options.parameter)
+    return sorted(range(len(levels)), key=lambda index: levels[index].quantile)
 
 
 def _shifted(x: Array | None, level: Formulation) -> Array | None:
     """x with its intercept moved to this level of its residuals."""
     if x is None or not level.training.design.intercept:
         return x
-    errors = level.form.blocks[-1].sample(2000).residual(x)
+    errors = level.form.data[0].sample(2000).residual(x)
     shifted = x.copy()
-    shifted[0] -= order_statistic(errors, 1.0 - level.options.parameter)
+    shifted[0] -= order_statistic(errors, 1.0 - level.quantile)
     return shifted
 
 
@@ -68,25 +61,25 @@ def _with_best_intercepts(level: Formulation, x: Array | None) -> list[Array]:
     points = [np.zeros(level.form.n_variables), *([] if x is None else [x.copy()])]
     for point in points:
         point[0] = 0.0
-        left = -level.form.blocks[-1].residual(point)
-        share = level.options.parameter
+        left = -level.form.data[0].residual(point)
+        share = level.quantile
         point[0] = np.quantile(left, share, method="inverted_cdf", weights=training.weights)
     return points
 
 
 def solve_together(levels: Sequence[Formulation], settings: Settings) -> list[Result]:
     """No level's fit may lie above a higher level's on any training row."""
-    joint, apart = Joint(levels), _solve_each(levels, settings)
+    joint, apart = Joint(levels), solve_apart(levels, settings)
     start = np.concatenate([part.x for part in apart])
-    result = solve_quietly(joint.form, settings, joint, start, partial(joint.uncrossed, start))
+    result = solve(joint.form, settings, joint, start, fallbacks=partial(joint.uncrossed, start))
     if result.status != "optimal":  # the levels can do no better together than apart
         bound = max(result.bound, sum(part.bound for part in apart))
         result = replace(result, checked=result.checked.with_bound(bound))
-    return _warned([joint.part(result, index) for index in range(len(levels))])
+    return [joint.part(result, index) for index in range(len(levels))]
 
 
 def _at_most_zero(mapping: Matrix, rows: Training) -> list[Block]:
-    return [Block(rows.design.through(mapping), 0.0, AT_MOST_ZERO)]
+    return [Block(rows.design.through(mapping), 0.0, AT_MOST_ZERO, Role.ROW_RULE)]
 
 
 class Joint:
@@ -105,10 +98,7 @@ class Joint:
         for below, above in pairwise(_in_order(levels)):
             difference = self._place(below, design.width) - self._place(above, design.width)
             blocks += training.blocks(partial(_at_most_zero, difference))
-        per_variable = first.lower, first.upper, first.linear, first.l1, first.l2
-        lower, upper, linear, l1, l2 = (np.tile(values, len(levels)) for values in per_variable)
-        integer = np.tile(first.integer, len(levels))
-        self.form = Form(tuple(blocks), lower, upper, linear, l1, l2, integer)
+        self.form = first.beside((level.form for level in levels[1:]), blocks)
 
     def _place(self, index: int, count: int) -> Matrix:
         """The map from all the variables to the first `count` of one level."""

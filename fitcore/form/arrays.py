@@ -29,6 +29,15 @@ def spread(values: PerRow, count: int) -> Array:
     return values if isinstance(values, np.ndarray) else np.full(count, values)
 
 
+def concatenate(values: Sequence[PerRow], sizes: Sequence[int]) -> Array:
+    """One number a row, from one number or one array for each stretch of rows."""
+    if len(values) == 1:
+        return spread(values[0], sizes[0])
+    if not any(isinstance(value, np.ndarray) for value in values):
+        return np.array(values, float).repeat(sizes)
+    return np.concatenate([spread(value, size) for value, size in zip(values, sizes, strict=True)])
+
+
 def total(values: PerRow, count: int) -> float:
     """The sum of `values` over `count` rows."""
     return float(values.sum()) if isinstance(values, np.ndarray) else values * count
@@ -89,6 +98,23 @@ def selector(columns: Indices, width: int) -> Matrix:
     return sparse.csr_array((np.ones(count), columns, np.arange(count + 1)), (count, width))
 
 
+def equilibrating_sizes(matrix: Matrix) -> Array:
+    """Column factors that, with row factors, bring the entries' logarithms nearest to zero.
+
+    Unlike scaling by norms, this (Curtis and Reid, 1972) undoes any units of rows and columns.
+    """
+    entries = sparse.coo_array(matrix)
+    entries.eliminate_zeros()
+    rows, columns, logs = entries.row, entries.col, np.log(np.abs(entries.data))
+    column_logs = np.zeros(matrix.shape[1])
+    per_row = np.maximum(np.bincount(rows), 1)
+    per_column = np.maximum(np.bincount(columns, minlength=column_logs.size), 1)
+    for _ in range(20):
+        row_logs = np.bincount(rows, logs - column_logs[columns]) / per_row
+        column_logs = np.bincount(columns, logs - row_logs[rows], column_logs.size) / per_column
+    return np.exp(-column_logs)
+
+
 def evenly_scattered(count: int, among: int) -> Indices:
     """`count` of the indices below `among`, in order: one from each of `count` equal stretches.
 
@@ -110,6 +136,16 @@ def order_statistic(values: Array, share: float = 0.5) -> float:
     partitioned = values.copy()
     partitioned.partition(position)
     return float(partitioned[position])
+
+
+def winsorised(values: Array, deviations: float, share: float) -> tuple[Array, float]:
+    """The values pulled in to so many deviations from their median, and that median.
+
+    A deviation is the distance from the median within which `share` of them lie.
+    """
+    median = order_statistic(values)
+    reach = deviations * order_statistic(np.abs(values - median), share)
+    return np.minimum(np.maximum(values, median - reach), median + reach), median
 
 
 def largest(values: Array) -> float:

@@ -1,8 +1,9 @@
 """Rows that share a design and a kind of loss."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -12,13 +13,14 @@ from fitcore.form.arrays import (
     Matrix,
     PerRow,
     Rows,
+    concatenate,
     evenly_scattered,
     pick,
-    spread,
     stack_rows,
 )
+from fitcore.form.clock import require_time
 from fitcore.form.design import Design
-from fitcore.form.losses import Loss, Piecewise
+from fitcore.form.losses import Loss, Piecewise, concatenated
 from fitcore.form.threads import in_parallel
 
 Summary = TypeVar("Summary")
@@ -26,6 +28,34 @@ Summary = TypeVar("Summary")
 # Small enough for a piece to stay in cache between products, large enough to hide the interpreter.
 _NUMBERS_PER_PIECE = 800_000
 _LEAST_ROWS = 500
+
+
+class Role(Enum):
+    """What rows are for. Whoever builds a block says, since its numbers cannot."""
+
+    DATA = auto()
+    """To be fitted: under a loss or, as in minimax, as constraints that hold the objective up."""
+    PENALTY = auto()
+    """A loss on the variables themselves, such as on their differences."""
+    RULE = auto()
+    """Constraints on the variables."""
+    ROW_RULE = auto()
+    """A constraint on each row of the table, such as a limit on every residual."""
+
+    @property
+    def is_objective(self) -> bool:
+        """Such rows set the units."""
+        return self is Role.DATA or self is Role.PENALTY
+
+    @property
+    def is_table(self) -> bool:
+        """Such rows treat columns that repeat each other alike."""
+        return self is Role.DATA or self is Role.ROW_RULE
+
+    @property
+    def as_rule(self) -> "Role":
+        """The role of the same rows once they only forbid."""
+        return Role.ROW_RULE if self.is_table else Role.RULE
 
 
 @dataclass(slots=True)
@@ -39,6 +69,7 @@ class Block:
     design: Design
     offset: PerRow
     loss: Loss
+    role: Role
     first_row: int = 0
     """For a piece, where it starts in the whole block."""
 
@@ -58,11 +89,22 @@ class Block:
         return ROUNDING * (self.design.magnitudes().matvec(np.abs(x)) + np.abs(self.offset))
 
     def take(self, rows: Rows) -> "Block":
-        return Block(self.design.take_rows(rows), pick(self.offset, rows), self.loss.take(rows))
+        design, offset = self.design.take_rows(rows), pick(self.offset, rows)
+        return Block(design, offset, self.loss.take(rows), self.role)
+
+    def with_design(self, design: Design) -> "Block":
+        return Block(design, self.offset, self.loss, self.role)
+
+    def with_loss(self, loss: Loss) -> "Block":
+        return Block(self.design, self.offset, loss, self.role)
+
+    def about(self, origin: Array) -> "Block":
+        """The block over x − origin."""
+        return Block(self.design, -self.residual(origin), self.loss, self.role)
 
     def through(self, mapping: Matrix) -> "Block":
         """The block over new variables z, where the present ones are `mapping @ z`."""
-        return Block(self.design.through(mapping), self.offset, self.loss)
+        return self.with_design(self.design.through(mapping))
 
     def sample(self, count: int) -> "Block":
         """At most `count` rows from all over the block, in memory."""
@@ -106,32 +148,37 @@ class Block:
 
 def end_to_end(parts: Sequence[Block]) -> Block:
     """Rows of one block, as one block again. What is one number in a part is so in all."""
+    first, sizes = parts[0], [part.n_rows for part in parts]
+    if len(parts) == 1:
+        return first
 
     def column(values: Sequence[PerRow]) -> PerRow:
         return np.concatenate(values) if isinstance(values[0], np.ndarray) else values[0]
 
-    first = parts[0]
-    if len(parts) == 1:
-        return first
     matrix = stack_rows([part.design.matrix for part in parts])
     design = replace(first.design, matrix=matrix, scale=column([p.design.scale for p in parts]))
-    names = [member.name for member in fields(first.loss)]
-    per_row: Any = {name: column([getattr(part.loss, name) for part in parts]) for name in names}
-    return Block(design, column([part.offset for part in parts]), replace(first.loss, **per_row))
+    loss = concatenated([part.loss for part in parts], sizes)
+    return Block(design, column([part.offset for part in parts]), loss, first.role)
 
 
 def join(blocks: Sequence[Block]) -> Block:
-    """Piecewise blocks, all kinked or all soft, as one block with its matrix written out."""
-    losses = [block.loss for block in blocks if isinstance(block.loss, Piecewise)]
+    """Piecewise blocks of one kind as one, with its matrix and each of its numbers written out.
 
-    def column(values: Sequence[PerRow]) -> Array:
-        parts = [spread(part, block.n_rows) for part, block in zip(values, blocks, strict=True)]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    It has the role of the first.
+    """
+    sizes = [block.n_rows for block in blocks]
 
-    loss = Piecewise(
-        column([loss.lower for loss in losses]),
-        column([loss.upper for loss in losses]),
-        0.0 if losses[0].is_kinked else column([loss.softness for loss in losses]),
-    )
+    def column(name: str) -> Array:
+        return concatenate([getattr(block.loss, name) for block in blocks], sizes)
+
+    softness = 0.0 if blocks[0].loss.is_kinked else column("softness")
+    loss = Piecewise(column("lower"), column("upper"), softness)
     matrix = stack_rows([block.design.to_matrix() for block in blocks])
-    return Block(Design(matrix), column([block.offset for block in blocks]), loss)
+    offset = concatenate([block.offset for block in blocks], sizes)
+    return Block(Design(matrix), offset, loss, blocks[0].role)
+
+
+def require_time_to_factorise(blocks: Sequence[Block], n_columns: int) -> None:
+    """A factorisation is of no use without the time to apply it, and then to take a step."""
+    n_rows = sum(block.n_rows for block in blocks if block.design.is_dense)
+    require_time(5.0 * n_rows * n_columns * min(n_columns, n_rows))

@@ -17,6 +17,7 @@ _LEAST_OPERATIONS_TO_CHECK = 1e8
 
 _deadline: ContextVar[float] = ContextVar("deadline", default=inf)
 _loading_seconds = 0.0
+_loading_starts: list[float] = []
 
 
 class OutOfTime(Exception):
@@ -24,6 +25,18 @@ class OutOfTime(Exception):
 
     def __init__(self, x: Array | None) -> None:
         self.x = x
+
+
+@contextmanager
+def on_timeout(
+    *, restore: Callable[[Array], Array] | None = None, fall_back_on: Array | None = None
+) -> Iterator[None]:
+    """Put the best point of an inner problem in the caller's variables, or replace it."""
+    try:
+        yield
+    except OutOfTime as stop:
+        stop.x = fall_back_on if restore is None or stop.x is None else restore(stop.x)
+        raise
 
 
 def now() -> float:
@@ -34,11 +47,16 @@ def now() -> float:
 @contextmanager
 def loading() -> Iterator[None]:
     """Stop the clock for an import or a compilation."""
-    began = now()
+    _loading_starts.append(began := now())
     try:
         yield
     finally:
+        _loading_starts.remove(began)
         set_loading_seconds(monotonic() - began)
+
+
+def is_loading() -> bool:
+    return bool(_loading_starts)
 
 
 def loading_seconds() -> float:

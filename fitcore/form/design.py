@@ -9,15 +9,19 @@ from scipy import sparse
 from fitcore.form.arrays import (
     Array,
     Indices,
+    Mask,
     Matrix,
     PerRow,
     Rows,
     is_dense,
     pick,
     scale_rows,
+    squared_norms,
     take_columns,
     take_rows,
+    total,
 )
+from fitcore.form.root import Root, root_of
 
 _MANY_COLUMNS = 1000
 
@@ -27,7 +31,8 @@ class Design:
     """The matrix `diag(scale) · [1, matrix] · mapping`, never formed unless it is asked for.
 
     So an intercept, the signs of class labels, or a second use of the same table (minimax, several
-    quantiles) costs no copy. The products also take a stack of vectors, one a row.
+    quantiles) costs no copy. Shared code uses it as an operator, through `matvec`, `rmatvec` and
+    `root`. The products also take a stack of vectors, one a row.
     """
 
     matrix: Matrix
@@ -45,6 +50,15 @@ class Design:
     def width(self) -> int:
         """The number of columns of `[1, matrix]`."""
         return int(self.matrix.shape[1]) + self.intercept
+
+    @property
+    def n_entries(self) -> int:
+        """How many numbers it stores."""
+        return int(self.matrix.size)
+
+    @property
+    def is_dense(self) -> bool:
+        return is_dense(self.matrix)
 
     @property
     def is_scaled(self) -> bool:
@@ -76,6 +90,24 @@ class Design:
         if self.intercept:
             product = np.concatenate((u.sum(axis=-1, keepdims=True), product), axis=-1)
         return product if self.mapping is None else product @ self.mapping
+
+    def root(self, weights: PerRow = 1.0) -> Root:
+        """The factorisation of Aᵀ·diag(weights)·A."""
+        return root_of(self.to_matrix(), weights=weights)
+
+    def column_sizes(self) -> Array:
+        """About the root mean square of each column."""
+        n_rows = max(self.n_rows, 1)
+        sizes = np.sqrt(squared_norms(self.matrix, 0) / n_rows)
+        if self.intercept:
+            sizes = np.concatenate(([1.0], sizes))
+        if self.is_scaled:
+            sizes *= total(np.abs(self.scale), n_rows) / n_rows
+        return sizes if self.mapping is None else sizes @ abs(self.mapping)
+
+    def used_variables(self) -> Mask:
+        """The variables that some row holds."""
+        return self.magnitudes().rmatvec(np.ones(self.n_rows)) > 0.0
 
     def take_rows(self, rows: Rows) -> Self:
         matrix = take_rows(self.matrix, rows)

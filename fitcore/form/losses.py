@@ -1,13 +1,18 @@
 """The loss of one row, as a function of its residual r."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from copy import copy
+from dataclasses import dataclass, fields
 from math import inf
-from typing import ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from fitcore.form.arrays import Array, PerRow, Rows, pick
+from fitcore.form.arrays import Array, PerRow, Rows, concatenate, pick
+
+# Past this, exp() overflows once it is weighted, squared or summed.
+_LARGEST_EXPONENT = 300.0
 
 
 @dataclass(slots=True)
@@ -22,6 +27,13 @@ class Piecewise:
     lower: PerRow
     upper: PerRow
     softness: PerRow = 0.0
+
+    per_row: ClassVar[tuple[str, ...]] = ("lower", "upper", "softness")
+
+    @property
+    def kind(self) -> Hashable:
+        """What losses have in common if their rows can share a block."""
+        return Piecewise, self.is_kinked
 
     @property
     def is_kinked(self) -> bool:
@@ -57,6 +69,17 @@ class Piecewise:
         slope = self.slope(residual)
         return slope, ((slope > self.lower) & (slope < self.upper)) / self.softness
 
+    def least(self) -> PerRow:
+        """The least that each row can cost."""
+        return 0.0
+
+    def tangents_meet(self, left: Array, right: Array) -> Array:
+        """Where the tangents at two points of a loss with softness cross."""
+        return 0.5 * self.softness * (self.slope(left) + self.slope(right))
+
+    def with_numbers(self, **per_row: PerRow) -> Self:
+        return type(self)(**{name: getattr(self, name) for name in self.per_row} | per_row)
+
     def weighted(self, weight: PerRow) -> Self:
         """The loss times a positive weight."""
         softness = 0.0 if self.is_kinked else self.softness / weight
@@ -84,11 +107,12 @@ def huber(delta: float) -> Piecewise:
     return Piecewise(-delta, delta, 1.0)
 
 
-@dataclass(slots=True)
+@dataclass
 class Smooth(ABC):
     """φ(r) = weight·(f(r) − tilt·r), for a strictly convex, twice differentiable f.
 
-    A subclass gives f and its derivatives; every backend can then solve it.
+    A subclass gives f and its derivatives; every backend can then solve it. Any other attributes
+    are parameters of f, which all its rows share.
     """
 
     weight: PerRow = 1.0
@@ -97,19 +121,29 @@ class Smooth(ABC):
     name: ClassVar[str]
     tails: ClassVar[tuple[float, float]] = (-inf, inf)
     """The limits of f′ on the far left and the far right."""
+    per_row: ClassVar[tuple[str, ...]] = ("weight", "tilt")
     is_kinked: ClassVar[bool] = False
     is_constraint: ClassVar[bool] = False
     is_square: ClassVar[bool] = False
 
-    @staticmethod
     @abstractmethod
-    def function(r: Array) -> Array:
+    def function(self, r: Array) -> Array:
         """f(r)."""
 
-    @staticmethod
     @abstractmethod
-    def function_derivatives(r: Array) -> tuple[Array, Array]:
+    def function_derivatives(self, r: Array) -> tuple[Array, Array]:
         """f′(r) and f″(r)."""
+
+    def function_conjugate(self, u: PerRow) -> PerRow:
+        """The largest u·r − f(r). Without it, a fit that runs out of time has a weaker bound."""
+        return inf
+
+    @property
+    def kind(self) -> Hashable:
+        """What losses have in common if their rows can share a block."""
+        names = {*vars(self), *(field.name for field in fields(self))}.difference(self.per_row)
+        values = (getattr(self, name) for name in sorted(names))
+        return type(self), *(v if isinstance(v, int | float | str) else id(v) for v in values)
 
     @property
     def lower(self) -> PerRow:
@@ -129,15 +163,35 @@ class Smooth(ABC):
         first, second = self.function_derivatives(residual)
         return self.weight * (first - self.tilt), self.weight * second
 
+    def least(self) -> PerRow:
+        """The least that each row can cost, or −∞ if that is not known."""
+        return -self.weight * self.function_conjugate(self.tilt)
+
+    def tangents_meet(self, left: Array, right: Array) -> Array:
+        """Where the tangents at two points cross."""
+        before, after = self.slope(left), self.slope(right)
+        drop = self.value(left) + before * (right - left) - self.value(right)
+        return right + drop / (after - before)
+
+    def with_numbers(self, **per_row: PerRow) -> Self:
+        changed = copy(self)
+        for name, values in per_row.items():
+            setattr(changed, name, values)
+        return changed
+
     def weighted(self, weight: PerRow) -> Self:
-        return replace(self, weight=self.weight * weight)
+        return self.with_numbers(weight=self.weight * weight)
 
     def take(self, rows: Rows) -> Self:
-        return replace(self, weight=pick(self.weight, rows), tilt=pick(self.tilt, rows))
+        return self.with_numbers(weight=pick(self.weight, rows), tilt=pick(self.tilt, rows))
 
-
-# Past this, exp() overflows once it is weighted, squared or summed.
-_LARGEST_EXPONENT = 300.0
+    def __copy__(self) -> Self:
+        """A subclass may have any constructor. The general copy would slow every pass."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        for name in getattr(self, "__slots__", ()):
+            setattr(other, name, getattr(self, name))
+        return other
 
 
 class Logistic(Smooth):
@@ -146,16 +200,18 @@ class Logistic(Smooth):
     name = "logistic"
     tails = (0.0, 1.0)
 
-    @staticmethod
-    def function(r: Array) -> Array:
+    def function(self, r: Array) -> Array:
         return np.asarray(np.maximum(r, 0.0) + np.log1p(np.exp(-np.abs(r))))
 
-    @staticmethod
+    @staticmethod  # so that numba can compile it too
     def function_derivatives(r: Array) -> tuple[Array, Array]:
         odds = np.exp(np.minimum(r, _LARGEST_EXPONENT))
         complement = 1.0 / (1.0 + odds)
         probability = odds * complement
         return probability, probability * complement
+
+    def function_conjugate(self, u: PerRow) -> PerRow:
+        return _x_log_x(u) + _x_log_x(1.0 - u)
 
 
 class Exponential(Smooth):
@@ -164,8 +220,7 @@ class Exponential(Smooth):
     name = "exponential"
     tails = (0.0, inf)
 
-    @staticmethod
-    def function(r: Array) -> Array:
+    def function(self, r: Array) -> Array:
         return np.exp(np.minimum(r, _LARGEST_EXPONENT))
 
     @staticmethod
@@ -173,5 +228,23 @@ class Exponential(Smooth):
         value = np.exp(np.minimum(r, _LARGEST_EXPONENT))
         return value, value
 
+    def function_conjugate(self, u: PerRow) -> PerRow:
+        return _x_log_x(u) - u
+
+
+def _x_log_x(x: PerRow) -> PerRow:
+    product: Array = np.where(x < 0.0, inf, x * np.log(np.where(x > 0.0, x, 1.0)))
+    return product if product.ndim else float(product)
+
 
 Loss: TypeAlias = Piecewise | Smooth
+
+
+def concatenated(losses: Sequence[Loss], sizes: Sequence[int]) -> Loss:
+    """The loss of all their rows. They must be of one `kind`. What all rows share stays a float."""
+    first, numbers = losses[0], dict[str, Any]()
+    for name in first.per_row:
+        values = [getattr(loss, name) for loss in losses]
+        is_shared = all(isinstance(value, float) and value == values[0] for value in values)
+        numbers[name] = values[0] if is_shared else concatenate(values, sizes)
+    return first.with_numbers(**numbers)

@@ -206,7 +206,7 @@ class PartitionedBlock(Block):
         n_rows, sample = parts.spans[-1].stop, parts.sample
         matrix = absent(n_rows, sample.design.matrix.shape[1])
         design = replace(sample.design, matrix=matrix, scale=1.0)
-        return cls(design, absent(n_rows), sample.loss.take(slice(1)), parts=parts)
+        return cls(design, absent(n_rows), sample.loss.take(slice(1)), sample.role, parts=parts)
 
     def through(self, mapping: Matrix) -> Block:
         return self.of(self.parts.map(lambda part: part.through(mapping)))

@@ -1,8 +1,10 @@
 """A triangular square root of AᵀA that also finds the columns that depend on earlier ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from fitcore.form.arrays import (
@@ -57,6 +59,29 @@ class Root:
         if not self.pivots.size:
             return np.zeros(0)
         return np.asarray(lapack.dtrtrs(self.triangle, vector[self.pivots], trans=1)[0])
+
+    def solve_normal(self, vector: Array) -> Array:
+        """An x with AᵀA·x = vector, zero at the dependent columns."""
+        return self.solve(self.solve_transposed(vector))
+
+    @property
+    def dependent(self) -> Indices:
+        """The columns that earlier ones explain."""
+        return np.setdiff1d(np.arange(self.norms.size), self.pivots)
+
+    def null_space(self, noise: float = 0.0) -> Array:
+        """A direction, as a column, that moves one dependent variable by 1 and no row at all.
+
+        Terms below the share `noise` of their direction's are rounding, and become 0.
+        """
+        dependent = self.dependent
+        directions = np.zeros((self.norms.size, dependent.size))
+        directions[dependent, np.arange(dependent.size)] = 1.0
+        if self.pivots.size and dependent.size:
+            explained = lapack.dtrtrs(self.triangle, self.rows[:, dependent])[0]
+            terms = np.abs(explained) * self.norms[self.pivots, None]
+            directions[self.pivots] = np.where(terms > noise * terms.sum(axis=0), -explained, 0.0)
+        return directions
 
 
 def root_of(*parts: Matrix, weights: PerRow = 1.0) -> Root:
@@ -165,3 +190,20 @@ def _reflect(rows: Array, norm: float) -> None:
     rows -= np.outer(normal, normal @ rows / (-first * normal[0]))
     rows[:, 0] = 0.0
     rows[0, 0] = first
+
+
+def quasi_definite_solver(
+    corner: Matrix, matrix: Matrix, damping: float, *, may_pivot: bool = False
+) -> Callable[[Array], Array] | None:
+    """For the sparse system [corner, matrix; matrixᵀ, −damping]; None if a pivot is exactly 0."""
+    import qdldl
+    from scipy.sparse.linalg import splu
+
+    opposite = -damping * sparse.eye_array(matrix.shape[1])
+    system = sparse.csc_matrix(sparse.block_array([[corner, matrix], [matrix.T, opposite]]))
+    try:
+        factor = splu(system) if may_pivot else qdldl.Solver(system)
+    except (RuntimeError, ValueError):
+        return None
+    solve: Callable[[Array], Array] = factor.solve
+    return solve

@@ -1,6 +1,5 @@
 """The losses, as functions that apply to each element of an expression."""
 
-from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -59,12 +58,8 @@ def apply_loss(loss: Loss, expression: Any) -> Expression:
         raise InputError(
             f"Expected an instance of Piecewise or of a Smooth subclass, not {loss!r}."
         )
-    names = ("weight", "tilt") if isinstance(loss, Smooth) else ("lower", "upper", "softness")
-    arrays = {name: as_floats(getattr(loss, name), f"{name} of the loss") for name in names}
-    plain: dict[str, Any] = {
-        name: array.item() if array.size == 1 else array for name, array in arrays.items()
-    }
-    loss = replace(loss, **plain)
+    arrays = {name: as_floats(getattr(loss, name), f"{name} of the loss") for name in loss.per_row}
+    loss = loss.with_numbers(**{name: a.item() if a.size == 1 else a for name, a in arrays.items()})
     if isinstance(loss, Smooth):
         if not everywhere((loss.weight > 0.0) & np.isfinite(loss.weight + loss.tilt)):
             raise InputError("A Smooth loss needs a positive weight and a finite tilt.")
@@ -81,7 +76,7 @@ def _applied(loss: Loss, expression: Any) -> Expression:
     """The loss of an expression, broadcast against the loss's own parameters."""
     argument: Expression = as_expression(expression)
     shape = argument.shape
-    for field in fields(loss):
-        if isinstance(parameter := getattr(loss, field.name), np.ndarray):
+    for name in loss.per_row:
+        if isinstance(parameter := getattr(loss, name), np.ndarray):
             shape = broadcast(shape, parameter.shape)
     return (argument if shape == argument.shape else argument.scaled(1.0, shape)).under(loss)

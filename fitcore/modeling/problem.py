@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from fitcore.errors import InputError, explains_memory_errors
+from fitcore.errors import InputError, explained_memory_errors
 from fitcore.form.form import Form
 from fitcore.modeling.constraint import Constraint, listed
 from fitcore.modeling.export import write_model
@@ -12,7 +12,9 @@ from fitcore.modeling.expression import as_expression
 from fitcore.modeling.lowering.layout import terms_within
 from fitcore.modeling.lowering.lowered import Lowered
 from fitcore.modeling.solution import Solution
-from fitcore.solve import Settings, solve
+from fitcore.solve.driver import solve
+from fitcore.solve.result import warn_if_unfinished
+from fitcore.solve.settings import Settings
 
 
 class Problem:
@@ -44,7 +46,6 @@ class Problem:
         lowered = Lowered(self.objective, self.constraints, reduce=reduce)
         return lowered.form, lowered
 
-    @explains_memory_errors
     def solve(
         self,
         backend: str | None = None,
@@ -64,8 +65,11 @@ class Problem:
         settings = Settings.of(
             backend, time_limit=time_limit, gap=gap, reduce=reduce, options=options, verbose=verbose
         )
-        form, lowered = self.compile(reduce=settings.reduce)
-        return Solution.checked(self.objective, lowered, solve(form, settings, lowered))
+        with explained_memory_errors():
+            form, lowered = self.compile(reduce=settings.reduce)
+            result = solve(form, settings, lowered)
+            warn_if_unfinished([result])
+            return Solution.checked(self.objective, lowered, result)
 
     def write(self, path: str | PathLike[str]) -> None:
         """Write a linear or mixed-integer problem to an `.mps` or `.lp` file."""

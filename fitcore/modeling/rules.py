@@ -12,7 +12,6 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.modeling.constraint import Constraint, listed
 from fitcore.modeling.expression import Expression, as_expression, assemble
-from fitcore.modeling.garbage import collector_paused
 from fitcore.modeling.lowering.lowered import Lowered
 from fitcore.modeling.lowering.prices import shadow_prices
 from fitcore.modeling.rule_syntax import Vocabulary, parse_rule
@@ -103,7 +102,6 @@ class Rules:
         return reports
 
 
-@collector_paused()
 def compile_rules(
     constraints: str | Iterable[str] | Callable[[Coefficients], Any],
     *,

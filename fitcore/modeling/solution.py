@@ -16,7 +16,7 @@ from fitcore.modeling.lowering.lowered import Lowered
 from fitcore.modeling.lowering.prices import shadow_prices
 from fitcore.modeling.terms import Values, everywhere
 from fitcore.modeling.variable import Variable
-from fitcore.solve import Result, Route
+from fitcore.solve.result import Result, Route
 
 # The certificate has judged the accuracy already. These need only tell rounding from a mistake.
 _RELATIVE_ERROR = 1e-6

@@ -21,7 +21,7 @@ from fitcore.form.arrays import (
     spread,
     take_rows,
 )
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.losses import ABSOLUTE, Loss
 
@@ -125,7 +125,7 @@ class LinearTerm:
         """How far the value can move when each variable moves by its error."""
         error = errors[self.variable][self.elements]
         if self.is_table:  # a piece at a time, so that the table is not copied whole
-            rows = Block(Design(self.matrix), 0.0, ABSOLUTE)
+            rows = Block(Design(self.matrix), 0.0, ABSOLUTE, Role.DATA)
             error = rows.per_row(lambda piece: abs(piece.design.matrix) @ error)
         elif self.matrix is not None:
             error = abs(self.matrix) @ error

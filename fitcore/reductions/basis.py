@@ -1,6 +1,5 @@
 """Coordinates in which a problem has no units and no needless ill conditioning."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,13 +13,13 @@ from fitcore.form.arrays import (
     Indices,
     Mask,
     Matrix,
+    equilibrating_sizes,
     is_dense,
     scale_columns,
     scale_rows,
     squared_norms,
 )
-from fitcore.form.block import Block
-from fitcore.form.clock import require_time
+from fitcore.form.block import Role
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
 
@@ -94,32 +93,12 @@ class Basis:
     """The root mean square of each column of the data, before the change."""
 
 
-def free_variables(form: Form) -> Mask:
-    """The variables with no bound or penalty."""
-    return np.asarray(~form.kinked_variables & (form.l2 == 0.0))
-
-
-def data_blocks(form: Form) -> list[bool]:
-    """Which blocks set the units: the losses or, if there are none, the constraints that are one.
-
-    Minimax loss, and a loss written with an error variable a row, are constraints whose rows all
-    hold the objective up alike.
-    """
-    is_loss = [not block.loss.is_constraint for block in form.blocks]
-    if any(is_loss):
-        return is_loss
-    support = (np.abs(block.sample(16).design.matvec(form.linear)) for block in form.blocks)
-    return [bool(rows.size > 1 and 0.0 < rows.max() <= 100.0 * rows.min()) for rows in support]
-
-
-def mixable_variables(free: Mask, form: Form, is_data: list[bool]) -> Mask:
+def mixable_variables(free: Mask, form: Form) -> Mask:
     """The free variables that no rule names. Whitening the data would distort a rule on them."""
     mixable = free
-    for block, counts_as_data in zip(form.blocks, is_data, strict=True):
-        # Rows with an intercept are rows of the table, as in a limit on every residual.
-        if not (counts_as_data or block.design.intercept):
-            rules = block.sample(10 * form.n_variables + 1000).design
-            mixable = mixable & (rules.magnitudes().rmatvec(np.ones(rules.n_rows)) == 0.0)
+    for block in form.blocks:
+        if block.role is Role.RULE:
+            mixable = mixable & ~block.sample(10 * form.n_variables + 1000).design.used_variables()
     if mixable is not free:
         mixable[:1] = free[:1]  # the intercept, which centres the other columns
     return mixable
@@ -157,12 +136,6 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     return Basis(_assemble(1.0 / spreads, anchors, centring), unseen, free & ~unseen, sizes)
 
 
-def require_time_to_whiten(blocks: Sequence[Block], n_columns: int) -> None:
-    """Finding a basis is of no use without the time to apply it, and then to take a step."""
-    n_rows = sum(block.n_rows for block in blocks if is_dense(block.design.matrix))
-    require_time(5.0 * n_rows * n_columns * min(n_columns, n_rows))
-
-
 def _without_noise(combinations: Array, whitening: Array, noise: Array) -> Array:
     """A dependent column involves only some others, and a rule must not see it touch the rest."""
     floor = 16.0 * np.outer(np.abs(whitening).sum(axis=1), noise)
@@ -196,23 +169,6 @@ def sizes_by_rules(basis: Basis, rules: Matrix) -> Array:
     return sizes
 
 
-def equilibrating_sizes(matrix: Matrix) -> Array:
-    """Column factors that, with row factors, bring the entries' logarithms nearest to zero.
-
-    Unlike scaling by norms, this (Curtis and Reid, 1972) undoes any units of rows and columns.
-    """
-    entries = sparse.coo_array(matrix)
-    entries.eliminate_zeros()
-    rows, columns, logs = entries.row, entries.col, np.log(np.abs(entries.data))
-    column_logs = np.zeros(matrix.shape[1])
-    per_row = np.maximum(np.bincount(rows), 1)
-    per_column = np.maximum(np.bincount(columns, minlength=column_logs.size), 1)
-    for _ in range(20):
-        row_logs = np.bincount(rows, logs - column_logs[columns]) / per_row
-        column_logs = np.bincount(columns, logs - row_logs[rows], column_logs.size) / per_column
-    return np.exp(-column_logs)
-
-
 def _assemble(diagonal: Array, anchors: Indices, anchor_rows: Array) -> Matrix:
     """A diagonal matrix with the rows `anchors` replaced."""
     if diagonal.size > 8 * anchors.size + 64:
@@ -237,13 +193,11 @@ def _sparse_basis(rows: Matrix, free: Mask) -> Basis:
     mixed = np.flatnonzero(free & ~unseen)
     if 1 < mixed.size <= _MOST_SPARSE_COLUMNS_TO_CHECK_FOR_RANK:
         root = root_of(rows @ transform[:, mixed])
-        dependent = np.setdiff1d(np.arange(mixed.size), root.pivots)
-        if dependent.size:
-            inverse, columns = root.inverse(), root.rows[:, dependent]
-            explained = _without_noise(inverse @ columns, inverse, ROUNDING * root.norms[dependent])
-            transform -= transform @ _embed(
-                explained, mixed[root.pivots], mixed[dependent], n_columns
-            )
+        if (dependent := root.dependent).size:
+            noise = ROUNDING * root.norms[dependent]
+            explained = _without_noise(root.null_space()[root.pivots], root.inverse(), noise)
+            places = mixed[root.pivots], mixed[dependent]
+            transform += transform @ _embed(explained, *places, n_columns)
             unseen[mixed[dependent]] = True
     anchors = np.zeros(n_columns, bool)
     anchors[filled] = inner.anchors

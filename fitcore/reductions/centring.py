@@ -12,10 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fitcore.form.arrays import ROUNDING, Array, Matrix, is_dense
+from fitcore.form.arrays import ROUNDING, Array, Matrix
 from fitcore.form.block import Block
 from fitcore.form.form import Form
-from fitcore.reductions.basis import free_variables
 
 _SHARED_DIGITS = 1e4
 
@@ -36,7 +35,7 @@ class Centred:
 def centre(form: Form) -> Centred | None:
     """None if no column is far from zero, or there is no free intercept to take up the shift."""
     block = max(form.blocks, key=lambda block: block.n_rows, default=None)
-    if type(block) is not Block or not (block.design.intercept and is_dense(block.design.matrix)):
+    if type(block) is not Block or not (block.design.intercept and block.design.is_dense):
         return None
     table, mapping = block.design.matrix, block.design.mapping
     first = table[0]
@@ -49,7 +48,7 @@ def centre(form: Form) -> Centred | None:
     mapping = sparse.eye_array(size, format="csr") if mapping is None else mapping
     ones, middle = mapping[[0]].toarray()[0], np.append(0.0, first * is_far)
     intercept = int(np.argmax(ones != 0.0))
-    if not (ones[intercept] and free_variables(form)[intercept]):
+    if not (ones[intercept] and form.free_variables[intercept]):
         return None
     undo = _identity_plus(intercept, -(middle @ mapping) / ones[intercept])
     centred_table, shift = table - middle[1:], _identity_plus(0, middle)

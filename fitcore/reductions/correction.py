@@ -21,6 +21,7 @@ from fitcore.form.arrays import (
     Indices,
     Mask,
     Matrix,
+    equilibrating_sizes,
     largest,
     order_statistic,
     scale_columns,
@@ -31,11 +32,11 @@ from fitcore.form.arrays import (
     stack_rows,
     to_dense,
 )
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise, Smooth
-from fitcore.reductions.basis import basis_of, equilibrating_sizes
+from fitcore.reductions.basis import basis_of
 
 _FAR = 1e5
 """Kinks and slopes are cut short at this many units."""
@@ -160,6 +161,7 @@ class Correction:
                 Piecewise(
                     lower[places], upper[places], 0.0 if is_kinked[places[0]] else softness[places]
                 ),
+                Role.RULE if (is_kinked & is_rule)[places[0]] else Role.DATA,
             )
             for places in self._groups
         ]
@@ -217,7 +219,7 @@ def _variable_rows(form: Form, x: Array, gradient: Array) -> tuple[_Rows, Indice
     is_moving, left, zeros = form.lower < form.upper, gradient.copy(), np.zeros(x.size)
     parts, owners, kinks = [], [], []
     for is_present, kink, lower, upper in (
-        (form.l1 > 0.0, zeros, -form.l1, form.l1),
+        (form.penalty.l1 > 0.0, zeros, -form.penalty.l1, form.penalty.l1),
         (form.lower > -np.inf, form.lower, zeros - np.inf, zeros),
         (form.upper < np.inf, form.upper, zeros, zeros + np.inf),
     ):
@@ -230,8 +232,12 @@ def _variable_rows(form: Form, x: Array, gradient: Array) -> tuple[_Rows, Indice
         parts.append(_Rows.of(j.size, residual, terms, slope, lower, upper, 0.0))
         owners.append(j)
         kinks.append(kink[j])
-    j = ((form.l2 > 0.0) & is_moving).nonzero()[0]
-    parts.append(_Rows.of(j.size, x[j], 0.0, form.l2[j] * x[j], -np.inf, np.inf, 1.0 / form.l2[j]))
+    j = (form.penalty.is_curved & is_moving).nonzero()[0]
+    parts.append(
+        _Rows.of(
+            j.size, x[j], 0.0, form.penalty.l2[j] * x[j], -np.inf, np.inf, 1.0 / form.penalty.l2[j]
+        )
+    )
     return _Rows.stacked(parts), np.concatenate([*owners, j]), np.concatenate([*kinks, x[j]]), left
 
 

@@ -42,13 +42,13 @@ def without_far_limits(form: Form) -> Relaxed | None:
 def with_hard_rows(form: Form) -> Form | None:
     """The penalties alone, where no row has any loss. None unless every row is kinked."""
     is_kinked = form.is_in_memory and all(block.loss.is_kinked for block in form.blocks)
-    if not (is_kinked and (form.l1 + form.l2).any()) or form.linear.any():
+    if not (is_kinked and form.penalty) or form.linear.any():
         return None
 
     def hardened(block: Block) -> Block:
         lower = np.where(spread(block.loss.lower, block.n_rows) < 0.0, -np.inf, 0.0)
         upper = np.where(spread(block.loss.upper, block.n_rows) > 0.0, np.inf, 0.0)
-        return Block(block.design, block.offset, Piecewise(lower, upper))
+        return Block(block.design, block.offset, Piecewise(lower, upper), block.role.as_rule)
 
     return form.with_blocks(map(hardened, form.blocks))
 

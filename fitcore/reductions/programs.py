@@ -1,4 +1,4 @@
-"""A piecewise form as a matrix program, primal or dual.
+"""A form as solvers take it: with its rows joined, or as a matrix program, primal or dual.
 
 Primal: a row r = a·x − b splits into a·x − above + below − soft = b, at a cost of
 upper·above − lower·below + soft²/(2·softness). Its slope u is minus the row's dual.
@@ -8,16 +8,54 @@ for each variable and a boxed column for each row of data, and x is the duals of
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from fitcore.form.arrays import Array, Indices, Matrix, selector, spread
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role, join
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
 from fitcore.form.program import Program
+
+
+@dataclass(slots=True)
+class Joined:
+    """A form with one block of all the kinked rows, one of all the soft, then the smooth blocks."""
+
+    form: Form
+    original: Form
+
+    @classmethod
+    def of(cls, form: Form) -> Self:
+        piecewise = [block for block in form.blocks if isinstance(block.loss, Piecewise)]
+        kinked = [block for block in piecewise if block.loss.is_kinked]
+        soft = [block for block in piecewise if not block.loss.is_kinked]
+        joined = (join(group) for group in (kinked, soft) if group)
+        return cls(form.with_blocks((*joined, *form.smooth_blocks)), form)
+
+    @property
+    def kinked(self) -> Block | None:
+        blocks = self.form.blocks
+        return blocks[0] if blocks and blocks[0].loss.is_kinked else None
+
+    def slopes(self, point: Point) -> Array | None:
+        """Those of the kinked rows, from a point of the joined form that has them."""
+        return point.duals[0] if self.kinked and point.duals else None
+
+    def restore(self, x: Array, slopes: Array | None) -> Point:
+        """A point of the original form, from the slopes of the kinked rows."""
+        duals: list[Array | None] = []
+        first = 0
+        for block in self.original.blocks:
+            last = first + block.n_rows * block.loss.is_kinked
+            duals.append(
+                slopes[first:last] if slopes is not None and block.loss.is_kinked else None
+            )
+            first = last
+        return Point(x, tuple(duals))
 
 
 @dataclass(slots=True)
@@ -40,9 +78,9 @@ class RowTable:
             assert isinstance(block.loss, Piecewise)
             numbers = block.offset, block.loss.lower, block.loss.upper, block.loss.softness
             parts.append([spread(values, block.n_rows) for values in numbers])
-        selected = [form.l1.nonzero()[0]]
+        selected = [form.penalty.l1.nonzero()[0]]
         if selected[0].size or not parts:
-            l1, zeros = form.l1[selected[0]], np.zeros(selected[0].size)
+            l1, zeros = form.penalty.l1[selected[0]], np.zeros(selected[0].size)
             parts.append([zeros, -l1, l1, zeros])
         if with_bounds and np.isfinite((form.lower, form.upper)).any():
             is_fixed = form.lower == form.upper
@@ -76,7 +114,7 @@ def primal_program(form: Form) -> Program:
         cost=np.concatenate(
             (form.linear, table.upper[above], -table.lower[below], np.zeros(soft.size))
         ),
-        curvature=np.concatenate((form.l2, np.zeros(n_linear), 1.0 / table.softness[soft])),
+        curvature=np.concatenate((form.penalty.l2, np.zeros(n_linear), 1.0 / table.softness[soft])),
         lower=np.concatenate((form.lower, np.zeros(n_linear), np.full(soft.size, -np.inf))),
         upper=np.concatenate((form.upper, np.full(n_parts, np.inf))),
         integer=np.concatenate((form.integer, np.zeros(n_parts, bool))),
@@ -109,7 +147,7 @@ def dual_program(form: Form) -> Program:
 def point_from_slopes(form: Form, x: Array, slopes: Array | None) -> Point:
     """The point whose duals are the slopes of all the form's rows, given in order."""
     if slopes is None:
-        return Point(x, (None,) * len(form.blocks))
+        return form.point(x)
     duals, first = [], 0
     for block in form.blocks:
         duals.append(slopes[first : first + block.n_rows] if block.loss.is_kinked else None)
@@ -119,7 +157,7 @@ def point_from_slopes(form: Form, x: Array, slopes: Array | None) -> Point:
 
 def selector_block(columns: Indices, n_variables: int, loss: Piecewise) -> Block:
     """A loss on each of some variables."""
-    return Block(Design(selector(columns, n_variables)), 0.0, loss)
+    return Block(Design(selector(columns, n_variables)), 0.0, loss, Role.PENALTY)
 
 
 def _stacked(form: Form, selected: Indices) -> Matrix:

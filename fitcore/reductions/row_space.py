@@ -6,7 +6,7 @@ After:  rows Rᵀ·z with the penalty Σ z²/2, where RᵀR = A·diag(1/l2)·A�
 Any part of x that the rows cannot see only adds to the penalty, so x = diag(1/l2)·Aᵀ·R⁻¹·z.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,14 +14,13 @@ from fitcore.form.arrays import (
     Array,
     Indices,
     Matrix,
-    is_dense,
     scale_columns,
     stack_rows,
     to_dense,
 )
-from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form
+from fitcore.form.penalty import Penalty
 from fitcore.form.root import Root, root_of
 
 _MOST_ROWS = 4000
@@ -41,6 +40,9 @@ class InRowSpace:
     """Their columns, in those units."""
     root: Root
 
+    def move_x(self, x: Array) -> None:
+        """A start is not worth carrying over."""
+
     def restore_x(self, new: Array) -> Array:
         x = np.zeros(self.others.size + self.ridged.size)
         x[self.others], z = new[: self.others.size], new[self.others.size :]
@@ -55,13 +57,13 @@ def in_row_space(form: Form) -> InRowSpace | None:
     """None unless that at least halves the number of ridge-penalised variables."""
     if form.n_variables < 200 or not 0 < form.n_rows <= min(_MOST_ROWS, form.n_variables // 2):
         return None
-    is_ridged = (form.l2 > 0.0) & (form.linear == 0.0) & ~form.kinked_variables
+    is_ridged = form.penalty.is_curved & (form.linear == 0.0) & ~form.kinked_variables
     ridged, others = is_ridged.nonzero()[0], (~is_ridged).nonzero()[0]
     if ridged.size < 2 * form.n_rows or others.size > _MOST_ROWS:
         return None
-    if form.n_rows > _MOST_SPARSE_ROWS and not all(is_dense(b.design.matrix) for b in form.blocks):
+    if form.n_rows > _MOST_SPARSE_ROWS and not all(b.design.is_dense for b in form.blocks):
         return None
-    units = form.l2[ridged] ** -0.5
+    units = form.penalty.l2[ridged] ** -0.5
     parts = [block.design.take_columns(ridged).to_matrix() for block in form.blocks]
     rows = scale_columns(stack_rows(parts), units)
     root = root_of(rows.T)
@@ -69,12 +71,8 @@ def in_row_space(form: Form) -> InRowSpace | None:
     rest, rank = form.restricted_to(others), root.pivots.size
     ends = np.cumsum([block.n_rows for block in form.blocks])
     blocks = tuple(
-        Block(Design(np.hstack((to_dense(b.design.to_matrix()), new))), b.offset, b.loss)
+        b.with_design(Design(np.hstack((to_dense(b.design.to_matrix()), new))))
         for b, new in zip(rest.blocks, np.split(root.rows.T, ends[:-1]), strict=True)
     )
-    added = replace(Form.over(rank), l2=np.ones(rank))
-    names = "lower", "upper", "linear", "l1", "l2", "integer"
-    joined = {name: np.append(getattr(rest, name), getattr(added, name)) for name in names}
-    return InRowSpace(
-        Form(blocks, **joined, constant=form.constant), others, ridged, units, rows, root
-    )
+    added = Form.over(rank).with_penalty(Penalty(np.zeros(rank), np.ones(rank)))
+    return InRowSpace(rest.beside([added], blocks), others, ridged, units, rows, root)

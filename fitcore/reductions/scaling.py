@@ -1,9 +1,8 @@
 """A form in the user's units, rewritten so that its numbers are near 1.
 
 Before: any blocks over x.
-After:  over z, where x = origin + transform·z, one block of all the kinked rows, one of all the
-        soft rows, then the smooth blocks, each with its matrix written out. Columns, residuals and
-        slopes are of order 1, and free variables that change nothing are gone.
+After:  the same blocks over z, where x = origin + transform·z, with their matrices written out.
+        Columns, residuals and slopes are of order 1, and free variables that change nothing go.
 
 Every solver calls wrong answers optimal in awkward units, so none ever sees the user's.
 """
@@ -16,6 +15,7 @@ from fitcore.form.arrays import (
     ROUNDING,
     Array,
     Indices,
+    Mask,
     Matrix,
     PerRow,
     largest,
@@ -23,10 +23,10 @@ from fitcore.form.arrays import (
     scale_rows,
     spread,
 )
-from fitcore.form.block import Block, join
+from fitcore.form.block import Block
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
-from fitcore.form.losses import Piecewise, Smooth
+from fitcore.form.losses import Piecewise
 from fitcore.reductions.basis import Bordered
 from fitcore.reductions.units import Units
 
@@ -72,28 +72,25 @@ class Scaled:
         return self.original.clip(x)
 
     def restore(self, point: Point) -> Point:
-        slopes = point.duals[0] if point.duals else None
         duals: list[Array | None] = []
-        first = 0
-        for block, factor in zip(self.original.blocks, self.dual_factors, strict=True):
-            if slopes is None or not block.loss.is_kinked:
-                duals.append(None)
-                continue
-            rows = slice(first, first + block.n_rows)
-            new, old, slope = self.form.blocks[0].loss.take(rows), block.loss, slopes[rows]
-            # An outlier's residual would magnify the least rounding of its slope into a gap.
-            dual = np.where(slope >= new.upper, old.upper, slope * factor)
-            duals.append(np.where(slope <= new.lower, old.lower, dual))
-            first = rows.stop
+        parts = self.original.blocks, self.form.blocks, self.dual_factors, point.duals
+        for old, new, factor, dual in zip(*parts, strict=True):
+            if dual is not None:
+                # An outlier's residual would magnify the least rounding of its slope into a gap.
+                inner = np.where(dual >= new.loss.upper, old.loss.upper, dual * factor)
+                dual = np.where(dual <= new.loss.lower, old.loss.lower, inner)
+            duals.append(dual)
         return Point(self.restore_x(point.x), tuple(duals))
 
 
-def rescale(form: Form, start: Array | None, zoom: float = 1.0) -> Scaled:
+def rescale(
+    form: Form, start: Array | None, *, widening: float = 1.0, pinned: Mask | bool = False
+) -> Scaled:
     """Scale about `start`, or about a rough least-squares fit if there is none.
 
-    A typical residual becomes 1 / `zoom`.
+    A typical residual becomes 1 / `widening`. A `pinned` variable is 0 just where its new one is.
     """
-    units = Units(form, start, zoom)
+    units = Units(form, start, widening, pinned)
     kept = units.sizes.nonzero()[0]
     blocks, dual_factors = [], []
     for rows, residual in zip(units.blocks, units.residuals, strict=True):
@@ -103,13 +100,13 @@ def rescale(form: Form, start: Array | None, zoom: float = 1.0) -> Scaled:
         if isinstance(loss, Piecewise):
             softness = 0.0 if loss.is_kinked else loss.softness * factor**2
             loss = Piecewise(loss.lower / factor, loss.upper / factor, softness)
-        blocks.append(Block(Design(matrix), -factor * residual, loss))
+        blocks.append(Block(Design(matrix), -factor * residual, loss, rows.block.role))
         dual_factors.append(factor * units.objective)
 
     transform = _resized(units.basis.transform, units.sizes, kept)
     scaled, z = _over_new_variables(units, transform, kept)
     # No certificate would notice an integer optimum that moving an outlier in had cut off.
-    scaled.blocks = _joined(blocks, z, keep_outliers=form.has_integers)
+    scaled.blocks = tuple(blocks if form.has_integers else (_moved_in(b, z) for b in blocks))
     undo = form, units.origin, transform, kept, dual_factors
     return Scaled(scaled, z, *undo, units.objective)
 
@@ -118,22 +115,11 @@ def unscaled(form: Form, start: Array | None) -> Scaled:
     """The form laid out as a scaled one is, in the units that it has."""
     size = form.n_variables
     z = np.zeros(size) if start is None else start
-    blocks = [Block(Design(b.design.to_matrix()), b.offset, b.loss) for b in form.blocks]
+    blocks = [block.with_design(Design(block.design.to_matrix())) for block in form.blocks]
     identity = Bordered(np.ones(size), np.zeros(0, np.intp), np.zeros((0, size)))
     factors: list[PerRow] = [1.0] * len(blocks)
     undo = form, np.zeros(size), identity, np.arange(size), factors
-    joined = form.with_blocks(_joined(blocks, z, keep_outliers=True))
-    return Scaled(joined, z, *undo, 1.0, is_rescaled=False)
-
-
-def unjoined(scaled: Form) -> Form:
-    """A scaled form with its losses and constraints in separate blocks, fit to be solved anew."""
-    if not scaled.blocks or not scaled.blocks[0].loss.is_constraint:
-        return scaled
-    kinked, *curved = scaled.blocks
-    is_rule = np.isinf(spread(kinked.loss.upper - kinked.loss.lower, kinked.n_rows))
-    parts = (kinked.take(rows.nonzero()[0]) for rows in (is_rule, ~is_rule) if rows.any())
-    return scaled.with_blocks((*parts, *curved))
+    return Scaled(form.with_blocks(blocks), z, *undo, 1.0, is_rescaled=False)
 
 
 def _resized(matrix: Matrix, sizes: Array, kept: Indices) -> Matrix:
@@ -148,35 +134,25 @@ def _resized(matrix: Matrix, sizes: Array, kept: Indices) -> Matrix:
 def _over_new_variables(units: Units, transform: Matrix, kept: Indices) -> tuple[Form, Array]:
     """The form without its blocks, and the centre, in the new variables."""
     form, origin = units.form, units.origin
-    linear = (form.linear + form.l2 * origin) @ transform / units.objective
-    constant = float(form.penalty(origin, form.l1)) / units.objective
+    linear = (form.linear + form.penalty.smooth_gradient(origin)) @ transform / units.objective
+    constant = float(form.own_terms(origin)) / units.objective
     if units.all_free and kept.size == form.n_variables:
-        bare = Form((), form.lower, form.upper, linear, form.l1, form.l2, form.integer, constant)
+        bare = Form((), form.lower, form.upper, linear, form.penalty, form.integer, constant)
         return bare, np.zeros(kept.size)
     integer = form.integer[kept]
     steps = np.where(integer, 1.0, np.abs(units.diagonal * units.sizes)[kept])
     z, lower, upper = ((x - origin)[kept] / steps for x in (units.centre, form.lower, form.upper))
-    z *= (form.l1[kept] > 0.0) | integer
+    z *= units.is_anchored[kept]
     if not integer.any():
         lower[(lower < -FAR) & (lower > -np.inf) & (z > -0.5 * FAR)] = -FAR
         upper[(upper > FAR) & (upper < np.inf) & (z < 0.5 * FAR)] = FAR
-    l1, l2 = form.l1[kept] * steps / units.objective, form.l2[kept] * steps**2 / units.objective
-    return Form((), lower, upper, linear, l1, l2, integer, constant), z
+    penalty = form.penalty.restricted_to(kept).in_units(steps, units.objective)
+    return Form((), lower, upper, linear, penalty, integer, constant), z
 
 
-def _joined(blocks: list[Block], start: Array, *, keep_outliers: bool) -> tuple[Block, ...]:
-    smooth = [block for block in blocks if isinstance(block.loss, Smooth)]
-    kinked = [block for block in blocks if block.loss.is_kinked]
-    soft = [b for b in blocks if isinstance(b.loss, Piecewise) and not b.loss.is_kinked]
-    piecewise = [join(group) for group in (kinked, soft) if group]
-    if not keep_outliers:
-        piecewise = [_with_outliers_moved_in(block, start) for block in piecewise]
-    return *piecewise, *smooth
-
-
-def _with_outliers_moved_in(block: Block, start: Array) -> Block:
-    if largest(np.abs(spread(block.offset, 1))) > FAR:
-        assert isinstance(block.loss, Piecewise)
+def _moved_in(block: Block, start: Array) -> Block:
+    """The block with the kinks of its outliers moved in to `FAR`."""
+    if isinstance(block.loss, Piecewise) and largest(np.abs(spread(block.offset, 1))) > FAR:
         prediction = block.design.matvec(start)
         # Only where the loss is linear does the distance to the kink not matter.
         slope = np.abs(np.where(prediction > block.offset, block.loss.upper, block.loss.lower))

@@ -18,17 +18,15 @@ from fitcore.form.arrays import (
     spread,
     stack_rows,
     total,
+    winsorised,
 )
-from fitcore.form.block import Block
+from fitcore.form.block import Block, require_time_to_factorise
 from fitcore.form.form import Form
 from fitcore.form.losses import Smooth
 from fitcore.form.root import root_of
 from fitcore.reductions.basis import (
     basis_of,
-    data_blocks,
-    free_variables,
     mixable_variables,
-    require_time_to_whiten,
     row_norms,
     sizes_by_rules,
 )
@@ -53,14 +51,17 @@ class Units:
     """x = origin + basis·(sizes·z), with residuals and the objective each over their own unit.
 
     A size of 0 drops a variable that changes nothing. `centre` is the point that the units suit. It
-    is also the origin, except where that would move an L1 kink off zero or an integer off the
-    integers.
+    is also the origin, except where that would move an L1 kink off zero, an integer off the
+    integers, or a `pinned` variable's zero.
     """
 
-    def __init__(self, form: Form, start: Array | None, zoom: float) -> None:
-        self.form, free = form, free_variables(form)
+    def __init__(
+        self, form: Form, start: Array | None, widening: float, pinned: Mask | bool
+    ) -> None:
+        self.form, free = form, form.free_variables & np.logical_not(pinned)
+        self.is_anchored: Mask = form.penalty.is_kinked | form.integer | pinned
         self.all_free = bool(free.all())
-        require_time_to_whiten(form.blocks, int(np.count_nonzero(free)))
+        require_time_to_factorise(form.blocks, int(np.count_nonzero(free)))
         self._change_basis(free)
         self.sizes, resting = self._size_unseen_columns(free)
         if not self.all_free:
@@ -70,7 +71,7 @@ class Units:
         if self._rules or resting is not None:
             self._drop_dependent_columns(free)
 
-        has_smooth_rows = any(isinstance(block.loss, Smooth) for block in form.blocks)
+        has_smooth_rows = bool(form.smooth_blocks)
         centre = np.zeros(form.n_variables) if start is None else start
         if not self.all_free and ((feasible := form.clip(centre)) != centre).any():
             centre = self._moved(centre, feasible, feasible != centre)
@@ -85,7 +86,7 @@ class Units:
         reach = self._distances_to_zero()
         self.residual = 1.0  # a smooth loss has a scale of its own
         if not has_smooth_rows:
-            self.residual = zoom * self._residual_unit(largest(reach), start)
+            self.residual = widening * self._residual_unit(largest(reach), start)
         self.sizes *= self.residual
         self.objective = self._objective_unit()
         if not self.all_free:
@@ -93,14 +94,15 @@ class Units:
             self._keep_kinks_at_zero()
 
     def _change_basis(self, free: Mask) -> None:
-        form, is_data = self.form, data_blocks(self.form)
-        roles = zip(form.blocks, is_data, strict=True)
-        self.blocks = [BlockInBasis(block, role, block.design.to_matrix()) for block, role in roles]
+        form = self.form
+        self.blocks = [
+            BlockInBasis(b, b.role.is_objective, b.design.to_matrix()) for b in form.blocks
+        ]
         self._data = [rows for rows in self.blocks if rows.is_data]
         self._rules = [rows for rows in self.blocks if not rows.is_data]
         table = stack_rows([rows.matrix for rows in self._data] or [np.zeros((0, free.size))])
         self._n_rows = max(table.shape[0], 1)
-        self.basis = basis = basis_of(table, mixable_variables(free, form, is_data))
+        self.basis = basis = basis_of(table, mixable_variables(free, form))
         self.diagonal: Array = basis.transform.diagonal()
         for rows in self.blocks:
             is_table = rows.is_data and len(self._data) == 1
@@ -121,9 +123,9 @@ class Units:
             rows.matrix = scale_columns(rows.matrix, is_real.astype(float))
 
         own_slope = self._slope() * _inverse(self.diagonal)
-        pull = np.clip(own_slope, -form.l1, form.l1) - own_slope
+        pull = -form.penalty.prox(own_slope, 1.0) + 0.0
         with np.errstate(divide="ignore"):
-            resting = form.clip(np.divide(pull, form.l2, out=0.0 * pull, where=pull != 0.0))
+            resting = form.clip(np.divide(pull, form.penalty.l2, out=0.0 * pull, where=pull != 0.0))
         sizes[(sizes == 0.0) & (np.isinf(resting) | form.integer)] = 1.0
         return sizes, np.where(np.isinf(resting), 0.0, resting)
 
@@ -154,10 +156,7 @@ class Units:
         """Least squares over the free variables, with outlying residuals pulled in."""
         step = np.zeros(x.size)
         for rows in self._data:
-            residual = rows.block.residual(x)
-            middle = order_statistic(residual)
-            reach = 8.0 * order_statistic(np.abs(residual - middle), 0.7)
-            step -= residual.clip(middle - reach, middle + reach) @ rows.matrix
+            step -= winsorised(rows.block.residual(x), 8.0, 0.7)[0] @ rows.matrix
         return np.asarray(x + self.basis.transform @ (step * self.basis.anchors / self._n_rows))
 
     def _distances_to_zero(self) -> Array:
@@ -166,7 +165,7 @@ class Units:
             return np.zeros(0)
         form, may_be_pulled = self.form, self.sizes > 0.0
         if self._data:
-            may_be_pulled &= (form.l1 > 0.0) | (form.l2 > 0.0) | form.integer
+            may_be_pulled &= self.is_anchored | form.penalty.is_curved
         steps = np.abs(self.diagonal) * self.sizes
         return np.where(may_be_pulled, np.abs(self.centre) * _inverse(steps), 0.0)
 
@@ -217,15 +216,15 @@ class Units:
             return whole / self._n_rows
         form, steps = self.form, np.abs(self.diagonal) * self.sizes
         pulls = np.abs(form.linear @ self.basis.transform) * self.sizes
-        return (
-            float(largest(pulls + (form.l1 + form.l2 * steps) * steps) / self._n_rows**0.5) or 1.0
-        )
+        pulls += form.penalty.slope_sizes(steps) * steps
+        return float(largest(pulls) / self._n_rows**0.5) or 1.0
 
     def _temper(self, reach: Array) -> None:
         """Shrink the unit of a variable that its penalty or its bounds hold on a short leash."""
         form, sizes, whole_loss = self.form, self.sizes, self.objective * self._n_rows
         steps = np.abs(self.diagonal) * sizes
-        stiffness = 1.0 + (form.l1 * steps / whole_loss) ** 2 + form.l2 * steps**2 / whole_loss
+        penalty = form.penalty.in_units(steps, whole_loss)
+        stiffness = 1.0 + penalty.l1**2 + penalty.l2
         room = (form.upper - form.lower) / np.abs(self.diagonal)
         tempered = np.minimum(
             sizes / np.sqrt(stiffness), np.where(room > 0.0, 100.0 * room, np.inf)
@@ -235,7 +234,7 @@ class Units:
 
     def _keep_kinks_at_zero(self) -> None:
         form = self.form
-        is_anchored = ((form.l1 > 0.0) | form.integer) & (self.sizes > 0.0)
+        is_anchored = self.is_anchored & (self.sizes > 0.0)
         if self.centre[is_anchored].any():
             self.origin = self._moved(self.centre, np.zeros(form.n_variables), is_anchored)
             self.residuals = [_residual(block, self.origin) for block in form.blocks]

@@ -1,4 +1,4 @@
-"""The order in which `auto` tries the backends."""
+"""Which backends `auto` tries, and in what order. No other shared code names one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,12 @@ import numpy as np
 from fitcore.form.arrays import is_dense
 from fitcore.form.block import Block
 from fitcore.form.form import Form
-from fitcore.solve.registry import AUTO
+
+AUTO = "auto"
+ALIASES = {"cbc": "pulp"}
+HELPER = "highs"
+"""Solves the many small problems around another solver's work. It starts at once, in process."""
+FOR_INTEGERS = (AUTO, "scip", "highs", "pulp", "cvxpy")
 
 _is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)
 
@@ -50,11 +55,11 @@ def candidates(backend: str, form: Form) -> list[str]:
 
 def _n_unpenalised(form: Form) -> int:
     """No working set will thin these."""
-    return int(((form.l1 == 0.0) & (form.l2 == 0.0)).sum())
+    return int(form.penalty.is_absent.sum())
 
 
 def _has_sparse_kinks(form: Form) -> bool:
-    return any(b.loss.is_kinked and not is_dense(b.design.matrix) for b in form.blocks)
+    return any(b.loss.is_kinked and not b.design.is_dense for b in form.blocks)
 
 
 def _is_program(form: Form) -> bool:

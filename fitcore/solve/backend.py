@@ -20,7 +20,7 @@ from fitcore.reductions.programs import (
     primal_program,
 )
 
-Status = Literal[
+SolverStatus = Literal[
     "exact", "optimal", "within_gap", "inaccurate", "infeasible", "unbounded", "time_limit"
 ]
 """What a solver says.
@@ -43,6 +43,8 @@ class Abilities:
     """Whether it takes a `Program` with both integers and curvature."""
     exclusive: bool = False
     """Whether it takes `Program.exclusive`, as solvers with SOS1 constraints can."""
+    threads: bool = False
+    """Whether it is safe in several threads at once, and lets the others run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +76,7 @@ class Controls:
 
 @dataclass(slots=True)
 class Answer:
-    status: Status
+    status: SolverStatus
     point: Point | None = None
 
 
@@ -124,13 +126,13 @@ class Backend(ABC):
         return False
 
     def solve_path(self, form: Form, multipliers: Array, controls: Controls) -> Array:
-        """Exact optima, one a row, at decreasing multiples of `form.l1`."""
+        """Exact optima, one a row, at decreasing multiples of its L1 penalty."""
         raise NotImplementedError
 
 
 @dataclass(slots=True)
 class ProgramAnswer:
-    status: Status
+    status: SolverStatus
     values: Array | None = None
     row_duals: Array | None = None
     """d objective / d right-hand side."""
@@ -157,7 +159,10 @@ class ProgramBackend(Backend):
 
     def _solve_dual(self, form: Form, controls: Controls) -> Answer:
         answer = self.solve_program(_usable(dual_program(form)), controls)
-        swapped: dict[Status, Status] = {"infeasible": "unbounded", "unbounded": "infeasible"}
+        swapped: dict[SolverStatus, SolverStatus] = {
+            "infeasible": "unbounded",
+            "unbounded": "infeasible",
+        }
         if answer.status in swapped or answer.row_duals is None:
             return Answer(swapped.get(answer.status, answer.status))
         return Answer(answer.status, point_from_slopes(form, answer.row_duals, answer.values))

@@ -8,22 +8,23 @@ from time import perf_counter
 
 import numpy as np
 
-from fitcore.certify.polish import polish, solver_error, with_duals
 from fitcore.errors import WrongAnswerError
 from fitcore.form.arrays import Array
-from fitcore.form.clock import OutOfTime
+from fitcore.form.clock import OutOfTime, on_timeout
 from fitcore.form.form import Form, Point
 from fitcore.form.program import Program
+from fitcore.reductions.programs import Joined
 from fitcore.reductions.scaling import Scaled, rescale, unscaled
-from fitcore.solve.backend import Answer, Controls, ProgramAnswer, ProgramBackend, Status
+from fitcore.solve.backend import Answer, Controls, ProgramAnswer, ProgramBackend, SolverStatus
 from fitcore.solve.registry import load_backend
 from fitcore.solve.result import Route
 from fitcore.solve.settings import Settings
+from fitcore.strategies.polish import balancing_slopes, polish, solver_error
 from fitcore.strategies.subsolver import NoOptimum
 
 # How far polishing may improve a scaled answer. Beyond that the solver was wrong, not imprecise.
 _ALLOWED_ERROR = {"optimal": 1e-5, "inaccurate": 1e-3}
-_WIDER_UNITS = 1e4
+_WIDENING = 1e4
 """For a second try, if the answer is so far off that it may have met a kink that was moved in."""
 
 
@@ -36,36 +37,31 @@ class SolverCalls:
         self._rescales = True
         self.cancelled: Event | None = None
         """For calls made on a helper thread: set when the thread that waits is interrupted."""
-        self.certify_seconds = 0.0
         self._steps: dict[str, None] = {}
-        self._largest, self._solves, self._solver_seconds = (0, 0), 0, 0.0
+        self._largest, self._solves = (0, 0), 0
+        self._solver_seconds = self._certify_seconds = 0.0
 
     def call(self, form: Form, start: Array | None, *, is_retry: bool = False) -> Point:
         """The solver's polished answer to a form that it takes."""
-        scaled = rescale(form, start, _WIDER_UNITS) if is_retry else self.scaled(form, start)
-        controls, began = self._controls(scaled.start), perf_counter()
-        answer = self._answer(scaled.form, controls)
-        self._record((scaled.form.n_rows, scaled.form.n_variables), began)
-        point = self._point_of(answer, scaled)
-        if not scaled.is_in_range(point.x) and not is_retry:
+        scaled = rescale(form, start, widening=_WIDENING) if is_retry else self.scaled(form, start)
+        joined = Joined.of(scaled.form)
+        with on_timeout(restore=scaled.restore_x):
+            point, status = self._answer(joined.form, self._controls(scaled.start))
+            x, slopes = point.x, joined.slopes(point)
+            is_in_range = is_retry or scaled.is_in_range(x)
+            if is_in_range and self.settings.polish and status != "exact":
+                with self.certifying(), on_timeout(fall_back_on=x):
+                    x, slopes = self._polished(joined, point, status)
+        if not is_in_range:
             return self.call(form, start, is_retry=True)
-        if self.settings.polish and answer.status != "exact":
-            began = perf_counter()
-            try:
-                point = self._polished(scaled.form, point, answer.status)
-            except OutOfTime:
-                raise OutOfTime(scaled.restore_x(point.x)) from None
-            self.certify_seconds += perf_counter() - began
-        return scaled.restore(point)
+        return scaled.restore(joined.restore(x, slopes))
 
     def call_as_written(self, form: Form) -> Point:
         """The solver's own answer to a form that it takes, in the user's units."""
         plain = unscaled(form, None)
-        controls, began = replace(self._controls(plain.start), as_written=True), perf_counter()
-        answer = self._answer(plain.form, controls)
-        self._record((form.n_rows, form.n_variables), began)
-        point = self._point_of(answer, plain)
-        return plain.restore(with_duals(plain.form, point))
+        joined = Joined.of(plain.form)
+        point, _ = self._answer(joined.form, replace(self._controls(plain.start), as_written=True))
+        return plain.restore(joined.restore(point.x, balancing_slopes(joined, point)))
 
     def scaled(self, form: Form, start: Array | None) -> Scaled:
         return rescale(form, start) if self._rescales else unscaled(form, start)
@@ -84,26 +80,27 @@ class SolverCalls:
     ) -> Point:
         """A stack of optima from a backend that has a quick path."""
         least = multipliers[-1]
-        scaled = rescale(form.with_l1(form.l1 * least), start)
+        scaled = rescale(form.with_penalty(form.penalty.times(least)), start)
+        inner, path = Joined.of(scaled.form).form, np.zeros((multipliers.size, 0))
         controls = replace(self._controls(scaled.start), is_working_set=is_working_set)
-        began = perf_counter()
-        path = np.zeros((multipliers.size, 0))
-        if scaled.form.n_variables:
-            try:
-                path = self.backend.solve_path(scaled.form, multipliers / least, controls)
-            except OutOfTime:
-                raise OutOfTime(None) from None
-        self._record((scaled.form.n_rows, scaled.form.n_variables), began)
-        return Point(scaled.restore_x(path), (None,) * len(form.blocks))
+        with self._recording(inner.n_rows, inner.n_variables), on_timeout():
+            if inner.n_variables:
+                path = self.backend.solve_path(inner, multipliers / least, controls)
+        return form.point(scaled.restore_x(path))
 
     def solve_program(self, program: Program) -> ProgramAnswer:
         """The backend's own answer to a scaled program with integers."""
         assert isinstance(self.backend, ProgramBackend)
-        controls, began = self._controls(np.zeros(program.cost.size)), perf_counter()
-        try:
+        controls = self._controls(np.zeros(program.cost.size))
+        with self._recording(*program.matrix.shape):
             return self.backend.solve_program(program, controls)
-        finally:
-            self._record(program.matrix.shape, began)
+
+    @contextmanager
+    def certifying(self) -> Iterator[None]:
+        """Count the time of a block as polishing and checking."""
+        began = perf_counter()
+        yield
+        self._certify_seconds += perf_counter() - began
 
     def note(self, step: str) -> None:
         self._steps[step] = None
@@ -113,7 +110,7 @@ class SolverCalls:
             raise OutOfTime(x)
 
     def route(self) -> Route:
-        seconds = self._solver_seconds, self.certify_seconds
+        seconds = self._solver_seconds, self._certify_seconds
         return Route(tuple(self._steps), *self._largest, self._solves, *seconds)
 
     def _controls(self, start: Array) -> Controls:
@@ -122,45 +119,46 @@ class SolverCalls:
         how = given.verbose, given.options, not given.reduce
         return Controls(given.seconds_left, *how, start, self.cancelled)
 
-    def _record(self, size: tuple[int, int], began: float) -> None:
-        self._solver_seconds += perf_counter() - began
-        self._solves += 1
-        self._largest = max(self._largest, size)
-        self.note("scaling")
-        self.note(self.name)
-
-    def _answer(self, form: Form, controls: Controls) -> Answer:
-        if not form.n_variables:
-            return _answer_without_variables(form)
+    @contextmanager
+    def _recording(self, n_rows: int, n_columns: int) -> Iterator[None]:
+        began = perf_counter()
         try:
-            return self.backend.solve(form, controls)
-        except OutOfTime as stop:
-            return Answer("time_limit", None if stop.x is None else Point(stop.x, ()))
+            yield
+        finally:
+            self._solver_seconds += perf_counter() - began
+            self._solves += 1
+            self._largest = max(self._largest, (n_rows, n_columns))
+            self._steps["scaling"] = self._steps[self.name] = None
 
-    def _point_of(self, answer: Answer, scaled: Scaled) -> Point:
+    def _answer(self, form: Form, controls: Controls) -> tuple[Point, SolverStatus]:
+        with self._recording(form.n_rows, form.n_variables):
+            is_empty = not form.n_variables
+            answer = (
+                _answer_without_variables(form) if is_empty else self.backend.solve(form, controls)
+            )
         point = answer.point
         if answer.status == "time_limit":
-            raise OutOfTime(None if point is None else scaled.restore_x(point.x))
+            raise OutOfTime(None if point is None else point.x)
         if answer.status in ("infeasible", "unbounded"):
             raise NoOptimum(is_infeasible=answer.status == "infeasible")
-        if point is None or point.x.shape != scaled.start.shape or not np.isfinite(point.x).all():
+        if point is None or point.x.shape != form.lower.shape or not np.isfinite(point.x).all():
             raise WrongAnswerError(f"{self.name} reported a solution, but gave no usable values.")
-        return point
+        return point, answer.status
 
-    def _polished(self, form: Form, point: Point, status: Status) -> Point:
+    def _polished(self, joined: Joined, point: Point, status: SolverStatus) -> tuple[Array, Array]:
         """Polish a solver's answer, but never let that hide a wrong one."""
-        balanced = with_duals(form, point)
-        exact = polish(form, balanced)
-        if (error := solver_error(form, point, exact)) > _ALLOWED_ERROR[status]:
-            if status == "inaccurate":
-                return balanced
+        slopes = balancing_slopes(joined, point)
+        exact = polish(joined, point.x, slopes)
+        error = solver_error(joined, point, exact[0] if exact else None)
+        if error > _ALLOWED_ERROR[status] and status != "inaccurate":
             raise WrongAnswerError(
                 f"{self.name} reported an optimum that is wrong: its objective or constraints "
                 f"are off by {error:.1e} of their size. Try another backend."
             )
-        if exact is not None:
-            self.note("polish")
-        return exact or balanced
+        if exact is None or error > _ALLOWED_ERROR[status]:
+            return point.x, slopes
+        self.note("polish")
+        return exact
 
 
 def _answer_without_variables(form: Form) -> Answer:
@@ -169,4 +167,4 @@ def _answer_without_variables(form: Form) -> Answer:
         residual = block.residual(x)
         if block.loss.is_constraint and residual[np.isinf(block.loss.slope(residual))].any():
             return Answer("infeasible")
-    return Answer("exact", Point(x, (None,) * len(form.blocks)))
+    return Answer("exact", form.point(x))

@@ -1,103 +1,79 @@
 """A solve that ends in a certified optimum, or in the reason why there is none."""
 
-from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from fitcore.certify.certifier import Certifier
 from fitcore.errors import InfeasibleError, SolveError, WrongAnswerError
 from fitcore.form.arrays import Array
-from fitcore.form.clock import OutOfTime
+from fitcore.form.clock import on_timeout
 from fitcore.form.form import Form
+from fitcore.solve.diagnosis.conflict import Choices, require_feasible
 from fitcore.solve.diagnosis.runaway import may_run_away, require_bounded
-from fitcore.solve.labels import Labels
-from fitcore.solve.remedies import certified
+from fitcore.solve.labels import FormLabels
+from fitcore.solve.remedies import best_attempt, required_to_pass
 from fitcore.solve.result import Result
-from fitcore.solve.run import Run
+from fitcore.solve.routing import Solver
+from fitcore.solve.workspace import Failure, Workspace
 from fitcore.strategies.subsolver import NoOptimum
 
-if TYPE_CHECKING:
-    from fitcore.solve.diagnosis.conflict import Choices
+
+def workspace_for(solver: Solver, form: Form, start: Array | None) -> Workspace:
+    """For the user's own form, whose settings say which columns count as redundant."""
+    return Workspace(solver, form, start, Certifier(form, as_stored=solver.settings.as_stored))
 
 
-def solve_with(
-    run: Run, form: Form, labels: Labels, start: Array | None, certifier: Certifier | None = None
-) -> Result:
-    """The optimum of a form without integers. Raises `OutOfTime` or a `FitcoreError`."""
-    if certifier is not None:
-        return _solve_with(run, form, labels, start, certifier)
-    certifier = Certifier(form, as_stored=run.settings.as_stored)
+def solve_continuous(work: Workspace, labels: FormLabels) -> Result:
+    """The optimum. Raises `OutOfTime` or a `FitcoreError`."""
+    solver, form, redundant = work.solver, work.original, work.certifier.redundant
+    # Whatever the first solve raised, the same inquiry follows.
+    diagnose_once = cache(partial(diagnose, solver, work.form, labels))
     try:
-        return _solve_with(run, form, labels, start, certifier)
+        try:
+            checked = required_to_pass(work, best_attempt(work, lambda _: diagnose_once()))
+        except (NoOptimum, SolveError) as failure:
+            diagnose_once()
+            raise _unconfirmed(failure, solver) from None
     except InfeasibleError:
         # Rules on the residuals may be out of reach without a column that only nearly repeats.
-        if (
-            not certifier.redundant.size
-            or (exact := Certifier(form)).redundant.size == certifier.redundant.size
-        ):
+        if not redundant.size or (exact := Certifier(form)).redundant.size == redundant.size:
             raise
-    return _solve_with(run, form, labels, start, exact)
-
-
-def _solve_with(
-    run: Run, form: Form, labels: Labels, start: Array | None, certifier: Certifier
-) -> Result:
-    # Whatever the first solve raised, the same inquiry follows.
-    diagnose_once = cache(partial(diagnose, run, certifier.form, labels))
-    try:
-        checked = certified(run, form, start, certifier, lambda _: diagnose_once())
-    except (NoOptimum, SolveError) as failure:
-        diagnose_once()
-        raise _unconfirmed(failure, run) from None
-    if may_run_away(form, checked.point.x, certifier.redundant):
-        try:
-            require_bounded(aside(run), certifier.form, labels)
-        except OutOfTime:
-            raise OutOfTime(checked.point.x) from None
-    facts = run.name, run.route(), certifier.redundant
-    return Result(form, checked, *facts, is_polished=run.settings.polish)
+        return solve_continuous(Workspace(solver, form, work.start, exact), labels)
+    if may_run_away(form, checked.point.x, redundant):
+        with on_timeout(fall_back_on=checked.point.x):
+            require_bounded(solver.auxiliary(), work.form, labels)
+    facts = solver.name, solver.route(), redundant
+    return Result(form, checked, *facts, is_polished=solver.settings.polish)
 
 
 def explain(
-    failure: NoOptimum | SolveError,
-    run: Run,
-    form: Form,
-    labels: Labels,
-    choices: "Choices | None" = None,
+    failure: Failure, solver: Solver, form: Form, labels: FormLabels, choices: Choices | None = None
 ) -> NoReturn:
     """Raise the form's own fault if it has one, and otherwise the solver's."""
-    diagnose(run, form, labels, choices)
-    raise _unconfirmed(failure, run) from None
+    diagnose(solver, form, labels, choices)
+    raise _unconfirmed(failure, solver) from None
 
 
 def diagnose(
-    run: Run, form: Form, labels: Labels, choices: "Choices | None" = None
+    solver: Solver, form: Form, labels: FormLabels, choices: Choices | None = None
 ) -> Array | None:
     """Raise the form's own fault if it can be shown to have one. Returns any feasible point met."""
-    from fitcore.solve.diagnosis.conflict import require_feasible
-
     feasible = None
     try:
-        feasible = require_feasible(aside(run), form, labels, choices)
-        require_bounded(aside(run), form, labels)
-    except OutOfTime:
-        raise OutOfTime(feasible) from None
+        with on_timeout():
+            feasible = require_feasible(solver.auxiliary(), form, labels, choices)
+        with on_timeout(fall_back_on=feasible):
+            require_bounded(solver.auxiliary(), form, labels)
     except (NoOptimum, SolveError):
         pass  # the first failure says more than that of the inquiry into it
-    return feasible if any(block.loss.is_constraint for block in form.blocks) else None
+    return feasible if form.constraints else None
 
 
-def _unconfirmed(failure: NoOptimum | SolveError, run: Run) -> SolveError:
+def _unconfirmed(failure: Failure, solver: Solver) -> SolveError:
     if isinstance(failure, SolveError):
         return failure
     claim = "infeasible" if failure.is_infeasible else "unbounded"
     return WrongAnswerError(
-        f"{run.name} called the problem {claim}, but that could not be confirmed. "
+        f"{solver.name} called the problem {claim}, but that could not be confirmed. "
         "Try another backend."
     )
-
-
-def aside(run: Run, backend: str | None = None) -> Run:
-    """A run for auxiliary problems, which keeps the deadline but not the user's way of solving."""
-    plain = replace(run.settings, reduce=True, polish=True, options={}, verbose=False)
-    return Run(backend or run.name, plain)

@@ -1,73 +1,44 @@
-"""One form, solved and certified on the first backend that can."""
+"""The way in for every form: from a form to a result, on the first backend that can."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any
 
-from fitcore.errors import SolveError, UnsupportedError
 from fitcore.form.arrays import Array
-from fitcore.form.clock import OutOfTime, until
+from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form
-from fitcore.form.threads import own_threads
-from fitcore.solve.auto import candidates
-from fitcore.solve.continuous import solve_with
-from fitcore.solve.labels import Labels
+from fitcore.solve.continuous import solve_continuous, workspace_for
+from fitcore.solve.labels import FormLabels
 from fitcore.solve.result import Result
-from fitcore.solve.run import Run
+from fitcore.solve.routing import Solver, on_first_able_backend
 from fitcore.solve.settings import Settings
-
-Outcome = TypeVar("Outcome")
-
-
-def solve(form: Form, settings: Settings, labels: Labels, start: Array | None = None) -> Result:
-    """The certified optimum or the best point at the deadline; else an error that says why not."""
-    result = solve_quietly(form, settings, labels, start)
-    if result.status == "time_limit" and not form.has_integers:
-        from fitcore.solve.unfinished import warn_if_unfinished
-
-        warn_if_unfinished([result])
-    return result
+from fitcore.solve.unfinished import best_so_far
 
 
-def solve_quietly(
+def solve(
     form: Form,
     settings: Settings,
-    labels: Labels,
-    start: Array | None,
+    labels: FormLabels,
+    start: Array | None = None,
+    *,
     fallbacks: Callable[[], Iterable[Array]] = tuple,
+    bands: dict[int, Any] | None = None,
 ) -> Result:
-    """With no warning at the deadline, when `fallbacks` gives more points to choose from."""
+    """The certified optimum or the best point at the deadline; else an error that says why not.
 
-    def work(run: Run) -> Result:
+    `fallbacks` gives more points to choose from at the deadline. Solves over the same designs may
+    share a dictionary of `bands`, so that row screening samples each design once.
+    """
+
+    def solve_on(solver: Solver) -> Result:
         if form.has_integers:
             from fitcore.solve.discrete.integers import solve_integers
 
-            return solve_integers(run, form, labels)
+            return solve_integers(solver, form, labels)
+        solver.bands = bands
+        work = workspace_for(solver, form, start)
         try:
-            return solve_with(run, form, labels, start)
+            return solve_continuous(work, labels)
         except OutOfTime as stop:
-            from fitcore.solve.unfinished import best_so_far
+            return best_so_far(work, labels, stop.x, start, *fallbacks())
 
-            return best_so_far(run, form, labels, stop.x, start, *fallbacks())
-
-    return on_first_able_backend(form, settings, work)
-
-
-def on_first_able_backend(
-    form: Form, settings: Settings, work: Callable[[Run], Outcome]
-) -> Outcome:
-    failures: dict[str, SolveError | UnsupportedError] = {}
-    for name in candidates(settings.backend, form):
-        try:
-            run = Run(name, settings)
-            for failed in failures:
-                run.note(f"{failed} gave no certified answer")
-            with own_threads(), until(settings.deadline):
-                return work(run)
-        except (SolveError, UnsupportedError) as error:
-            failures[name] = error
-            if settings.seconds_left <= 0.0:
-                break
-    first, *others = failures.values()
-    if not others:
-        raise first
-    raise SolveError(" ".join(["No backend succeeded.", *map(str, failures.values())])) from first
+    return on_first_able_backend(form, settings, solve_on)

@@ -18,7 +18,7 @@ class Origin(NamedTuple):
     """From such rows to their places in the user's table, if some of its rows were left out."""
 
 
-class Labels(Protocol):
+class FormLabels(Protocol):
     """Each method gives None for what only defines an auxiliary variable."""
 
     def variable(self, column: int) -> str | None: ...

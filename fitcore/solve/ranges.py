@@ -24,16 +24,14 @@ from fitcore.form.arrays import (
     order_statistic,
     spread,
     stack_rows,
-    to_dense,
 )
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO, Piecewise
 from fitcore.form.root import root_of
-from fitcore.solve.auto import one_off
+from fitcore.solve.auto import AUTO, one_off
 from fitcore.solve.driver import solve
-from fitcore.solve.registry import AUTO
 from fitcore.solve.result import Result
 from fitcore.solve.settings import Settings
 
@@ -131,13 +129,13 @@ class _Face:
         rows = self.room.argsort()
         rows = rows[rates.any(axis=1)[rows]]
         rows = np.sort(rows[np.unique(rates[rows], axis=0, return_index=True)[1]])
-        block = Block(Design(rates[rows]), self.room[rows], AT_MOST_ZERO)
+        block = Block(Design(rates[rows]), self.room[rows], AT_MOST_ZERO, Role.RULE)
         return Form.over(directions.shape[1], [block])
 
 
 def _forces(form: Form, x: Array, duals: Sequence[Array]) -> Array:
     """For each variable, the size of the terms that cancel in its gradient."""
-    forces = np.abs(form.linear) + form.l1 + form.l2 * np.abs(x)
+    forces = np.abs(form.linear) + form.penalty.slope_sizes(x)
     for block, dual in zip(form.blocks, duals, strict=True):
         loss, sizes = block.loss, np.abs(dual)
         if not loss.is_kinked:
@@ -152,12 +150,12 @@ def _forces(form: Form, x: Array, duals: Sequence[Array]) -> Array:
 def _room_of_variables(result: Result, tolerance: Array) -> tuple[Array, Array]:
     """How far each variable's own terms let it fall, and rise."""
     form, x, gradient = result.form, result.x, result.checked.gradient
-    is_inside, has_no_kink = (x > form.lower) & (x < form.upper), form.l1 == 0.0
-    is_level_left = (np.abs(gradient - form.l1) <= tolerance) | is_inside & ((x < 0) | has_no_kink)
-    is_level_right = (np.abs(gradient + form.l1) <= tolerance) | is_inside & ((x > 0) | has_no_kink)
+    l1, is_inside = form.penalty.l1, (x > form.lower) & (x < form.upper)
+    is_level_left = (np.abs(gradient - l1) <= tolerance) | is_inside & ((x < 0) | (l1 == 0.0))
+    is_level_right = (np.abs(gradient + l1) <= tolerance) | is_inside & ((x > 0) | (l1 == 0.0))
     lowest = np.select([is_level_left, is_level_right], [form.lower, form.clip(0.0 * x)], x)
     highest = np.select([is_level_right, is_level_left], [form.upper, form.clip(0.0 * x)], x)
-    down, up = np.where(form.l2 > 0.0, 0.0, np.maximum([x - lowest, highest - x], 0.0))
+    down, up = np.where(form.penalty.is_curved, 0.0, np.maximum([x - lowest, highest - x], 0.0))
     return down, up
 
 
@@ -181,16 +179,7 @@ def _room_of_rows(block: Block, dual: Array, x: Array, forces: Array) -> tuple[M
 
 def _null_space(matrix: Matrix) -> Array:
     """One direction, as a column, for each column of the matrix that earlier ones explain."""
-    size = matrix.shape[1]
-    root = root_of(matrix)
-    dependent = np.setdiff1d(np.arange(size), root.pivots)
-    basis = np.zeros((size, dependent.size))
-    basis[dependent, np.arange(dependent.size)] = 1.0
-    if root.pivots.size and dependent.size:
-        explained = root.inverse() @ to_dense(root.rows[:, dependent])
-        terms = np.abs(explained) * root.norms[root.pivots, None]
-        basis[root.pivots] = np.where(terms > _CANCELLED * terms.sum(axis=0), -explained, 0.0)
-    return basis
+    return root_of(matrix).null_space(_CANCELLED)
 
 
 def _reach(limits: Form, direction: Array) -> float:
@@ -205,7 +194,7 @@ def _reach(limits: Form, direction: Array) -> float:
             (spread(block.offset, rates.size)[is_ahead] / rates[is_ahead]).min(initial=inf)
         )
     try:
-        with one_off():  # HiGHS first, as the programs are small; the others stand behind it
+        with one_off():  # the programs are too small to be worth a compiler's start
             z = solve(replace(limits, linear=-direction), Settings.of(AUTO), _Nameless()).x
     except UnboundedError:
         return inf
@@ -214,7 +203,7 @@ def _reach(limits: Form, direction: Array) -> float:
 
 
 class _Nameless:
-    """The `Labels` of a form that the user never sees."""
+    """The `FormLabels` of a form that the user never sees."""
 
     def variable(self, column: int) -> None: ...
 

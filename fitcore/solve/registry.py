@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 from fitcore.errors import UnsupportedError, did_you_mean
 from fitcore.form.clock import loading
+from fitcore.solve.auto import ALIASES, AUTO
 from fitcore.solve.backend import Backend
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-AUTO = "auto"
-_ALIASES = {"cbc": "pulp"}
 _registered: dict[str, type[Backend]] = {}
 
 
@@ -33,12 +32,12 @@ def backend_names() -> list[str]:
 def canonical_name(choice: str, source: str = "") -> str:
     """`name` or `name:variant` as fitcore spells it. `source` says where it was set, for errors."""
     name, colon, variant = choice.strip().partition(":")
-    name = _ALIASES.get(name.lower(), name.lower())
+    name = ALIASES.get(name.lower(), name.lower())
     if (name == AUTO and not colon) or name in _registered or name in _entry_points():
         return name + colon + variant
     known = [AUTO, *backend_names()]
     raise UnsupportedError(
-        f"There is no backend {choice!r}{source}.{did_you_mean(name, [*known, *_ALIASES])} "
+        f"There is no backend {choice!r}{source}.{did_you_mean(name, [*known, *ALIASES])} "
         f"Choose from: {', '.join(known)}."
     )
 

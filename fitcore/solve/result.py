@@ -1,17 +1,20 @@
-"""What a solve returns."""
+"""What a solve returns, and the one place that gives it a status. No solver's verdict counts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from math import inf
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from fitcore.certify.certificate import Certificate, Checked
+from fitcore.errors import warn
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.form import Form
 
 Status = Literal["optimal", "within_gap", "time_limit", "unpolished"]
+
+_LEAST_PERCENTAGE = 1e-4
 
 
 def status_of(
@@ -63,6 +66,10 @@ class Route:
             sum(route.certify_seconds for route in routes),
         )
 
+    def record(self) -> dict[str, Any]:
+        """As plain values."""
+        return asdict(self) | {"steps": list(self.steps)}
+
     def __str__(self) -> str:
         runs = "once" if self.solves == 1 else f"{self.solves} times"
         size = f"{self.rows:,} × {self.columns:,}"
@@ -82,6 +89,8 @@ class Result:
     allowed_gap: float = 0.0
     is_polished: bool = True
     """False for a solver's own answer, of which nothing is claimed."""
+    stopped_by: str = ""
+    """Which of the solver's own limits cut a search short, as a clause."""
 
     @property
     def status(self) -> Status:
@@ -130,8 +139,26 @@ class Result:
 
     def bound_duals(self) -> Array:
         """d objective / d bound for each variable at a bound, and 0 for the others."""
-        x, l1, gradient = self.x, self.form.l1, self.checked.gradient
-        pressed_down = np.maximum(gradient + np.where(x > 0.0, l1, -l1), 0.0)
-        pressed_up = np.minimum(gradient + np.where(x < 0.0, -l1, l1), 0.0)
+        x, gradient = self.x, self.checked.gradient
+        least, most = self.form.penalty.kink_slopes(x)
+        pressed_down, pressed_up = (
+            np.maximum(gradient + least, 0.0),
+            np.minimum(gradient + most, 0.0),
+        )
         is_lowest, is_highest = x <= self.form.lower, x >= self.form.upper
         return np.asarray(pressed_down * is_lowest + pressed_up * is_highest)
+
+
+def warn_if_unfinished(results: Sequence[Result]) -> None:
+    """One warning for the sum of their objectives."""
+    if not (stopped := [result for result in results if result.status == "time_limit"]):
+        return
+    objective, bound = sum(r.objective for r in results), sum(r.bound for r in results)
+    digits = next((n for n in range(6, 17) if f"{objective:.{n}g}" != f"{bound:.{n}g}"), 17)
+    gap = Result.joint_gap(results)
+    share = f"{gap:.2%}" if gap >= _LEAST_PERCENTAGE else f"{gap:.1e}"
+    warn(
+        f"{stopped[0].stopped_by or 'The time limit passed'}, so this is the best point found and "
+        f"not a proved optimum. Its objective is {objective:.{digits}g}, and none is below "
+        f"{bound:.{digits}g} (gap {share})."
+    )

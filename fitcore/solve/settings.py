@@ -12,20 +12,10 @@ from typing import Any, NamedTuple, Self
 from fitcore.errors import InputError, did_you_mean
 from fitcore.files import working_folder
 from fitcore.form.clock import now
-from fitcore.solve.registry import AUTO, canonical_name
+from fitcore.solve.auto import AUTO
+from fitcore.solve.registry import canonical_name
 
 ENVIRONMENT_VARIABLE = "FITCORE_BACKEND"
-KEYS = frozenset(
-    """
-    data delimiter decimal encoding header skip_rows date_format missing_values sheet
-    target features drop weights offset groups positive missing pairs train_rows
-    loss quantile noncrossing delta epsilon l1 l2 max_features keep standardize intercept
-    constraints backend time_limit gap reduce options verbose
-    se clusters level replicates seed n_jobs points l1_weights cv time_ordered measure choose
-    backends repeats bare
-    """.split()  # noqa: SIM905
-)
-"""All that a file may set. The library reads `backend`; the rest are the command line's flags."""
 
 # [tool.fitcore], tool.fitcore.backend = …, or fitcore.backend = … under [tool].
 _OUR_TABLE = re.compile(
@@ -56,7 +46,7 @@ def chosen_backend(argument: object = None, config: Config | None = None) -> Cho
     if backend is None:
         return Choice("auto", "default")
     if not isinstance(backend, str):
-        raise InputError(f'backend must be a name such as "highs", not {backend!r} ({source}).')
+        raise InputError(f"backend must be a name such as {AUTO!r}, not {backend!r} ({source}).")
     return Choice(backend, source)
 
 
@@ -116,10 +106,10 @@ def _parse(path: str, modified: int, size: int) -> Config | None:
         values = tools["fitcore"] if is_shared or len(values) == 1 else values
     elif os.path.basename(path) == "pyproject.toml":
         return None
-    for key, value in values.items():
-        if key not in KEYS:
-            is_heading = isinstance(value, dict)
-            hint = f" Remove the heading [{key}]." if is_heading else did_you_mean(key, KEYS)
+    for key, value in values.items():  # the library reads only `backend`; commands check the rest
+        is_heading = isinstance(value, dict) and key != "options"
+        hint = f" Remove the heading [{key}]." if is_heading else did_you_mean(key, ["backend"])
+        if hint and key not in ("backend", "backends"):
             raise InputError(f"{path} has the unknown key {key!r}.{hint}")
     return Config(path, values)
 
@@ -138,8 +128,6 @@ class Settings:
     """False returns the solver's own answer, certified or not, to show how accurate it is."""
     as_stored: bool = False
     """Whether columns that repeat others to the precision they were stored in are left out."""
-    surveys: dict[int, Any] | None = None
-    """Shared by solves over the same designs, so that each is surveyed once."""
 
     @classmethod
     def of(

@@ -1,6 +1,5 @@
 """The result when the time is up: a checked feasible point, and how much better one may be."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,25 +7,19 @@ import numpy as np
 
 from fitcore.certify.certificate import Checked
 from fitcore.certify.certifier import Certifier
-from fitcore.certify.measures import column_sizes
-from fitcore.errors import SolveError, warn
-from fitcore.form.arrays import Array, Indices, Mask, evenly_scattered, spread
+from fitcore.errors import SolveError
+from fitcore.form.arrays import Array, Indices, Mask, evenly_scattered, total
 from fitcore.form.block import Block
 from fitcore.form.clock import OutOfTime
-from fitcore.form.form import Form, Point
-from fitcore.form.losses import Exponential, Logistic, Piecewise
-from fitcore.solve.continuous import aside
+from fitcore.form.form import Form
 from fitcore.solve.diagnosis.conflict import feasible_point
-from fitcore.solve.labels import Labels
+from fitcore.solve.labels import FormLabels
 from fitcore.solve.remedies import certified
 from fitcore.solve.result import Result
-from fitcore.solve.run import Run
+from fitcore.solve.routing import Solver
+from fitcore.solve.workspace import Workspace
 from fitcore.strategies.subsolver import NoOptimum
-from fitcore.strategies.working_sets import price
 
-_LEAST_PERCENTAGE = 1e-4
-_OVERTIME = 0.6
-"""How long past the deadline may be spent on making a point fit to return."""
 _LAST_RESORT = 0.2
 """How long a step may take, however late, when the choice is between it and no point at all."""
 _MOST_ENTRIES_TO_REPAIR = 2_000_000
@@ -38,80 +31,50 @@ _MOST_ROUNDS = 50
 _MOST_PRODUCTS = 100
 
 
-def in_overtime(run: Run) -> Run:
-    late = aside(run)
-    late.settings = replace(late.settings, deadline=run.settings.deadline + _OVERTIME)
-    return late
-
-
-def best_so_far(run: Run, form: Form, labels: Labels, *guesses: Array | None) -> Result:
+def best_so_far(work: Workspace, labels: FormLabels, *guesses: Array | None) -> Result:
     """A feasible point, with a bound on the optimum."""
-    certifier, late = Certifier(form, as_stored=run.settings.as_stored), in_overtime(run)
+    solver, form, certifier = work.solver, work.original, work.certifier
+    late = solver.in_overtime()
     checked = first_feasible(late, certifier, labels, *guesses)
-    if (lower := descend(run, certifier.form, checked.point.x)) is not checked.point.x:
-        checked = check_without_duals(certifier, form, lower)
+    if (lower := descend(solver, work.form, checked.point.x)) is not checked.point.x:
+        checked = certifier.check_x(lower)
     bound = max(checked.bound, evident_bound(form), relaxed_bound(late, form, checked.point.x))
-    facts = run.name, run.route(), certifier.redundant, run.settings.gap
+    facts = solver.name, solver.route(), certifier.redundant, solver.settings.gap
     return Result(form, checked.with_bound(bound), *facts)
 
 
 def first_feasible(
-    run: Run, certifier: Certifier, labels: Labels, *guesses: Array | None
+    solver: Solver, certifier: Certifier, labels: FormLabels, *guesses: Array | None
 ) -> Checked:
     """The best of some guesses, and of 0, that is feasible or can quickly be made so."""
     form, zeros = certifier.form, np.zeros(certifier.form.n_variables)
     given = [guess for guess in guesses if guess is not None and np.isfinite(guess).all()]
     points = [form.clip(x) for x in (*given, zeros)]
-    best = _best_feasible(run, certifier, labels, points.copy())
+    best = _best_feasible(solver, certifier, labels, points.copy())
     if best is None:
-        late = _however_late(run)
+        late = _however_late(solver)
         moved = [projected(late, form, x) for x in points]
-        best = _best_feasible(_however_late(run), certifier, labels, moved)
+        best = _best_feasible(_however_late(solver), certifier, labels, moved)
     with suppress(OutOfTime, NoOptimum, SolveError):
-        if best is None and (found := feasible_point(run, form)) is not None:
-            best = _best_feasible(_however_late(run), certifier, labels, [found])
+        if best is None and (found := feasible_point(solver, form)) is not None:
+            best = _best_feasible(_however_late(solver), certifier, labels, [found])
     if best is None:
         raise nothing_found()
     return best
 
 
-def _however_late(run: Run) -> Run:
-    late = aside(run)
+def _however_late(solver: Solver) -> Solver:
+    late = solver.auxiliary()
     late.settings = late.settings.allowing(_LAST_RESORT)
     return late
-
-
-def check_without_duals(certifier: Certifier, form: Form, x: Array) -> Checked:
-    return certifier.check(Point(x, (None,) * len(form.blocks)), form.l1)
 
 
 def nothing_found() -> SolveError:
     return SolveError("The time limit passed before a feasible point was found. Allow more time.")
 
 
-def warned(result: Result) -> Result:
-    warn_if_unfinished([result])
-    return result
-
-
-def warn_if_unfinished(results: Sequence[Result]) -> None:
-    """One warning for the sum of their objectives."""
-    if any(result.status == "time_limit" for result in results):
-        objective, bound = sum(r.objective for r in results), sum(r.bound for r in results)
-        warn_of_limit("The time limit passed", objective, bound, Result.joint_gap(results))
-
-
-def warn_of_limit(cause: str, objective: float, bound: float, gap: float) -> None:
-    digits = next((n for n in range(6, 17) if f"{objective:.{n}g}" != f"{bound:.{n}g}"), 17)
-    share = f"{gap:.2%}" if gap >= _LEAST_PERCENTAGE else f"{gap:.1e}"
-    warn(
-        f"{cause}, so this is the best point found and not a proved optimum. Its objective is "
-        f"{objective:.{digits}g}, and none is below {bound:.{digits}g} (gap {share})."
-    )
-
-
 def _best_feasible(
-    run: Run, certifier: Certifier, labels: Labels, points: list[Array]
+    solver: Solver, certifier: Certifier, labels: FormLabels, points: list[Array]
 ) -> Checked | None:
     """Each point is also tried with the best values of its intercept and its auxiliaries."""
     form = certifier.form
@@ -119,16 +82,20 @@ def _best_feasible(
     is_open = np.array([name in (None, "intercept") for name in names], bool)
     for x in list(points) if is_open.any() else ():
         with suppress(OutOfTime, NoOptimum, SolveError):
-            run.check_clock(None)
-            points.append(_best_over(run, form, x, is_open))
+            solver.check_clock(None)
+            points.append(_best_over(solver, form, x, is_open))
     best = None
     for value, index in sorted((form.objective(x), index) for index, x in enumerate(points)):
         if best is not None and best.objective <= value:
             break
         x = points[index]
-        checked = check_without_duals(certifier, form, x)
-        if checked.certificate.violation and form.is_in_memory and run.settings.seconds_left > 0.0:
-            checked = check_without_duals(certifier, form, _repaired(certifier, x))
+        checked = certifier.check_x(x)
+        if (
+            checked.certificate.violation
+            and form.is_in_memory
+            and solver.settings.seconds_left > 0.0
+        ):
+            checked = certifier.check_x(_repaired(certifier, x))
         is_better = best is None or checked.objective < best.objective
         if is_better and not checked.certificate.violation:
             best = checked
@@ -138,30 +105,30 @@ def _best_feasible(
 def _repaired(certifier: Certifier, x: Array) -> Array:
     """A repair reads every row several times, so those of a large loss are left out of it."""
     form = certifier.form
-    rules = [block for block in form.blocks if block.loss.is_constraint]
-    losses = (block for block in form.blocks if not block.loss.is_constraint)
-    if rules and sum(block.design.matrix.size for block in losses) > _MOST_ENTRIES_TO_REPAIR:
+    if (rules := form.constraints) and sum(
+        b.design.n_entries for b in form.losses
+    ) > _MOST_ENTRIES_TO_REPAIR:
         certifier = Certifier(form.with_blocks(rules), keep_all=True)
     return certifier.nearest_feasible(x)
 
 
-def _best_over(run: Run, form: Form, x: Array, is_open: Mask) -> Array:
+def _best_over(solver: Solver, form: Form, x: Array, is_open: Mask) -> Array:
     if not form.is_in_memory:
         lower, upper = (np.where(is_open, bound, x) for bound in (form.lower, form.upper))
-        return run.solve(replace(form, lower=lower, upper=upper), x).x
+        return solver.solve(replace(form, lower=lower, upper=upper), x).x
     columns, x, held = is_open.nonzero()[0], x.copy(), x * ~is_open
-    rest = form.with_blocks(Block(b.design, -b.residual(held), b.loss) for b in form.blocks)
-    x[columns] = run.solve(rest.restricted_to(columns), x[columns]).x
+    rest = form.with_blocks(block.about(held) for block in form.blocks)
+    x[columns] = solver.solve(rest.restricted_to(columns), x[columns]).x
     return x
 
 
-def relaxed_bound(run: Run, form: Form, x: Array) -> float:
+def relaxed_bound(solver: Solver, form: Form, x: Array) -> float:
     """The optimum with most rows replaced by their tangents at the feasible x; −∞ if there is none.
 
     A convex loss lies above its tangents, so this is a bound, and a close one if x is good.
     """
     is_long = form.n_rows > 2 * _ROWS_KEPT and form.n_variables <= _MOST_VARIABLES
-    if not (is_long and form.is_in_memory and run.settings.seconds_left > 0.0):
+    if not (is_long and form.is_in_memory and solver.settings.seconds_left > 0.0):
         return -np.inf
     blocks, gradient, value = [], np.zeros(x.size), 0.0
     for block in form.blocks:
@@ -175,7 +142,7 @@ def relaxed_bound(run: Run, form: Form, x: Array) -> float:
     constant = form.constant + value - float(gradient @ x)
     relaxed = replace(form, blocks=tuple(blocks), linear=form.linear + gradient, constant=constant)
     with suppress(NoOptimum, OutOfTime, SolveError):
-        return certified(run, relaxed, x, Certifier(relaxed)).objective
+        return certified(Workspace(solver, relaxed, x)).objective
     return -np.inf
 
 
@@ -188,46 +155,37 @@ def _rows_to_keep(block: Block, residual: Array) -> Indices:
 
 def evident_bound(form: Form) -> float:
     """The sum of the least that each row and each variable can cost: a bound without a solve."""
-    pull = np.sign(form.linear) * np.maximum(np.abs(form.linear) - form.l1, 0.0)
+    pull = form.penalty.prox(form.linear, 1.0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        x = form.clip(np.where(pull == 0.0, 0.0, -pull / form.l2))
+        x = form.clip(np.where(pull == 0.0, 0.0, -pull / form.penalty.l2))
     if not np.isfinite(x).all():
         return -np.inf
-    least = float(form.penalty(x, form.l1))
-    curved = (block for block in form.blocks if not isinstance(block.loss, Piecewise))
-    return least + sum(sum(block.scan(_least_loss)) for block in curved)
+    rows = (least for block in form.smooth_blocks for least in block.scan(_least_loss))
+    return float(form.own_terms(x)) + sum(rows)
 
 
 def _least_loss(piece: Block) -> float:
-    from scipy.special import entr
-
-    loss = piece.loss
-    if not isinstance(loss, Exponential | Logistic):
-        return -np.inf
-    tilt = spread(loss.tilt, piece.n_rows)
-    rest = tilt if isinstance(loss, Exponential) else entr(1.0 - tilt)
-    return float((loss.weight * (entr(tilt) + rest)).sum())
+    return total(piece.loss.least(), piece.n_rows)
 
 
-def descend(run: Run, form: Form, x: Array) -> Array:
+def descend(solver: Solver, form: Form, x: Array) -> Array:
     """The best point that quasi-Newton steps from x reach by the deadline. They heed no rules."""
-    has_rules = any(block.loss.is_constraint for block in form.blocks)
-    if has_rules or not form.is_in_memory or run.settings.seconds_left < _LEAST_SECONDS:
+    if form.constraints or not form.is_in_memory or solver.settings.seconds_left < _LEAST_SECONDS:
         return x
     from scipy.optimize import Bounds, minimize
 
-    sizes = sum((column_sizes(block.design) for block in form.blocks), np.zeros(x.size))
+    sizes = sum((block.design.column_sizes() for block in form.blocks), np.zeros(x.size))
     sizes[sizes == 0.0] = 1.0
     best, least = x, form.objective(x)
 
     def objective(scaled: Array) -> tuple[float, Array]:
         nonlocal best, least
-        run.check_clock(None)
+        solver.check_clock(None)
         point = form.clip(scaled / sizes)
         if (value := form.objective(point)) < least:
             best, least = point, value
-        gradient = price(form, Point(point, (None,) * len(form.blocks))).gradient
-        return value, (gradient + form.l1 * np.sign(point)) / sizes
+        gradient = form.gradient(form.point(point))
+        return value, (gradient + form.penalty.l1 * np.sign(point)) / sizes
 
     bounds = Bounds(form.lower * sizes, form.upper * sizes)
     with suppress(OutOfTime), np.errstate(all="ignore"):
@@ -235,9 +193,9 @@ def descend(run: Run, form: Form, x: Array) -> Array:
     return best
 
 
-def projected(run: Run, form: Form, x: Array) -> Array:
+def projected(solver: Solver, form: Form, x: Array) -> Array:
     """x after shortest steps onto the rows that it breaks. It may still not be feasible."""
-    rules = [block for block in form.blocks if block.loss.is_constraint]
+    rules = form.constraints
     if not (rules and form.is_in_memory):
         return x
     # A row that was once broken stays at its limit, or steps would zigzag between rows.
@@ -249,7 +207,7 @@ def projected(run: Run, form: Form, x: Array) -> Array:
                 break
             held = [old | new for old, new in zip(held, broken, strict=True)]
             rows = [block.take(mask.nonzero()[0]) for block, mask in zip(rules, held, strict=True)]
-            x = form.clip(x + _shortest_step(run, form, rows, x))
+            x = form.clip(x + _shortest_step(solver, form, rows, x))
     return x
 
 
@@ -259,7 +217,7 @@ def _broken_rows(block: Block, x: Array) -> Mask:
     return np.asarray(is_forbidden & (np.abs(residual) > 0.1 * block.rounding(x)))
 
 
-def _shortest_step(run: Run, form: Form, rows: list[Block], x: Array) -> Array:
+def _shortest_step(solver: Solver, form: Form, rows: list[Block], x: Array) -> Array:
     """The step that zeroes the rows' residuals, without the variables that a bound holds back."""
     from scipy.sparse.linalg import LinearOperator, lsqr
 
@@ -271,7 +229,7 @@ def _shortest_step(run: Run, form: Form, rows: list[Block], x: Array) -> Array:
         return sum((block.design.rmatvec(part) for block, part in parts), np.zeros(x.size))
 
     def product(step: Array) -> Array:
-        run.check_clock(None)
+        solver.check_clock(None)
         return np.concatenate([block.design.matvec(step * is_free) for block in rows])
 
     push = -gradient(residual)

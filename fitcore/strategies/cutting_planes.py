@@ -11,15 +11,15 @@ from functools import partial
 
 import numpy as np
 
-from fitcore.certify.polish import polish
 from fitcore.form.arrays import Array, Indices, is_dense, largest, pick, spread
 from fitcore.form.block import Block
-from fitcore.form.clock import OutOfTime, has_deadline, require_time_left, require_time_to_repeat
+from fitcore.form.clock import has_deadline, on_timeout, require_time_left, require_time_to_repeat
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Piecewise
-from fitcore.reductions.programs import selector_block
-from fitcore.reductions.scaling import unjoined
+from fitcore.reductions.programs import Joined, selector_block
+from fitcore.reductions.tangents import Envelope
+from fitcore.strategies.polish import polish
 from fitcore.strategies.subsolver import NoOptimum, Subsolver
 
 _MOST_ROUNDS = 40
@@ -34,16 +34,14 @@ def cutting_planes(form: Form, start: Array | None, solver: Subsolver) -> Point:
     solver.note("cutting planes")
     _require_time_for_tangents(form.blocks, form.n_variables)
     scaled = solver.scaled(form, start)
-    try:
+    with on_timeout():
         return scaled.restore(_refine(scaled.form, scaled.start, solver))
-    except OutOfTime as stop:
-        raise OutOfTime(None) from stop
 
 
 def _require_time_for_tangents(blocks: Sequence[Block], n_variables: int) -> None:
     """Each row is copied a dozen times, and the copies are then read in long passes."""
     for block in blocks:
-        shares = block.design.matrix.size / _ENTRIES_TO_TIME
+        shares = block.design.n_entries / _ENTRIES_TO_TIME
         if shares > 2.0 and not block.loss.is_kinked:
             some = block.take(slice(int(block.n_rows / shares) + 1))
             step = partial(_envelope, some, np.zeros(n_variables), 1.0)
@@ -51,49 +49,36 @@ def _require_time_for_tangents(blocks: Sequence[Block], n_variables: int) -> Non
 
 
 def _refine(form: Form, x: Array, solver: Subsolver) -> Point:
-    kinked = [block for block in unjoined(form).blocks if block.loss.is_kinked]
+    joined, penalty = Joined.of(form), form.penalty
+    kinked = [block for block in form.blocks if block.loss.is_kinked]
     soft = [block for block in form.blocks if not block.loss.is_kinked]
-    duals_of_soft_blocks = (None,) * len(soft)
-    ridged = form.l2.nonzero()[0]
-    if ridged.size:
-        soft.append(selector_block(ridged, x.size, HALF_SQUARE.weighted(form.l2[ridged])))
+    if (ridged := penalty.l2.nonzero()[0]).size:
+        soft.append(selector_block(ridged, x.size, HALF_SQUARE.weighted(penalty.l2[ridged])))
+    flat = form.with_penalty(replace(penalty, l2=np.zeros(x.size)))
 
     radius = 4.0
     for _ in range(_MOST_ROUNDS):
         _require_time_for_tangents(soft, x.size)
         envelopes = [_envelope(block, x, radius) for block in soft]
         hinges = [block for block in envelopes if block.n_rows]
-        linear = replace(form, blocks=(*kinked, *hinges), l2=np.zeros(x.size))
         try:
-            found = solver.solve(linear, x)
+            found = solver.solve(flat.with_blocks((*kinked, *hinges)), x)
         except NoOptimum as claim:
             if claim.is_infeasible or radius > 1e9:
                 raise
             radius *= 100.0  # the outermost tangents were too flat to hold it
             continue
-        point = Point(found.x, _rejoined(form, found.duals[: len(kinked)]) + duals_of_soft_blocks)
-        exact = polish(form, point)
-        if exact is not None and _is_near(form, found.x, exact.x):
-            return exact
-        centre = found.x if exact is None else exact.x
+        duals = [dual for dual in found.duals[: len(kinked)] if dual is not None]
+        slopes = np.concatenate([np.zeros(0), *duals]) if len(duals) == len(kinked) else None
+        exact = polish(joined, found.x, slopes)
+        if exact is not None and _is_near(form, found.x, exact[0]):
+            return joined.restore(*exact)
+        centre = found.x if exact is None else exact[0]
         move = max(largest(np.abs(block.design.matvec(centre - x))) for block in soft)
         x, radius = centre, radius / 100.0 if exact is not None else max(move, radius / 20.0)
         if radius < 1e-6:  # the linear program can resolve no more
             break
-    return point
-
-
-def _rejoined(form: Form, duals: tuple[Array | None, ...]) -> tuple[Array | None, ...]:
-    """The duals of the rules and of the losses, back in the order of their one block."""
-    if len(duals) < 2:
-        return duals
-    if duals[0] is None or duals[1] is None:
-        return (None,)
-    loss = form.blocks[0].loss
-    is_rule = np.isinf(loss.upper - loss.lower)
-    joined = np.empty(form.blocks[0].n_rows)
-    joined[is_rule], joined[~is_rule] = duals
-    return (joined,)
+    return joined.restore(found.x, slopes)
 
 
 def _is_near(form: Form, found: Array, exact: Array) -> bool:
@@ -103,22 +88,16 @@ def _is_near(form: Form, found: Array, exact: Array) -> bool:
 
 def _envelope(block: Block, x: Array, radius: float) -> Block:
     """The tangents near x, and the flat one, as hinges where each meets the next."""
-    loss, n_rows = block.loss, block.n_rows
+    loss = block.loss
     assert isinstance(loss, Piecewise)
-    lower, upper, softness = (
-        spread(values, n_rows)[:, None] for values in (loss.lower, loss.upper, loss.softness)
+    tails = (spread(slope * loss.softness, block.n_rows) for slope in (loss.lower, loss.upper, 0.0))
+    nearby = block.residual(x) + radius * _SPACING[:, None]
+    # A point far along a tail has its slope exactly, which one at the end of the parabola may not.
+    points = np.vstack((nearby, *(np.where(np.isinf(end), 0.0, 2.0 * end) for end in tails)))
+    rows, kinks, hinges = Envelope.of(loss, points).hinges()
+    return Block(
+        _repeated(block.design, rows), pick(block.offset, rows) + kinks, hinges, block.role
     )
-    nearby = (block.residual(x)[:, None] + radius * _SPACING) / softness
-    tails = np.nan_to_num(np.hstack((lower, upper)), posinf=0.0, neginf=0.0)
-    slopes = np.sort(np.hstack((np.clip(nearby, lower, upper), tails, 0.0 * softness)), axis=1)
-    rows, cuts = np.nonzero(np.diff(slopes, axis=1) > 0.0)
-    left, right = slopes[rows, cuts], slopes[rows, cuts + 1]
-    meeting = softness[rows, 0] * 0.5 * (left + right)
-    is_rising = left >= 0.0
-    hinge = Piecewise(
-        np.where(is_rising, 0.0, left - right), np.where(is_rising, right - left, 0.0)
-    )
-    return Block(_repeated(block.design, rows), pick(block.offset, rows) + meeting, hinge)
 
 
 def _repeated(design: Design, rows: Indices) -> Design:

@@ -12,22 +12,28 @@ from typing import NamedTuple
 import numpy as np
 
 from fitcore.form.arrays import Array, Matrix, PerRow
-from fitcore.form.block import Block
-from fitcore.form.clock import OutOfTime
+from fitcore.form.block import Block, Role
+from fitcore.form.clock import on_timeout
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Piecewise
 from fitcore.form.root import Root, root_of
-from fitcore.strategies.subsolver import NoOptimum, Subsolver
+from fitcore.strategies.subsolver import NoOptimum, Stage, Subsolver
 
 _MOST_STEPS = 200
 _MOST_STEPS_IF_SMOOTH = 50
 """Newton's method is quick on a smooth loss unless the optimum is at infinity."""
 
 
+def has_long_curved_rows(form: Form) -> bool:
+    n_curved = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
+    return n_curved > 2 * form.n_variables + 10 and form.n_variables <= 2000
+
+
 def least_squares_model(root: Root, gradient: Array, x: Array) -> Block:
     """The rows whose half sum of squares has the curvature RᵀR and this gradient at x."""
-    return Block(Design(root.rows), root.rows @ x - root.solve_transposed(gradient), HALF_SQUARE)
+    offset = root.rows @ x - root.solve_transposed(gradient)
+    return Block(Design(root.rows), offset, HALF_SQUARE, Role.DATA)
 
 
 def compress(blocks: Sequence[Block], x: Array) -> Block:
@@ -61,10 +67,8 @@ def newton(form: Form, start: Array | None, solver: Subsolver) -> Point:
             root, has_every_row = here.root, effort.stride == 1
         assert root is not None
         model = form.with_blocks((*kinked, least_squares_model(root, here.gradient, x)))
-        try:
-            target = solver.solve(model, x) if kinked else solver.solve_as_is(model, x)
-        except OutOfTime as stop:
-            raise OutOfTime(x) from stop
+        with on_timeout(fall_back_on=x):
+            target = solver.solve(model, x, Stage.CENTRING if kinked else Stage.CURVATURE)
         step = target.x - x
         move = root.rows @ step
         # A step that is small beside the noise hardly changes the curvature, and a gradient alone
@@ -139,8 +143,7 @@ def _evaluate(blocks: Sequence[Block], x: Array, effort: _Effort | None) -> _Slo
             weights: PerRow = curvature[some]
             if isinstance(loss, Piecewise):
                 weights = _cautious_curvature(loss, residual[some], curvature[some], effort.caution)
-            matrix = piece.design.take_rows(some).to_matrix()
-            rows = root_of(matrix, weights=weights * effort.stride).rows
+            rows = piece.design.take_rows(some).root(weights * effort.stride).rows
         return piece.design.rmatvec(slope), float(slope.dot(slope)), float(curvature.sum()), rows
 
     def merge(parts: Sequence[_Sums]) -> _Sums:

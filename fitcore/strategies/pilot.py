@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Matrix, order_statistic
+from fitcore.form.arrays import Array, Matrix, order_statistic, winsorised
 from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.root import Root, root_of
 from fitcore.strategies.band import Band, rows_to_keep, smoothed_slopes
 from fitcore.strategies.newton import least_squares_model
 from fitcore.strategies.rows import Selection
-from fitcore.strategies.subsolver import NoOptimum, Subsolver
+from fitcore.strategies.subsolver import NoOptimum, Stage, Subsolver
 from fitcore.strategies.survey import Survey
 
 _MOST_STEPS = 12
@@ -33,7 +33,7 @@ def pilot_fit(
     rest: Form, blocks: Sequence[Block], start: Array | None, solver: Subsolver
 ) -> tuple[Array, list[Band]]:
     """A point near the optimum of `rest` plus the blocks, and the rows to keep around it."""
-    known = solver.surveys or {}
+    known = solver.bands or {}
     if start is not None and all(id(block.design) in known for block in blocks):
         x, bands = start, [known[id(block.design)].over_same_rows(block) for block in blocks]
     else:
@@ -44,8 +44,8 @@ def pilot_fit(
         bands = [Band.over_all_rows(s, root) for s, root in zip(surveys, curvatures, strict=True)]
     for band in bands:
         # A band keeps its design alive, so no other can take its id.
-        if solver.surveys is not None and type(band.block) is Block:
-            solver.surveys[id(band.block.design)] = band
+        if solver.bands is not None and type(band.block) is Block:
+            solver.bands[id(band.block.design)] = band
     return _Descent(rest, bands, solver).close_in(x), bands
 
 
@@ -58,13 +58,11 @@ def _first_guess(surveys: Sequence[Survey]) -> Array:
         moments = np.zeros(x.size)
         for survey in surveys:
             residual = survey.sample.residual(x)
-            middle = order_statistic(residual)
-            reach = (2.0 if is_last else 6.0) * order_statistic(np.abs(residual - middle), 0.6)
-            clipped = np.minimum(np.maximum(residual, middle - reach), middle + reach)
+            clipped, middle = winsorised(residual, 2.0 if is_last else 6.0, 0.6)
             if is_last and 0.0 < survey.share_below < 1.0 and survey.share_below != 0.5:
                 clipped += order_statistic(residual, survey.share_below) - middle
             moments += (clipped * survey.weights) @ survey.rows
-        x -= root.solve(root.solve_transposed(moments))
+        x -= root.solve_normal(moments)
     return x
 
 
@@ -126,9 +124,8 @@ class _Descent:
     def _exact_on_samples(self, x: Array) -> Array | None:
         samples = (band.survey.sample for band in self.bands)
         try:
-            return self.solver.solve_as_is(
-                self.rest.with_blocks((*self.rest.blocks, *samples)), x
-            ).x
+            form = self.rest.with_blocks((*self.rest.blocks, *samples))
+            return self.solver.solve(form, x, Stage.CURVATURE).x
         except NoOptimum:
             return None
 
@@ -199,10 +196,10 @@ class _Descent:
 
     def _newton_step(self, x: Array, gradient: Array, rows: list[Matrix]) -> tuple[Array, float]:
         """The step to the optimum of `rest` plus a quadratic, and the curvature along that step."""
-        rest = self.rest
+        rest, ridge = self.rest, self.rest.penalty.l2
         if not rest.blocks and not rest.kinked_variables.any():
-            root = root_of(*rows, *([np.diag(np.sqrt(rest.l2))] if rest.l2.any() else []))
-            half_step = root.solve_transposed(gradient + rest.linear + rest.l2 * x)
+            root = root_of(*rows, *([np.diag(np.sqrt(ridge))] if ridge.any() else []))
+            half_step = root.solve_transposed(gradient + rest.linear + ridge * x)
             return -root.solve(half_step), float(half_step @ half_step)
         root = root_of(*rows)
         model = rest.with_blocks((*rest.blocks, least_squares_model(root, gradient, x)))
@@ -212,7 +209,7 @@ class _Descent:
             if claim.is_infeasible:
                 raise
             step = np.zeros(x.size)
-        return step, float(np.sum((root.rows @ step) ** 2) + rest.l2 @ step**2)
+        return step, float(np.sum((root.rows @ step) ** 2) + ridge @ step**2)
 
 
 def _is_worth_screening_twice(band: Band) -> bool:

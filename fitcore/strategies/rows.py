@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fitcore.form.arrays import Array, Indices, PerRow, pick
+from fitcore.form.arrays import Array, Indices, PerRow, evenly_scattered, pick
 from fitcore.form.block import Block, end_to_end
 
 Column = TypeVar("Column", bound=NDArray[Any])
@@ -29,7 +30,7 @@ class Selection(Block):
     @classmethod
     def gathered(cls, parts: Sequence[Block], rows: Indices) -> Self:
         whole = end_to_end(parts)
-        return cls(whole.design, whole.offset, whole.loss, rows=rows)
+        return cls(whole.design, whole.offset, whole.loss, whole.role, rows=rows)
 
 
 def with_values(column: Column, piece: Block, rows: Indices, values: PerRow) -> Column:
@@ -39,22 +40,53 @@ def with_values(column: Column, piece: Block, rows: Indices, values: PerRow) -> 
     return column
 
 
-def highest(
-    block: Block, score: Callable[..., Array], limit: int, *columns: Array
-) -> tuple[Indices, Array]:
-    """At most `limit` rows with the highest scores above −∞, and those scores: one pass."""
+class RowSubset:
+    """The rows of a long block that have mattered so far. It grows by those that object."""
 
-    def best_of_piece(piece: Block, *parts: Array) -> tuple[Indices, Array]:
-        scores = score(piece, *parts)
-        rows = _top(scores, limit)
-        return rows + piece.first_row, scores[rows]
+    def __init__(self, block: Block, count: int) -> None:
+        self.block, self.places = block, evenly_scattered(count, block.n_rows)
 
-    def best_of(found: Sequence[tuple[Indices, Array]]) -> tuple[Indices, Array]:
-        rows, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
-        best = _top(scores, limit)
-        return rows[best], scores[best]
+    @cached_property
+    def rows(self) -> Selection:
+        return Selection.of(self.block, self.places)
 
-    return block.fold(best_of_piece, best_of, *columns)
+    @property
+    def is_whole(self) -> bool:
+        return self.places.size == self.block.n_rows
+
+    def add(self, places: Indices) -> bool:
+        """Hold these rows too, and say whether there were any."""
+        if places.size:
+            self.places = np.union1d(self.places, places)
+            vars(self).pop("rows", None)
+        return bool(places.size)
+
+    def worst(self, score: Callable[[Block], Array], limit: int) -> tuple[Indices, Array]:
+        """At most `limit` other rows with the highest scores above −∞, and those: one pass."""
+        held = self.places
+
+        def worst_of_piece(piece: Block) -> tuple[Indices, Array]:
+            scores = with_values(score(piece), piece, held, -np.inf)
+            rows = _top(scores, limit)
+            return rows + piece.first_row, scores[rows]
+
+        def worst_of(found: Sequence[tuple[Indices, Array]]) -> tuple[Indices, Array]:
+            rows, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
+            top = _top(scores, limit)
+            return rows[top], scores[top]
+
+        return self.block.fold(worst_of_piece, worst_of)
+
+    def double(self, score: Callable[[Block], Array]) -> bool:
+        """Add the worst rows, at most as many as it has, and say whether there were any."""
+        return not self.is_whole and self.add(self.worst(score, self.places.size)[0])
+
+    def scattered(self, values: PerRow) -> Array:
+        """A column of the whole block with these values at its rows, and 0 at the others."""
+        held = self.places
+        return self.block.per_row(
+            lambda piece: with_values(np.zeros(piece.n_rows), piece, held, values)
+        )
 
 
 class Found(NamedTuple):
@@ -73,7 +105,7 @@ class Found(NamedTuple):
 def fetch_highest(
     block: Block, score: Callable[[Block, Array], Array | None], limit: int, column: Array
 ) -> Found:
-    """As `highest`, but the same pass brings the rows themselves and their part of `column`.
+    """At most `limit` rows with the highest scores, and their part of `column`: one pass.
 
     `score` gives None for a piece that has no candidates.
     """

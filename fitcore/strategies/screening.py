@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fitcore.form.arrays import Array, Indices, evenly_scattered, largest, order_statistic, spread
-from fitcore.form.block import Block, end_to_end
-from fitcore.form.clock import OutOfTime
+from fitcore.form.block import Block, Role, end_to_end
+from fitcore.form.clock import on_timeout
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
@@ -43,30 +43,42 @@ def screen_rows(form: Form, start: Array | None, solver: Subsolver) -> Point:
     rest = [block for block, long in zip(form.blocks, is_long, strict=True) if not long]
     long_blocks = [block for block, long in zip(form.blocks, is_long, strict=True) if long]
     x, bands = pilot_fit(_with_folds_as_slopes(form, rest), long_blocks, start, solver)
-    screens = [_Screen.around(band, x) for band in bands]
+    screens = [Screen.around(band, x) for band in bands]
 
-    while True:
+    def solve(smaller: Form) -> Point:
         solver.check_clock(x)
-        blocks = (*(screen.kept for screen in screens), _folded(screens), *rest)
-        try:
-            point = solver.solve(form.with_blocks(blocks), x)
-        except OutOfTime as stop:
-            raise OutOfTime(x) from stop
-        except NoOptimum as claim:
-            if claim.is_infeasible or not any([screen.widen() for screen in screens]):  # noqa: C419
-                raise
-            continue
-        if not any([screen.unfold_crossed(x, point.x) for screen in screens]):  # noqa: C419
-            break
+        return solver.solve(smaller, x)
 
-    share = _share_of_folded_slopes(blocks[len(screens)], point.duals[len(screens)])
+    with on_timeout(fall_back_on=x):
+        point, share = solve_screened(form.with_blocks(rest), screens, x, solve)
     screened = (s.all_duals(dual, share) for s, dual in zip(screens, point.duals, strict=False))
     others = iter(point.duals[len(screens) + 1 :])
     return Point(point.x, tuple(next(screened if long else others) for long in is_long))
 
 
+def solve_screened(
+    rest: Form, screens: Sequence["Screen"], pilot: Array, solve: Callable[[Form], Point]
+) -> tuple[Point, float]:
+    """The optimum of `rest` plus the screened blocks, and the share of the folded slopes in it.
+
+    Its duals are those of the kept rows, of the folded row, and then of `rest`. The share is 1,
+    unless the fit ran so far that the folded row reached its kink.
+    """
+    while True:
+        folded = _folded(screens)
+        try:
+            point = solve(rest.with_blocks((*(s.kept for s in screens), folded, *rest.blocks)))
+        except NoOptimum as claim:
+            if claim.is_infeasible or not sum(screen.widen() for screen in screens):
+                raise
+            continue
+        if not sum(screen.unfold_crossed(pilot, point.x) for screen in screens):
+            dual = point.duals[len(screens)]
+            return point, 1.0 if dual is None else float(dual[0] / folded.loss.upper)
+
+
 @dataclass(slots=True)
-class _Screen:
+class Screen:
     """A block split into the rows that are kept and the rows that are folded."""
 
     block: Block
@@ -79,12 +91,19 @@ class _Screen:
     """Over all rows, kept ones too: Σ u·a, then Σ u·b and Σ u²."""
 
     @classmethod
-    def around(cls, band: Band, x: Array) -> "_Screen":
-        position = band.positions(x)
+    def around(cls, band: Band, x: Array) -> "Screen":
         # Tied rows can fill the band at any width. Folded at their smoothed slopes they balance
         # as they did in the pilot, so a sample of them is enough.
         wanted = band.count if band.is_generous else 2.0 * rows_to_keep(band.block)
-        share_kept = min(wanted / max(band.count, 1.0), 1.0)
+        screen = cls.of(band.block, band.positions(x), min(wanted / max(band.count, 1.0), 1.0))
+        screen.kept.is_final = not band.is_generous
+        if screen.kept.n_rows < rows_to_keep(band.block) // 3:
+            screen.widen()
+        return screen
+
+    @classmethod
+    def of(cls, block: Block, position: Array, share_kept: float = 1.0) -> "Screen":
+        """Keep this share of the rows whose positions are between −1 and 1: one pass."""
 
         def split(piece: Block, position: Array) -> tuple[Array, Indices, Array, Block]:
             slopes = smoothed_slopes(piece, position)
@@ -93,13 +112,9 @@ class _Screen:
                 near = near[evenly_scattered(int(share_kept * near.size) + 1, near.size)]
             return _totals(piece, slopes), near + piece.first_row, slopes[near], piece.take(near)
 
-        totals, rows, slopes, parts = zip(*band.block.scan(split, position), strict=True)
+        totals, rows, slopes, parts = zip(*block.scan(split, position), strict=True)
         kept = Selection.gathered(parts, np.concatenate(rows))
-        kept.is_final = not band.is_generous
-        screen = cls(band.block, position, kept, np.concatenate(slopes), np.sum(totals, axis=0))
-        if kept.n_rows < rows_to_keep(band.block) // 3:
-            screen.widen()
-        return screen
+        return cls(block, position, kept, np.concatenate(slopes), np.sum(totals, axis=0))
 
     def widen(self) -> bool:
         """Unfold the nearest rows, and say whether there were any."""
@@ -170,7 +185,7 @@ def _with_folds_as_slopes(form: Form, rest: Sequence[Block]) -> Form:
     return replace(form, blocks=tuple(b for b in rest if not isinstance(b, _Folded)), linear=linear)
 
 
-def _folded(screens: Sequence[_Screen]) -> Block:
+def _folded(screens: Sequence[Screen]) -> Block:
     """max(Σ u·r, 0) over the folded rows, divided and weighted to look like one more row."""
     totals = sum(screen.totals - _totals(screen.kept, screen.kept_slopes) for screen in screens)
     assert isinstance(totals, np.ndarray)
@@ -178,9 +193,4 @@ def _folded(screens: Sequence[_Screen]) -> Block:
     if all(screen.kept.n_rows == screen.block.n_rows for screen in screens):
         totals[:] = 0.0
     design = Design(totals[None, :-2] / weight)
-    return _Folded(design, totals[-2] / weight, Piecewise(0.0, weight))
-
-
-def _share_of_folded_slopes(folded: Block, dual: Array | None) -> float:
-    """1, unless the fit ran so far that the folded row reached its kink."""
-    return 1.0 if dual is None else float(dual[0] / folded.loss.upper)
+    return _Folded(design, totals[-2] / weight, Piecewise(0.0, weight), Role.DATA)

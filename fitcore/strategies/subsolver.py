@@ -1,5 +1,6 @@
 """What a strategy needs from the layer above it."""
 
+from enum import IntEnum
 from typing import Any, Protocol
 
 from fitcore.form.arrays import Array
@@ -7,15 +8,21 @@ from fitcore.form.form import Form, Point
 from fitcore.reductions.scaling import Scaled
 
 
+class Stage(IntEnum):
+    """The stages of a route, in order. A strategy may hand a form to a later one than the first."""
+
+    CENTRING = 0
+    COLUMNS = 1
+    ROWS = 2
+    CURVATURE = 3
+
+
 class Subsolver(Protocol):
-    surveys: dict[int, Any] | None
+    bands: dict[int, Any] | None
     """Where row screening may leave what it learnt of a design, for a later solve over it."""
 
-    def solve(self, form: Form, start: Array | None) -> Point:
+    def solve(self, form: Form, start: Array | None, stage: Stage = Stage.CENTRING) -> Point:
         """The optimum, by whatever route suits `form`. Raises `NoOptimum` or `OutOfTime`."""
-
-    def solve_as_is(self, form: Form, start: Array | None) -> Point:
-        """The same, without shrinking the form first."""
 
     def scaled(self, form: Form, start: Array | None) -> Scaled:
         """The form in the units in which a solver gets it."""

@@ -46,7 +46,7 @@ class Survey:
         other = copy(self)
         other.block, other.uniform = block, block.sample(self.uniform.n_rows)
         rows = other.uniform if self._places is None else block.take(self._places)
-        other.sample = Block(rows.design, rows.offset, rows.loss.weighted(self.weights))
+        other.sample = rows.with_loss(rows.loss.weighted(self.weights))
         other._read_slopes()
         return other
 
@@ -97,7 +97,7 @@ class Survey:
         return self._sketch(directions / (order_statistic(doubts[doubts > 0.0]) or 1.0) ** 0.5)
 
     def _adopt(self, rows: Block, weights: float | Array) -> None:
-        self.sample = Block(rows.design, rows.offset, rows.loss.weighted(weights))
+        self.sample = rows.with_loss(rows.loss.weighted(weights))
         self.weights, self.rows = weights, rows.design.to_matrix()
         self.root = root_of(self.rows, weights=weights)
         """Its Gram matrix is near that of the whole block."""
@@ -113,10 +113,8 @@ class Survey:
         root, size = self.root, len(directions)
         if root.pivots.size < size:
             # A row that moves in a direction that no sampled row does is as rare as can be.
-            unseen = np.setdiff1d(np.arange(size), root.pivots)
-            directions[root.pivots[:, None], unseen] = -root.inverse() @ root.rows[:, unseen]
-            directions[unseen, unseen] = 1.0
-            directions[:, unseen] *= 1e4 / np.maximum(root.norms[unseen], 1e-30)
+            unseen = root.dependent
+            directions[:, unseen] = root.null_space() * 1e4 / np.maximum(root.norms[unseen], 1e-30)
         return np.asarray((directions @ _mixing(size)).T)
 
     def _favour_rare_rows(self, sketch: Array) -> None:

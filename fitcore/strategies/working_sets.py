@@ -1,14 +1,12 @@
 """Wide problems with an L1 penalty: solve over a few columns, add those whose gradient says so."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from fitcore.form.arrays import Array, Mask
-from fitcore.form.block import Block
-from fitcore.form.clock import OutOfTime
+from fitcore.form.clock import on_timeout
 from fitcore.form.form import Form, Point
 from fitcore.strategies.subsolver import NoOptimum
 
@@ -37,28 +35,14 @@ class Priced(NamedTuple):
     """Of all but the L1 terms and bounds."""
 
 
-def price(form: Form, point: Point) -> Priced:
-    gradient = form.linear + form.l2 * point.x
-    for block, dual in zip(form.blocks, point.duals, strict=True):
-        if dual is not None:
-            gradient = gradient + block.design.rmatvec(dual)
-        elif not block.loss.is_constraint:
-            gradient = gradient + sum(block.scan(partial(_gradient, point.x)))
-    return Priced(point, gradient)
-
-
-def _gradient(x: Array, rows: Block) -> Array:
-    return rows.design.rmatvec(rows.loss.slope(rows.residual(x)))
-
-
 def pressure(form: Form, gradient: Array) -> Array:
     """The multiple of its L1 penalty that would hold each variable at zero; 0 if it has none."""
     upwards, downwards = -gradient * (form.upper > 0.0), gradient * (form.lower < 0.0)
-    return np.maximum(upwards, downwards) / np.where(form.l1 > 0.0, form.l1, np.inf)
+    return form.penalty.dual_norms(np.maximum(upwards, downwards))
 
 
 def _may_rest_at_zero(form: Form) -> Mask:
-    return (form.l1 > 0.0) & (form.lower <= 0.0) & (form.upper >= 0.0)
+    return form.penalty.is_kinked & (form.lower <= 0.0) & (form.upper >= 0.0)
 
 
 def is_wide(form: Form) -> bool:
@@ -83,7 +67,7 @@ def working_sets(
     """
     optional = _may_rest_at_zero(form)
     x = form.clip(np.zeros(form.n_variables) if start is None else start)
-    pressures = pressure(form, price(form, Point(x, (None,) * len(form.blocks))).gradient)
+    pressures = pressure(form, form.gradient(form.point(x)))
     done, n_misses, missed = 0, 0, np.zeros(x.size, bool)
     while done < multipliers.size:
         # While the support is small a solve costs little beside a pass over all the columns.
@@ -132,9 +116,8 @@ def _solve_over(
 ) -> Point | None:
     columns = working.nonzero()[0]
     try:
-        points = solve(form.restricted_to(columns), levels, start[columns])
-    except OutOfTime as stop:
-        raise OutOfTime(start) from stop
+        with on_timeout(fall_back_on=start):
+            points = solve(form.restricted_to(columns), levels, start[columns])
     except NoOptimum as claim:
         if claim.is_infeasible and not working.all():
             return None

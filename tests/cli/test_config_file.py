@@ -4,10 +4,9 @@ import pytest
 
 import fitcore as fc
 from fitcore.cli import COMMANDS
-from fitcore.cli.parser import Parser
+from fitcore.cli.flags import CONFIG_KEYS, FlagParser
 from fitcore.solve import registry
 from fitcore.solve.backend import Backend
-from fitcore.solve.settings import KEYS
 
 WHOLE_FIT = """\
 data = "engel.csv"
@@ -117,6 +116,6 @@ def test_the_keys_are_the_flags():
 
     keys = {"data"}
     for name in COMMANDS:
-        import_module(f"fitcore.cli.{name}").add_arguments(parser := Parser())
-        keys |= {flag.key for flag in parser.get_default("flags") or ()}
-    assert keys == KEYS
+        import_module(f"fitcore.cli.{name}").add_arguments(parser := FlagParser())
+        keys |= {flag.name for flag in parser.get_default("flags") or ()}
+    assert keys == CONFIG_KEYS

@@ -243,7 +243,7 @@ def test_a_problem_is_compared_in_its_own_variables():
 
 
 def test_local_functions_and_losses_reach_the_worker(monkeypatch):
-    monkeypatch.setitem(fc.fitting.losses.LOSSES, "lopsided", None)
+    monkeypatch.setitem(fc.fitting.families.FAMILIES, "lopsided", None)
     fc.register_loss("lopsided", Piecewise(-1.0, 3.0))
     limit = 2.0
     keywords = {"loss": "lopsided", "intercept": False, "constraints": lambda c: [c <= limit]}

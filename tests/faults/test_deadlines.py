@@ -62,13 +62,13 @@ def test_separate_quantiles_are_repaired_when_the_joint_fit_runs_out_of_time(tim
     apart = fit_levels(X, y).predict(X)
     assert (np.diff(apart) < -1e-6).any()
 
-    def solve_quietly(form, settings, *rest):
+    def late_solve(form, settings, *rest, **more):
         if form.n_variables > 9:
             time.seconds = settings.deadline + 0.01
-        return solve(form, settings, *rest)
+        return solve(form, settings, *rest, **more)
 
-    solve = fc.fitting.quantiles.solve_quietly
-    monkeypatch.setattr(fc.fitting.quantiles, "solve_quietly", solve_quietly)
+    solve = fc.fitting.quantiles.solve
+    monkeypatch.setattr(fc.fitting.quantiles, "solve", late_solve)
     with pytest.warns(fc.FitcoreWarning, match="time limit"):
         model = fit_levels(X, y, noncrossing=True, time_limit=60)
     fitted = model.predict(X)

@@ -8,8 +8,8 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 import fitcore as fc
 from fitcore.data import prepare
-from fitcore.fitting.formulation import Classes
-from fitcore.fitting.validation import make_folds
+from fitcore.fitting.cross_validation import make_folds
+from fitcore.fitting.training import Classes
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 5))

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import fitcore as fc
-from tests.random_fits import LOSSES, REGRESSIONS
+from tests.random_fits import FAMILIES, REGRESSIONS
 
 NUMBERS = {"quantile": {"quantile": 0.3}, "epsilon_insensitive": {"epsilon": 0.2}}
 
@@ -24,7 +24,7 @@ def problem(loss, rows=80):
     )
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", FAMILIES)
 def test_a_fit_ignores_units_order_storage_and_how_weights_are_given(loss):
     X, y, keywords = problem(loss)
     rng = np.random.default_rng(0)
@@ -48,7 +48,7 @@ def test_a_fit_ignores_units_order_storage_and_how_weights_are_given(loss):
     np.testing.assert_allclose(rescaled.coef * units, model.coef, atol=1e-8)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", FAMILIES)
 def test_inputs_are_left_alone_and_solvers_stay_silent(loss, backend, capfd):
     X, y, keywords = problem(loss, rows=30)
     weights, offset = np.linspace(1, 2, 30), np.linspace(0, 1, 30)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import fitcore as fc
 from fitcore import read_table
-from fitcore.fitting.losses import LOSSES
+from fitcore.fitting.families import FAMILIES
 from fitcore.form.losses import ABSOLUTE
 
 # Written once in version 1 of the format. Never write them again: they stand for users' files.
@@ -89,11 +89,11 @@ def test_a_registered_loss_is_not_needed_to_load_or_predict(tmp_path):
     try:
         (model := fc.fit(X, NOISE, loss="mine")).save(tmp_path / "model.json")
     finally:
-        del LOSSES["mine"]
+        del FAMILIES["mine"]
     loaded = fc.load(tmp_path / "model.json")
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
     assert "mine" in str(loaded.summary())
-    with pytest.raises(fc.InputError, match="There is no loss 'mine'"):
+    with pytest.raises(fc.InputError, match="not registered"):
         loaded.score(X, NOISE)
 
 
@@ -109,7 +109,7 @@ def test_version_1_files_still_mean_what_they_meant():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2 of the model format.*Upgrade"),
+        ({"version": 3}, "version 3 of the model format.*Upgrade"),
         ({"format": "other"}, "not a fitcore model"),
         ({"coefficients": {"x": 1.0}}, "not those of the features"),
         ({"intercept": float("nan")}, "'intercept'"),

@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fitcore as fc
 from tests.fitting.test_fit import problem
-from tests.random_fits import LOSSES
+from tests.random_fits import FAMILIES
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(300, 20), (40, 400)])
@@ -24,7 +24,7 @@ def test_lasso_path_matches_scikit_learn(rows, columns, storage):
     assert all(certificate.passed for certificate in path.certificates)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", FAMILIES)
 def test_each_point_is_the_fit_at_its_penalty(loss):
     X, y, keywords = problem(loss)
     del keywords["l1"]

@@ -97,7 +97,7 @@ def test_absolute_loss_with_more_columns_than_rows(name):
 def test_a_backend_that_needs_bounds_refuses_to_guess_them():
     X, y = correlated(1)
     X[:, 1] = X[:, 0]
-    with pytest.raises(fc.UnsupportedError, match=r"x1 has none.*scip"):
+    with pytest.raises(fc.UnsupportedError, match=r"x1 has none.*auto"):
         fc.fit(X, y, max_features=2, backend="highs")
 
 

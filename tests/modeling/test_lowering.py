@@ -4,7 +4,7 @@ from scipy import sparse
 
 import fitcore as fc
 from fitcore.form.losses import ABSOLUTE, AT_MOST_ZERO, EQUAL_TO_ZERO, Piecewise
-from fitcore.solve import Origin
+from fitcore.solve.labels import Origin
 
 N = 30
 RNG = np.random.default_rng(1)
@@ -59,7 +59,7 @@ def test_what_concerns_one_variable_makes_no_row(coef):
         [coef[0] <= 0.3, coef >= -1, 2 * coef[1] == 1, abs(coef[2]) <= 0.7, coef[0] <= 0.4],
     )
     assert not form.blocks
-    assert (form.l1.tolist(), form.l2.tolist()) == ([0, 2, 2], [6, 0, 0])
+    assert (form.penalty.l1.tolist(), form.penalty.l2.tolist()) == ([0, 2, 2], [6, 0, 0])
     assert (form.linear.tolist(), form.constant) == ([0, 0, 1], 5)
     assert (form.lower.tolist(), form.upper.tolist()) == ([-1, 0.5, -0.7], [0.3, 0.5, 0.7])
 
@@ -143,7 +143,7 @@ def test_many_small_constraints_make_two_sparse_blocks():
     inequalities, equalities = form_of(0, [steps, tables, x.sum() == 1]).blocks
     assert (inequalities.n_rows, inequalities.loss) == (2099, AT_MOST_ZERO)
     assert sparse.issparse(inequalities.design.matrix)
-    assert equalities.loss is EQUAL_TO_ZERO
+    assert equalities.loss == EQUAL_TO_ZERO
 
 
 def test_labels_speak_the_users_language(coef, fitted):

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from fitcore import fit
 from fitcore.errors import InputError
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.losses import HALF_SQUARE
 from fitcore.modeling.rules import compile_rules
-from fitcore.solve import Settings, solve
+from fitcore.solve.driver import solve
+from fitcore.solve.settings import Settings
 
 NAMES = ["x1", "Air.Flow", "region[north west]", "net price"]
 RNG = np.random.default_rng(0)
@@ -82,7 +83,7 @@ def test_the_report_gives_prices_and_counts():
     texts = ["x1 <= x2", "0 <= coef <= 9", "2*x3 <= 2", "sum(abs(coef)) <= 50"]
     y = np.array([3.0, 1, 2, -1])
     rules = compiled(texts, ["x1", "x2", "x3", "x4"], False, np.eye(4), y)
-    loss = Block(Design(np.eye(4, rules.form.n_variables)), y, HALF_SQUARE)
+    loss = Block(Design(np.eye(4, rules.form.n_variables)), y, HALF_SQUARE, Role.DATA)
     form = replace(rules.form, blocks=(*rules.form.blocks, loss))
     result = solve(form, Settings.of(), rules.labels)
     reports = rules.report(result.x, result.row_duals, result.bound_duals())

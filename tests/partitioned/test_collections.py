@@ -70,7 +70,7 @@ def test_default_delta_of_a_target_that_is_mostly_tied(sales):
 
 
 def test_default_delta_when_the_sample_misplaces_the_median(monkeypatch):
-    monkeypatch.setattr("fitcore.fitting.formulation.scales._MOST_VALUES_FETCHED_AHEAD", 0)
+    monkeypatch.setattr("fitcore.fitting.scales._MOST_VALUES_FETCHED_AHEAD", 0)
     y = np.random.default_rng(0).normal(size=250_000)
     X = np.ones((y.size, 1))
     lazy = da.from_array(X, (125_000, 1)), da.from_array(y, 125_000)

@@ -13,7 +13,7 @@ def searcher(request):
     return request.param
 
 
-LOSSES = {
+FAMILIES = {
     "absolute": (abs, np.abs),
     "squared": (fc.square, np.square),
     "softplus": (
@@ -31,7 +31,7 @@ def test_matches_enumeration(searcher, loss):
     rng = np.random.default_rng(len(loss))
     A = rng.normal(size=(20, 3)) + rng.normal(size=(20, 1))
     b = A @ (1.4, -2.5, 2.6) + rng.normal(size=20)
-    modelled, plain = LOSSES[loss]
+    modelled, plain = FAMILIES[loss]
     n = fc.Variable(3, lower=-4, upper=4, integer=True)
     solution = fc.Problem(modelled(A @ n - b).sum(), [n.sum() <= 1]).solve(searcher)
     points = (point for point in product(range(-4, 5), repeat=3) if sum(point) <= 1)

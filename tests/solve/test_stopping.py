@@ -14,13 +14,14 @@ import numpy as np
 import pytest
 
 import fitcore as fc
-from fitcore.fitting.formulation import Formulation, training_rows
+from fitcore.fitting.formulation import Formulation
 from fitcore.fitting.options import request
+from fitcore.fitting.training import training_rows
 from fitcore.form.clock import OutOfTime
-from fitcore.solve import solve
 from fitcore.solve.backend import Answer, Backend, Controls
+from fitcore.solve.driver import solve
 from fitcore.solve.registry import _registered
-from fitcore.solve.run import Run
+from fitcore.solve.routing import Solver
 from fitcore.solve.stopping import in_process
 from fitcore.solve.unfinished import relaxed_bound
 
@@ -81,7 +82,7 @@ def test_a_good_point_on_a_long_table_gets_a_close_bound(loss):
     level = Formulation(*training_rows(call.dataset, call.options))
     best = solve(level.form, call.settings, level)
     near = best.x + 1e-3 * np.array([1, -1, 1, -1, 20])[: best.x.size]
-    bound = relaxed_bound(Run("native", call.settings), level.form, near)
+    bound = relaxed_bound(Solver("native", call.settings), level.form, near)
     assert 0.999 * best.objective <= bound <= best.objective * (1 + 1e-9)
 
 

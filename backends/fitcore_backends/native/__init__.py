@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fitcore.errors import InputError, UnsupportedError
-from fitcore.form.arrays import Array, is_dense
+from fitcore.form.arrays import Array
 from fitcore.form.block import Block
 from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
@@ -22,11 +22,11 @@ _MOST_ROWS_TO_COPY = 50_000
 
 
 class Native(Backend):
-    abilities = Abilities(quadratic=True, smooth=SMOOTH_LOSSES)
+    abilities = Abilities(quadratic=True, smooth=SMOOTH_LOSSES, threads=True)
     packages = ("fitcore", "numba")
 
     def takes(self, form: Form) -> bool:
-        has_smooth_rows = any(isinstance(block.loss, Smooth) for block in form.blocks)
+        has_smooth_rows = bool(form.smooth_blocks)
         return super().takes(form) and (len(form.blocks) == 1 or not has_smooth_rows)
 
     def is_good_at(self, form: Form) -> bool:
@@ -37,7 +37,7 @@ class Native(Backend):
         if not self.has_quick_path(form):
             return False
         block = form.blocks[0]
-        if type(block) is Block and not is_dense(block.design.matrix):
+        if type(block) is Block and not block.design.is_dense:
             return form.n_variables > 200 or n_curved <= _MOST_ROWS_TO_COPY
         return isinstance(block.loss, Smooth) and n_curved <= _MOST_ROWS_TO_COPY
 
@@ -68,7 +68,7 @@ class Native(Backend):
 
 def _suits_multipliers(form: Form) -> bool:
     """Whether kinked rows are all there is, over many variables that a ridge keeps in check."""
-    is_ridged = np.count_nonzero(form.l2) > max(1500, 0.9 * form.n_variables)
+    is_ridged = np.count_nonzero(form.penalty.l2) > max(1500, 0.9 * form.n_variables)
     return bool(is_ridged) and len(form.blocks) == 1 and form.blocks[0].loss.is_kinked
 
 

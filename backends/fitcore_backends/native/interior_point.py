@@ -18,7 +18,7 @@ from fitcore.form.arrays import Array, Indices, stack_rows
 from fitcore.form.clock import OutOfTime, require_time
 from fitcore.form.form import Form
 from fitcore.reductions.programs import RowTable, point_from_slopes
-from fitcore.solve.backend import Answer, Controls, Status
+from fitcore.solve.backend import Answer, Controls, SolverStatus
 from fitcore_backends.native import cholesky
 from fitcore_backends.native.columns import Columns, add_column, column_dot, columns_of, copy, gram
 from fitcore_backends.native.jit import ZERO, entry, inner
@@ -29,7 +29,7 @@ _DAMPING = 1e-11
 """Softens each step's rows, for equalities and for constraints that leave no interior."""
 _WORK_BETWEEN_CHECKS = 2e9
 _RUNNING, _SOLVED, _STALLED, _INFEASIBLE, _UNBOUNDED = range(5)
-_STATUSES: dict[int, Status] = {
+_STATUSES: dict[int, SolverStatus] = {
     _RUNNING: "inaccurate",
     _SOLVED: "optimal",
     _STALLED: "inaccurate",
@@ -42,7 +42,7 @@ _SLOPE, _ABOVE, _BELOW, _UPPER_ROOM, _LOWER_ROOM, _HAS_UPPER, _HAS_LOWER = range
 _MISFIT, _WEIGHT, _TARGET_ABOVE, _TARGET_BELOW, _D_SLOPE, _D_ABOVE, _D_BELOW, _BEST = range(7, 15)
 
 
-class _Problem(NamedTuple):
+class _RowProblem(NamedTuple):
     columns: Columns
     selected: Indices
     offset: Array
@@ -58,8 +58,8 @@ def solve(form: Form, controls: Controls) -> Answer:
     table, selected = RowTable.of(form, with_bounds=True)
     matrices = [block.design.matrix for block in form.blocks] or [np.zeros((0, form.n_variables))]
     matrix = stack_rows(matrices)
-    numbers = table.offset, table.lower, table.upper, table.softness, form.linear, form.l2
-    problem = _Problem(columns_of(matrix), selected, *numbers, form.is_linear)
+    numbers = table.offset, table.lower, table.upper, table.softness, form.linear, form.penalty.l2
+    problem = _RowProblem(columns_of(matrix), selected, *numbers, form.is_linear)
     cost = matrix.size * (form.n_variables + 50) + form.n_variables**3 + 1
     # From a start far off a small μ allows only tiny steps, but a large one takes longer to shrink.
     for mu in (1.0, 1e4):
@@ -72,8 +72,8 @@ def solve(form: Form, controls: Controls) -> Answer:
 
 
 def _run(
-    problem: _Problem, controls: Controls, mu: float, cost: float
-) -> tuple[Status, Array, Array, float]:
+    problem: _RowProblem, controls: Controls, mu: float, cost: float
+) -> tuple[SolverStatus, Array, Array, float]:
     """The verdict, and the best x with its slopes and error."""
     x, best_x = controls.start.copy(), controls.start.copy()
     work, progress = np.empty((_BEST + 1, problem.offset.size)), np.array([np.inf, 0.0])
@@ -94,7 +94,7 @@ def _run(
 
 @entry
 def _iterate(
-    problem: _Problem,
+    problem: _RowProblem,
     first_mu: float,
     x: Array,
     best_x: Array,
@@ -130,7 +130,7 @@ def _iterate(
 
 
 @inner
-def _add_product(problem: _Problem, x: Array, rows: Array) -> None:
+def _add_product(problem: _RowProblem, x: Array, rows: Array) -> None:
     """rows += A·x."""
     first = rows.size - problem.selected.size
     for j in range(x.size):
@@ -140,7 +140,7 @@ def _add_product(problem: _Problem, x: Array, rows: Array) -> None:
 
 
 @inner
-def _add_transposed_product(problem: _Problem, rows: Array, x: Array) -> None:
+def _add_transposed_product(problem: _RowProblem, rows: Array, x: Array) -> None:
     """x += Aᵀ·rows."""
     first = rows.size - problem.selected.size
     for j in range(x.size):
@@ -150,7 +150,7 @@ def _add_transposed_product(problem: _Problem, rows: Array, x: Array) -> None:
 
 
 @inner
-def _start(problem: _Problem, mu: float, x: Array, work: Array) -> None:
+def _start(problem: _RowProblem, mu: float, x: Array, work: Array) -> None:
     """A point at which every product equals μ, however large some residuals are."""
     residual, reach = work[_MISFIT], np.sqrt(mu)
     for i in range(residual.size):
@@ -176,7 +176,9 @@ def _start(problem: _Problem, mu: float, x: Array, work: Array) -> None:
 
 
 @inner
-def _measure(problem: _Problem, x: Array, work: Array, gradient: Array) -> tuple[float, float, int]:
+def _measure(
+    problem: _RowProblem, x: Array, work: Array, gradient: Array
+) -> tuple[float, float, int]:
     """Fill in the optimality conditions' residuals. Returns μ, their size, and the verdict."""
     slope, above, below, misfit = work[_SLOPE], work[_ABOVE], work[_BELOW], work[_MISFIT]
     products = n_products = slope_size = 0.0
@@ -210,7 +212,7 @@ def _measure(problem: _Problem, x: Array, work: Array, gradient: Array) -> tuple
 
 
 @inner
-def _factorise(problem: _Problem, work: Array, factor: Array) -> None:
+def _factorise(problem: _RowProblem, work: Array, factor: Array) -> None:
     """Factorise l2 + AᵀWA, and aim every product at 0 for the predictor."""
     weight, size = work[_WEIGHT], factor.shape[0]
     for i in range(weight.size):
@@ -229,7 +231,7 @@ def _factorise(problem: _Problem, work: Array, factor: Array) -> None:
 
 @inner
 def _direction(
-    problem: _Problem, work: Array, factor: Array, gradient: Array, step: Array
+    problem: _RowProblem, work: Array, factor: Array, gradient: Array, step: Array
 ) -> tuple[float, float]:
     """The Newton step towards the targets, and how far its primal and dual parts can go."""
     weight, d_slope, moved = work[_WEIGHT], work[_D_SLOPE], work[_D_ABOVE]

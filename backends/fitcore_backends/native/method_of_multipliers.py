@@ -26,12 +26,12 @@ def solve(form: Form, start: Array, minimise: Callable[[Form, Array, float], Arr
     kinked, matrix = block.loss, block.design.matrix
     assert isinstance(kinked, Piecewise)
     # How far a unit of slope would move a row on its own. Rounds much softer than this gain little.
-    give = float(np.mean(squared_norms(matrix, 1)) / np.median(form.l2))
+    give = float(np.mean(squared_norms(matrix, 1)) / np.median(form.penalty.l2))
     softness = min(max(0.1 * give, 1e-3), 10.0)
     x, slopes, error = start, np.zeros(block.n_rows), 1.0
     for _ in range(_MOST_ROUNDS):
         loss = replace(kinked, softness=softness)
-        soft = Block(block.design, block.offset - softness * slopes, loss)
+        soft = Block(block.design, block.offset - softness * slopes, loss, block.role)
         tolerance = min(max(1e-4 * error, 1e-11), 1e-4)
         x = minimise(form.with_blocks([soft]), x, tolerance)
         previous, slopes = slopes, loss.slope(soft.residual(x))

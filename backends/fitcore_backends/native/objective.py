@@ -53,7 +53,7 @@ class Objective(NamedTuple):
             spread(block.offset, n_rows),
             kind,
             np.array([spread(values, n_rows) for values in numbers]),
-            *(form.linear, form.l1, form.l2, form.lower, form.upper),
+            *(form.linear, form.penalty.l1, form.penalty.l2, form.lower, form.upper),
             *np.empty((3, n_rows)),
         )
 

@@ -47,7 +47,9 @@ def follow_path(
     # Unless the table is tall, the certificate's gap is about the gradient over the penalty.
     gradient_limit = 0.0
     if controls.is_working_set or not is_tall(form):
-        gradient_limit = _SHARE_OF_PENALTY * order_statistic(form.l1[form.l1 > 0.0], 0.3)
+        gradient_limit = _SHARE_OF_PENALTY * order_statistic(
+            form.penalty.l1[form.penalty.l1 > 0.0], 0.3
+        )
     x, done, n_steps = form.clip(controls.start), 0, 0
     while done < multipliers.size:
         work_left = _LEAST_WORK_PER_SECOND * max(controls.seconds_left, 0.1)

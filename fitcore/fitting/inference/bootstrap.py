@@ -7,23 +7,26 @@ fit. Each has its own random stream, so the result does not depend on who comput
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from fitcore.data.table import listing
 from fitcore.errors import InfeasibleError, SolveError, UnboundedError
-from fitcore.fitting.formulation import Formulation, Training
+from fitcore.fitting.formulation import Formulation
+from fitcore.fitting.inference.analytic import inverse_root, kernel_density, level_of
 from fitcore.fitting.inference.sample import Sample, Unavailable
-from fitcore.fitting.inference.shortcut import Shortcut
-from fitcore.fitting.options import Options
-from fitcore.fitting.quantiles import solve_together
-from fitcore.fitting.resampling.workers import on_workers
-from fitcore.fitting.subset import solve_best_subset
-from fitcore.form.arrays import Array, Indices, Mask, pick, squared_norms
+from fitcore.fitting.resampling import on_workers
+from fitcore.fitting.solving import solve_levels
+from fitcore.fitting.training import Training
+from fitcore.form.arrays import Array, Indices, Mask, order_statistic, pick, squared_norms
 from fitcore.form.design import Design
-from fitcore.form.root import root_of
+from fitcore.form.form import Form, Point
 from fitcore.output.text import progress_meter
-from fitcore.solve import Result, solve
+from fitcore.solve.driver import solve
+from fitcore.solve.result import Result
+from fitcore.solve.settings import Settings
+from fitcore.strategies.screening import Screen, solve_screened
 
 _REPLICATES_PER_TASK = 10
 _FAILURES = {
@@ -31,6 +34,8 @@ _FAILURES = {
     InfeasibleError: "could not meet the rules",
     SolveError: "could not be certified",
 }
+_FEWEST_ROWS_PER_COLUMN = 200
+_NOISE_IN_A_DIRECTION = 1e-7
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +43,73 @@ class Spread:
     errors: Array
     failed: int
     notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class WarmScreening:
+    """Row screening for the replicates of a long quantile fit, with no need of a pilot fit.
+
+    A Newton step from the full fit, whose curvature all replicates share, is near enough.
+    """
+
+    whole: Formulation
+    matrix: Array
+    x: Array
+    slopes: Array
+    """Of each row's loss at the full fit."""
+    inverse: Array
+    """The T with T·Tᵀ the inverse of the curvature."""
+    reach: Array
+    """How far each row's residual is expected to move after the Newton step."""
+    settings: Settings
+
+    @classmethod
+    def of(cls, sample: Sample, index: int) -> Self | None:
+        """The screening for `sample.levels[index]` of a fit with no rules or penalty, if any."""
+        training, options = sample.training, sample.levels[index]
+        n_rows, width = training.design.n_rows, training.design.width
+        if not (
+            options.family.level is not None
+            and n_rows >= _FEWEST_ROWS_PER_COLUMN * width
+            and sample.settings.reduce
+            and training.design.is_dense
+        ):
+            return None
+        level = level_of(options)
+        matrix, residual = sample.matrix, sample.residuals[index]
+        weights = 1.0 if training.weights is None else training.weights
+        try:
+            inverse = inverse_root(matrix, weights * kernel_density(residual, level))
+        except Unavailable:
+            return None
+        errors = np.sqrt(squared_norms(matrix @ inverse, 1)) + 1e-300
+        share = min(1.5 * (width / n_rows) ** 0.5, 0.3)
+        reach = errors * order_statistic(np.abs(residual) / errors, share) + 1e-300
+        slopes = np.where(np.abs(residual) <= sample.noise, 0.0, (residual < 0.0) - level)
+        whole = Formulation(training, options)
+        return cls(whole, matrix, sample.x[index], slopes, inverse, reach, sample.settings)
+
+    def refit(self, counts: Array, drawn: Training) -> Array | None:
+        """The optimum with each row repeated so often; None if it takes a solve of them all."""
+        weights = self.whole.training.weights
+        # Ties leave the full fit's own slopes out of balance, so only their change is used.
+        change = (
+            (counts - 1.0) * (self.slopes if weights is None else self.slopes * weights)
+        ) @ self.matrix
+        start = self.x - self.inverse @ (change @ self.inverse)
+        (block,) = drawn.loss_rows(self.whole.options.family)
+        screen = Screen.of(block, block.residual(start) / self.reach[counts > 0.0])
+
+        def certified(smaller: Form) -> Point:
+            result = solve(smaller, self.settings, self.whole, start)
+            if result.redundant.size:
+                raise SolveError("The rows near the fit leave a coefficient open.")
+            return result.checked.point
+
+        try:
+            return solve_screened(Form.over(start.size), [screen], start, certified)[0].x
+        except SolveError:
+            return None
 
 
 def bootstrap(
@@ -52,7 +124,7 @@ def bootstrap(
     numbers = range(replicates)
     tasks = [numbers[k : k + _REPLICATES_PER_TASK] for k in numbers[::_REPLICATES_PER_TASK]]
     # A fresh Sample leaves its cached arrays behind when it is sent to a worker.
-    work = partial(_replicates, replace(sample), shortcuts_of(sample), clusters, seed)
+    work = partial(_replicates, replace(sample), screenings_of(sample), clusters, seed)
     outcomes: list[Array | str] = []
     with progress_meter("bootstrap", replicates, None) as report:
         for batch in on_workers(work, tasks, n_jobs, threads=threads):
@@ -87,7 +159,7 @@ def _spread(sample: Sample, outcomes: list[Array | str]) -> Spread:
 
 def _replicates(
     sample: Sample,
-    shortcuts: list[Shortcut],
+    screenings: list[WarmScreening],
     clusters: Indices | None,
     seed: int,
     numbers: range,
@@ -98,17 +170,17 @@ def _replicates(
         drawn = np.random.default_rng([seed, number]).integers(n_units, size=n_units)
         counts = np.bincount(drawn, minlength=n_units).astype(float)
         outcomes.append(
-            replicate(sample, shortcuts, counts if clusters is None else counts[clusters])
+            replicate(sample, screenings, counts if clusters is None else counts[clusters])
         )
     return outcomes
 
 
-def replicate(sample: Sample, shortcuts: list[Shortcut], counts: Array) -> Array | str:
+def replicate(sample: Sample, screenings: list[WarmScreening], counts: Array) -> Array | str:
     """The parameters, with NaN for those that the drawn rows leave open; or why there are none."""
-    quick = [shortcut.refit(counts) for shortcut in shortcuts]
+    rows = _repeated(sample.training, counts)
+    quick = [screening.refit(counts, rows) for screening in screenings]
     if quick and all(x is not None for x in quick):
         return np.array(quick)
-    rows = _repeated(sample.training, counts)
     try:
         results = _refit(sample, rows)
     except (UnboundedError, InfeasibleError, SolveError) as error:
@@ -118,23 +190,12 @@ def replicate(sample: Sample, shortcuts: list[Shortcut], counts: Array) -> Array
     return x
 
 
-def shortcuts_of(sample: Sample) -> list[Shortcut]:
+def screenings_of(sample: Sample) -> list[WarmScreening]:
     """One for every level, or none."""
-    if not _is_plain(sample.options):
+    if not sample.options.is_plain:
         return []
-    found = [s for k in range(len(sample.levels)) if (s := Shortcut.of(sample, k))]
+    found = [s for k in range(len(sample.levels)) if (s := WarmScreening.of(sample, k))]
     return found if len(found) == len(sample.levels) else []
-
-
-def _is_plain(options: Options) -> bool:
-    """Whether the loss alone decides the fit."""
-    is_penalised = np.any(options.l1) or np.any(options.l2)
-    return not (
-        is_penalised
-        or options.constraints
-        or options.noncrossing
-        or options.max_features is not None
-    )
 
 
 def _repeated(training: Training, counts: Array) -> Training:
@@ -152,10 +213,8 @@ def _repeated(training: Training, counts: Array) -> Training:
 
 def _refit(sample: Sample, rows: Training) -> list[Result]:
     levels = [Formulation(rows, level) for level in sample.levels]
-    if sample.options.noncrossing:
-        return solve_together(levels, sample.settings)
-    if sample.options.max_features is not None:
-        return [solve_best_subset(levels[0], sample.settings)]
+    if sample.options.noncrossing or sample.options.max_features is not None:
+        return solve_levels(levels, sample.options, sample.settings)
     return [
         solve(level.form, sample.settings, level, x if x.size == level.form.n_variables else None)
         for level, x in zip(levels, sample.x, strict=True)
@@ -165,7 +224,7 @@ def _refit(sample: Sample, rows: Training) -> list[Result]:
 def _undetermined(sample: Sample, design: Design, result: Result) -> Mask:
     """The parameters that a replicate's rows leave open, as when it drew none of a rare level."""
     is_open = np.zeros(design.width, bool)
-    if not _is_plain(sample.options):
+    if not sample.options.is_plain:
         # Penalties and rules settle every coefficient, but that of an absent column means nothing.
         is_empty = squared_norms(design.matrix, 0) == 0.0
         if is_empty.any():
@@ -173,10 +232,5 @@ def _undetermined(sample: Sample, design: Design, result: Result) -> Mask:
         is_open[int(design.intercept) :] = is_empty
     elif result.redundant.size:
         # Without its reference level, say, a category's other levels and the intercept all shift.
-        root = root_of(design.to_matrix())
-        for column in np.setdiff1d(np.arange(design.width), root.pivots):
-            is_open |= (
-                np.abs(root.solve(root.rows[:, column])) * root.norms > 1e-7 * root.norms[column]
-            )
-            is_open[column] = True
+        is_open[:] = design.root().null_space(_NOISE_IN_A_DIRECTION).any(axis=1)
     return is_open

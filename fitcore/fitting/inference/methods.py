@@ -1,31 +1,28 @@
-"""Which method suits which fit."""
+"""Standard errors, tests and intervals, by a method that suits the fit."""
 
+from dataclasses import dataclass
 from math import inf
-from numbers import Integral
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from numbers import Integral, Real
+from typing import TypedDict, Unpack
 
 import numpy as np
 
 from fitcore.data import Dataset
 from fitcore.data.table import listing
 from fitcore.errors import InputError, did_you_mean
+from fitcore.fitting.fitted import FittedModel
+from fitcore.fitting.inference.analytic import quantile_errors, smooth_errors
 from fitcore.fitting.inference.bootstrap import Spread, bootstrap
-from fitcore.fitting.inference.inference import Inference
-from fitcore.fitting.inference.quantile import QUANTILE_LOSSES, quantile_errors
-from fitcore.fitting.inference.sample import Sample, Unavailable
-from fitcore.fitting.inference.smooth import LIKELIHOODS, smooth_errors
-from fitcore.fitting.inference.validity import (
+from fitcore.fitting.inference.sample import (
+    Sample,
+    Unavailable,
     check_rank,
     check_scatter,
     irregularity,
     lonely_columns,
 )
-from fitcore.fitting.resampling.groups import cluster_labels, codes_of
-from fitcore.fitting.resampling.workers import threads_pay
-from fitcore.form.arrays import Indices
-
-if TYPE_CHECKING:
-    from fitcore.fitting.model import Model
+from fitcore.fitting.resampling import cluster_labels, codes_of, threads_pay
+from fitcore.form.arrays import Array, Indices
 
 METHODS = {
     "iid": "the same error distribution in every row",
@@ -38,6 +35,51 @@ METHODS = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """How sure a model's parameters are. Arrays have the shape of `model.parameters`."""
+
+    method: str
+    description: str
+    estimates: Array
+    errors: Array
+    degrees_of_freedom: float
+    """Of Student's t, which the tests and intervals use. Infinity is the normal distribution."""
+    caveat: str | None = None
+    """Why the errors show only how the fit varies, and support no test or interval."""
+    notes: tuple[str, ...] = ()
+    """What a reader must be told, such as that replicates failed."""
+    failed: int = 0
+    """How many bootstrap replicates could not give every parameter."""
+
+    @property
+    def statistics(self) -> Array:
+        """Each estimate over its standard error."""
+        if self.caveat is not None:
+            raise Unavailable(f"Tests and confidence intervals are not valid here. {self.caveat}")
+        return self.estimates / self.errors
+
+    @property
+    def p_values(self) -> Array:
+        """Two-sided, for the hypothesis that a parameter is 0."""
+        from scipy.special import stdtr
+
+        return np.asarray(2.0 * stdtr(self.degrees_of_freedom, -np.abs(self.statistics)))
+
+    def intervals(self, level: float = 0.95) -> Array:
+        """(lower, upper) for each parameter, along a new last axis."""
+        from scipy.special import stdtrit
+
+        check_level(level)
+        reach = stdtrit(self.degrees_of_freedom, 0.5 + 0.5 * level) * np.array([-1.0, 1.0])
+        return np.asarray((self.statistics[..., None] + reach) * self.errors[..., None])
+
+
+def check_level(level: object) -> None:
+    if not (isinstance(level, Real) and 0.0 < float(level) < 1.0):
+        raise InputError(f"level must be strictly between 0 and 1, such as 0.95, not {level!r}.")
+
+
 class InferenceKeywords(TypedDict, total=False):
     """What `Model.inference` takes beside the method. It describes them."""
 
@@ -47,7 +89,9 @@ class InferenceKeywords(TypedDict, total=False):
     n_jobs: int | None
 
 
-def infer(model: "Model", method: str | None, **keywords: Unpack[InferenceKeywords]) -> Inference:
+def infer(
+    model: FittedModel, method: str | None, **keywords: Unpack[InferenceKeywords]
+) -> Inference:
     check_arguments(method, keywords)
     sample = Sample.of(model)
     assert model.request is not None
@@ -67,7 +111,7 @@ def infer(model: "Model", method: str | None, **keywords: Unpack[InferenceKeywor
 
     design = sample.training.design
     description = f"{method}: {METHODS[method]}"
-    freedom = inf if model.options.loss in LIKELIHOODS else design.n_rows - design.width
+    freedom = inf if model.options.family.is_likelihood else design.n_rows - design.width
     if method not in ("cluster", "bootstrap"):
         clusters = None
     if clusters is not None:
@@ -78,7 +122,7 @@ def infer(model: "Model", method: str | None, **keywords: Unpack[InferenceKeywor
         description += f", {count:,} replicates, seed {seed}"
         n_jobs, threads = keywords.get("n_jobs"), threads_pay(design, model.backend)
         spread = bootstrap(sample, clusters, count, seed, n_jobs, threads=threads)
-    elif model.options.loss in QUANTILE_LOSSES:
+    elif model.options.family.level is not None:
         errors = [quantile_errors(sample, k, method, clusters) for k in range(len(sample.levels))]
         spread = Spread(np.array(errors), 0, ())
     else:
@@ -136,14 +180,14 @@ def _method(
     sample: Sample, method: str | None, clusters: Indices | None, keywords: InferenceKeywords
 ) -> str:
     """The method that was asked for, if it suits the loss, or else the default."""
-    loss = sample.options.loss
+    loss, family = sample.options.loss, sample.levels[0].family
     suited: tuple[str, ...] = ("sandwich", "cluster", "bootstrap")
-    if loss in QUANTILE_LOSSES:
+    if family.level is not None:
         suited = ("nid", "iid", "ker", *suited)
-    elif loss in ("squared", "huber", *LIKELIHOODS):
-        suited = (*suited, "model")
-    elif sample.training.loss_rows(sample.options)[0].loss.is_kinked:
+    elif any(block.loss.is_kinked for block in sample.training.loss_rows(family)):
         suited = ("bootstrap",)
+    elif family.is_likelihood or family.has_scale:
+        suited = (*suited, "model")
 
     if method is None:
         if keywords.keys() - {"clusters"}:

@@ -6,17 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from fitcore.errors import InputError
+from fitcore.fitting.fitted import FittedModel
 from fitcore.fitting.formulation import Formulation
 from fitcore.fitting.inference.sample import Sample
-from fitcore.fitting.model import Model
 from fitcore.fitting.quantiles import Joint
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.partitions import require_in_memory
-from fitcore.solve import Result, solve
+from fitcore.solve.driver import solve
 from fitcore.solve.ranges import optimal_ranges
+from fitcore.solve.result import Result
 
 
-def coef_range(model: Model) -> Array:
+def coef_range(model: FittedModel) -> Array:
     """What `Model.coef_range` returns."""
     ranges = np.concatenate([optimal_ranges(*optimum) for optimum in optima(model)])
     ranges = ranges.reshape(*model.parameters.shape, 2)
@@ -24,7 +25,7 @@ def coef_range(model: Model) -> Array:
     return np.where(is_pinned, model.parameters[..., None], ranges) + 0.0
 
 
-def optima(model: Model) -> Iterator[tuple[Result, Indices]]:
+def optima(model: FittedModel) -> Iterator[tuple[Result, Indices]]:
     """Each problem behind a model, solved again for its duals, and where its parameters are."""
     if model.request is not None:
         require_in_memory("coef_range", model.request.dataset.matrix)

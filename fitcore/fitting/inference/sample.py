@@ -1,25 +1,29 @@
-"""A model back together with the rows that it was fitted to."""
+"""A model back together with its rows, and the fits for which the usual theory does not hold."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
+from scipy import sparse
 
+from fitcore.certify.redundancy import redundant_variables
 from fitcore.data.partitioned.dataset import PartitionedDataset
+from fitcore.data.table import listing
 from fitcore.errors import InputError
-from fitcore.fitting.formulation import Formulation, Training
+from fitcore.fitting.fitted import FittedModel
+from fitcore.fitting.formulation import Formulation, mean_losses, objective_at
 from fitcore.fitting.options import Options
-from fitcore.fitting.scores import objective_at
-from fitcore.form.arrays import Array, Matrix, is_dense, order_statistic
-from fitcore.form.block import Block
+from fitcore.fitting.training import Training
+from fitcore.form.arrays import Array, Indices, Matrix, is_dense, order_statistic
+from fitcore.form.block import Block, Role
+from fitcore.form.form import Form
 from fitcore.form.losses import ABSOLUTE
 from fitcore.form.partitions import NeedsMemory
-from fitcore.solve import Settings
+from fitcore.solve.settings import Settings
 
-if TYPE_CHECKING:
-    from fitcore.fitting.model import Model
+_MOST_COLUMNS = 5000
 
 
 class Unavailable(InputError):
@@ -37,7 +41,7 @@ class Sample:
     """For refits, which the fit's time limit does not cover."""
 
     @classmethod
-    def of(cls, model: "Model") -> Self:
+    def of(cls, model: FittedModel) -> Self:
         call = model.request
         if call is None:
             raise Unavailable(
@@ -79,8 +83,8 @@ class Sample:
     @cached_property
     def loss_noise(self) -> float:
         """How far rounding may move the mean loss."""
-        block, noise = self.training.loss_rows(self.levels[0])[0], self.noise
-        if self.options.loss == "minimax":
+        block, noise = self.training.loss_rows(self.levels[0].family)[0], self.noise
+        if self.options.family.takes_largest:
             return float(noise.max())
         residual = block.residual(self.x[0])
         slopes = [np.abs(block.loss.slope(residual + shift)) for shift in (noise, -noise)]
@@ -89,8 +93,75 @@ class Sample:
     @property
     def _errors(self) -> Block:
         rows = self.training
-        return Block(rows.design, rows.target - rows.offset, ABSOLUTE)
+        return Block(rows.design, rows.target - rows.offset, ABSOLUTE, Role.DATA)
 
     def _objective(self) -> float:
         levels = (Formulation(self.training, replace(o, constraints=())) for o in self.levels)
         return sum(map(objective_at, levels, self.x))
+
+
+def irregularity(model: FittedModel, sample: Sample) -> str | None:
+    """Why the estimates are not normal about the truth, if they are not."""
+    options = model.options
+    if np.any(options.l1) or np.any(options.l2):
+        return "The fit has a penalty, which pulls the coefficients towards 0."
+    if options.max_features is not None and options.max_features < len(model.encoding.terms):
+        return "max_features chose the features by looking at the same rows."
+    if binding := [rule.text for rule in model.rules if rule.binds]:
+        return f"A rule binds, which holds the coefficients back: {listing(binding)}."
+    if options.noncrossing:
+        order = np.argsort(options.quantile)
+        if (np.diff(sample.residuals[order], axis=0) >= -sample.noise).any():
+            return "The rule that quantiles do not cross binds, which holds the coefficients back."
+    if options.family.takes_largest:
+        return "A minimax fit rests on a few extreme rows alone."
+    return None
+
+
+def lonely_columns(sample: Sample, clusters: Indices | None) -> tuple[str, ...]:
+    """A note on any columns that absorb the residual of their only row or cluster."""
+    presence = sample.matrix != 0.0
+    if clusters is not None:
+        membership = sparse.csr_array(
+            (np.ones(clusters.size), (clusters, np.arange(clusters.size)))
+        )
+        presence = membership @ presence != 0.0
+    names = [sample.names[k] for k in np.flatnonzero(presence.sum(axis=0) == 1)]
+    if not names:
+        return ()
+    unit = "row" if clusters is None else "cluster"
+    return (
+        f"The errors of {listing(names)} are too small: each is 0 outside one {unit}, so its "
+        f"scatter between {unit}s cannot be seen.",
+    )
+
+
+def check_scatter(sample: Sample) -> None:
+    """Refuse a fit that leaves no error to measure."""
+    rows, family = sample.training, sample.options.family
+    if family.link != "identity" and rows.classes is None:
+        means = family.mean(rows.target - sample.residuals)
+        is_perfect = np.allclose(means, rows.target, rtol=1e-8, atol=0.0)
+    elif family.has_margin:
+        is_perfect = bool(mean_losses(rows, sample.options, sample.x[0]) <= sample.loss_noise)
+    else:
+        spread = order_statistic(np.abs(rows.target - order_statistic(rows.target)))
+        is_perfect = bool((np.abs(sample.residuals) <= sample.noise + 1e-11 * spread).all())
+    if is_perfect:
+        raise Unavailable("The fit is perfect, so there is no scatter to estimate errors from.")
+
+
+def check_rank(sample: Sample) -> None:
+    """Refuse coefficients that the rows do not determine."""
+    n_rows, width = sample.training.design.n_rows, sample.training.design.width
+    if n_rows <= width:
+        raise Unavailable(f"{n_rows:,} rows are too few for errors of {width:,} parameters.")
+    if width > _MOST_COLUMNS:
+        raise Unavailable(f"Errors are limited to {_MOST_COLUMNS:,} parameters, not {width:,}.")
+    table = Form.over(width, sample.training.loss_rows(sample.levels[0].family))
+    redundant = redundant_variables(table, as_stored=True)
+    if redundant.size:
+        raise Unavailable(
+            "The coefficients are not unique, since these columns are redundant: "
+            f"{listing([sample.names[k] for k in redundant])}. Drop them and fit again."
+        )

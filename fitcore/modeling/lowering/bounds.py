@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fitcore.form.arrays import ROUNDING, Array, Indices
+from fitcore.form.arrays import ROUNDING, Array, Indices, concatenate
 from fitcore.form.losses import EQUAL_TO_ZERO
 from fitcore.modeling.lowering.layout import Layout
-from fitcore.modeling.lowering.pieces import Piece, concatenate, stack
+from fitcore.modeling.lowering.pieces import Piece, stack
 from fitcore.modeling.terms import LinearTerm, everywhere
 
 # 0.1·x ≤ 0.3 gives the bound 2.9999999999999996, which must not be rounded down to 2.

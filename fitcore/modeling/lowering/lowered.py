@@ -7,27 +7,26 @@ import numpy as np
 from fitcore.form.arrays import Array
 from fitcore.form.form import Form
 from fitcore.form.losses import ABSOLUTE, AT_MOST_ZERO, EQUAL_TO_ZERO, Piecewise
+from fitcore.form.penalty import Penalty
 from fitcore.modeling.constraint import Constraint
 from fitcore.modeling.expression import Expression, as_expression
-from fitcore.modeling.garbage import collector_paused
-from fitcore.modeling.lowering.blocks import place
+from fitcore.modeling.lowering.blocks import mark_losses_in_constraints, place
 from fitcore.modeling.lowering.bounds import Bounds, is_bound, split_off_bounds
 from fitcore.modeling.lowering.epigraph import Epigraph, find_epigraphs
 from fitcore.modeling.lowering.layout import Layout, terms_within
 from fitcore.modeling.lowering.pieces import Lineariser, Piece, locate, stack
 from fitcore.modeling.terms import Values, everywhere
 from fitcore.modeling.variable import Variable
-from fitcore.solve import Origin
+from fitcore.solve.labels import Origin
 
 
 class Lowered:
-    """`form`, and the `Labels` that name its columns and rows as the user wrote them.
+    """`form`, and the `FormLabels` that name its columns and rows as the user wrote them.
 
     The form's variables are `leading`, the other scalars, the other vectors, then auxiliaries.
     With `reduce`, those that only stand for a loss are left out.
     """
 
-    @collector_paused()
     @np.errstate(over="ignore", invalid="ignore")  # overflow is found and reported by name
     def __init__(
         self,
@@ -63,17 +62,16 @@ class Lowered:
             is_kept[epigraph.columns] = False
         self.kept = kept = np.flatnonzero(is_kept)
         self.placements = place(rows, self.layout, kept)
-        l1, l2 = self._penalty_weights()
         self.form = Form(
             tuple(placement.block for placement in self.placements),
             self.bounds.lower[kept],
             self.bounds.upper[kept],
             cost[kept],
-            l1[kept],
-            l2[kept],
+            self._penalty().restricted_to(kept),
             self.bounds.integer[kept],
             constant,
         )
+        mark_losses_in_constraints(self.form.blocks, self.form.linear)
 
     def _break_up(self, objective: Expression, reduce: bool) -> tuple[list[Piece], Array, float]:
         """The affine pieces of the whole problem, and the cost and constant of its objective."""
@@ -123,7 +121,7 @@ class Lowered:
             np.add.at(cost, entries.columns, entries.values)
         return cost
 
-    def _penalty_weights(self) -> tuple[Array, Array]:
+    def _penalty(self) -> Penalty:
         l1, l2 = np.zeros((2, self.layout.width))
         for piece in self.penalties:
             (term,), loss = piece.terms, piece.loss
@@ -132,7 +130,7 @@ class Lowered:
                 np.add.at(l1, self.layout.columns(term), np.abs(term.scale) * loss.upper)
             else:
                 np.add.at(l2, self.layout.columns(term), term.scale * term.scale / loss.softness)
-        return l1, l2
+        return Penalty(l1, l2)
 
     def values(self, x: Array) -> Values:
         """Every variable's value, from the form's."""

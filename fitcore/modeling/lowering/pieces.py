@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.errors import InputError
-from fitcore.form.arrays import Array, Indices, PerRow, spread
+from fitcore.form.arrays import Array, Indices, concatenate, spread
 from fitcore.form.losses import AT_MOST_ZERO, EQUAL_TO_ZERO, Loss
 from fitcore.modeling.constraint import Constraint
 from fitcore.modeling.expression import Expression
@@ -105,13 +105,6 @@ def locate(starts: Indices, row: int) -> tuple[int, int]:
     """The stretch that holds a row, given where each starts, and the row's place within it."""
     position = int(np.searchsorted(starts, row, side="right")) - 1
     return position, row - int(starts[position])
-
-
-def concatenate(values: Sequence[PerRow], sizes: Sequence[int]) -> Array:
-    """One number a row, from one number or one array a piece."""
-    if not any(isinstance(value, np.ndarray) for value in values):
-        return np.array(values, float).repeat(sizes)
-    return np.concatenate([spread(value, size) for value, size in zip(values, sizes, strict=True)])
 
 
 def stack(pieces: Sequence[Piece], layout: Layout) -> Entries:

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from fitcore.form.arrays import Array, PerRow
+from fitcore.form.form import Point
 from fitcore.modeling.constraint import Constraint
 from fitcore.modeling.lowering.lowered import Lowered
 from fitcore.modeling.lowering.pieces import Piece
@@ -26,11 +27,10 @@ def shadow_prices(
     @cache
     def l1_signs() -> Array:
         """The slope of each |x|, which at 0 is whatever balances the other terms."""
-        balance = bound_duals - form.linear - form.l2 * x
-        for index, block in enumerate(form.blocks):
-            balance -= block.design.rmatvec(row_duals(index))
+        duals = tuple(map(row_duals, range(len(form.blocks))))
+        balance = bound_duals - form.gradient(Point(x, duals))
         signs = np.zeros(layout.width)
-        signs[lowered.kept] = np.clip(balance / np.where(form.l1 > 0.0, form.l1, 1.0), -1.0, 1.0)
+        signs[lowered.kept] = np.clip(form.penalty.dual_norms(balance), -1.0, 1.0)
         return signs
 
     def slopes(piece: Piece) -> Array:

@@ -20,16 +20,17 @@ from fitcore.form.arrays import (
     squared_norms,
     stack_rows,
 )
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.clock import OutOfTime
 from fitcore.form.design import Design
-from fitcore.form.form import Form, Point
+from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
 from fitcore.form.root import root_of
 from fitcore.solve.diagnosis.rulebook import DEFINITION, Rulebook
-from fitcore.solve.labels import Labels
-from fitcore.solve.remedies import best_attempt, require_passed
-from fitcore.solve.run import Run
+from fitcore.solve.labels import FormLabels
+from fitcore.solve.remedies import best_attempt, required_to_pass
+from fitcore.solve.routing import Solver
+from fitcore.solve.workspace import Workspace
 from fitcore.strategies.subsolver import NoOptimum
 
 _MOST_RULES_SHOWN = 12
@@ -50,18 +51,20 @@ class Choices:
     """Its entry in a conflict, if the user can drop it as they would a rule."""
 
 
-def feasible_point(run: Run, form: Form) -> Array | None:
+def feasible_point(solver: Solver, form: Form) -> Array | None:
     """A point that meets the constraints, whole values apart, or None if there is none."""
     book = Rulebook(form, None)
-    found = _Inquiry(run, book, None).examine(np.ones(len(book.texts), bool))
+    found = _Inquiry(solver, book, None).examine(np.ones(len(book.texts), bool))
     return None if isinstance(found, _Blame) else found
 
 
-def require_feasible(run: Run, form: Form, labels: Labels, choices: Choices | None = None) -> Array:
+def require_feasible(
+    solver: Solver, form: Form, labels: FormLabels, choices: Choices | None = None
+) -> Array:
     """A point that meets the constraints. Raises `InfeasibleError` if they cannot all hold."""
     book = Rulebook(form, labels)
     for restriction in dict.fromkeys((None, choices)):
-        inquiry = _Inquiry(run, book, restriction)
+        inquiry = _Inquiry(solver, book, restriction)
         found = inquiry.examine(np.ones(len(book.texts), bool))
         if isinstance(found, _Blame):
             raise _error(*inquiry.conflict(found), restriction)
@@ -79,7 +82,7 @@ class _Blame:
 
 @dataclass(slots=True)
 class _Inquiry:
-    run: Run
+    solver: Solver
     book: Rulebook
     choices: Choices | None
 
@@ -104,7 +107,7 @@ class _Inquiry:
             return isinstance(found, _Blame)
 
         if not blame.is_irreducible:
-            rules, is_complete = pared(rules, conflicts)
+            rules, is_complete = deletion_filter(rules, conflicts)
         rows = self._needed_rows(self._mask(rules), *latest)
         return [_wording(book.texts[rule], book.places(rule, rows)) for rule in rules], is_complete
 
@@ -119,7 +122,7 @@ class _Inquiry:
             return isinstance(self._examine_rows(np.array([*rest, *rows], np.intp), active), _Blame)
 
         suspects = (is_blamed & over_data & active[book.row_rules]).nonzero()[0]
-        return np.array(pared(suspects.tolist(), conflicts)[0], np.intp)
+        return np.array(deletion_filter(suspects.tolist(), conflicts)[0], np.intp)
 
     def _mask(self, rules: list[int]) -> Mask:
         active = np.zeros(len(self.book.texts), bool)
@@ -131,7 +134,7 @@ class _Inquiry:
         if self.choices is not None:
             x = self.choices.feasible_point(form)
             return _Blame(active, rows, is_irreducible=False) if x is None else x
-        found = least_violation(self.run, form)
+        found = least_violation(self.solver, form)
         if not isinstance(found, Contradiction):
             return found
         rows = rows[found.rows]
@@ -176,8 +179,12 @@ class Contradiction:
     """Whether it is known that, without any one of them, the rest can hold with equality."""
 
 
-def least_violation(run: Run, form: Form) -> Array | Contradiction:
-    """A point that meets a form of bounds and at most one block, or the proof that none does."""
+def least_violation(solver: Solver, form: Form) -> Array | Contradiction:
+    """A point that meets a form of bounds and at most one block, or the proof that none does.
+
+    Minimise t subject to a·x − b ≤ t for each row, scaled to unit length, and the bounds. If t > 0,
+    the duals weight a few rows and bounds so that they sum to 0 ≤ −t, which is Farkas's proof.
+    """
     x, bounds = form.clip(np.zeros(form.n_variables)), np.zeros((2, form.n_variables), bool)
     if (is_crossed := form.lower > form.upper).any():
         bounds[:, is_crossed.argmax()] = True
@@ -191,17 +198,18 @@ def least_violation(run: Run, form: Form) -> Array | Contradiction:
     rows = np.concatenate([side.nonzero()[0] for side in sides])
     signs = np.where(np.arange(rows.size) < sides[0].sum(), 1.0, -1.0)
     relaxed = _relaxed(form.with_blocks([block.take(rows)]).restricted_to(columns), signs)
+    work = Workspace(solver, relaxed, None, Certifier(relaxed, keep_all=True), _is_met)
     try:
-        checked = best_attempt(
-            run, relaxed, None, Certifier(relaxed, keep_all=True), suffices=_is_met
-        )
+        checked = best_attempt(work)
     except NoOptimum:
-        raise WrongAnswerError(f"{run.name} found no optimum of a problem that has one.") from None
+        raise WrongAnswerError(
+            f"{solver.name} found no optimum of a problem that has one."
+        ) from None
     (scaled,), found, (weights,) = relaxed.blocks, checked.point.x, checked.point.duals
     x[columns], violation = found[:-1], found[-1]
     if violation <= 0.0 or _holds(form, x):
         return x
-    require_passed(run, checked)
+    required_to_pass(work, checked)
     assert weights is not None
     weights = np.where(weights > _NEGLIGIBLE_WEIGHT, weights, 0.0)
     gradient, terms = checked.gradient[:-1], scaled.design.magnitudes().rmatvec(weights)[:-1]
@@ -227,9 +235,7 @@ def _is_met(relaxed: Checked) -> bool:
 
 
 def _holds(form: Form, x: Array) -> bool:
-    return (
-        not Certifier(form, keep_all=True).check(Point(x, (None,)), form.l1).certificate.violation
-    )
+    return not Certifier(form, keep_all=True).check_x(x).certificate.violation
 
 
 def _relaxed(form: Form, signs: Array) -> Form:
@@ -241,7 +247,8 @@ def _relaxed(form: Form, signs: Array) -> Form:
     factors = signs / np.where(lengths > 0.0, lengths, 1.0)
     parts = sparse.csr_array(scale_rows(matrix, factors)), sparse.csr_array(-np.abs(signs)[:, None])
     design = Design(stack_rows([sparse.hstack(parts, format="csr")]))
-    wider = Form.over(form.n_variables + 1, [Block(design, block.offset * factors, AT_MOST_ZERO)])
+    rows = Block(design, block.offset * factors, AT_MOST_ZERO, Role.DATA)
+    wider = Form.over(form.n_variables + 1, [rows])
     return replace(
         wider,
         lower=np.append(form.lower, 0.0),
@@ -250,7 +257,9 @@ def _relaxed(form: Form, signs: Array) -> Form:
     )
 
 
-def pared(members: list[int], suffices: Callable[[list[int]], bool]) -> tuple[list[int], bool]:
+def deletion_filter(
+    members: list[int], suffices: Callable[[list[int]], bool]
+) -> tuple[list[int], bool]:
     """A subset that still suffices, and whether the search ended, leaving nothing to spare.
 
     Earlier members go first, several at a time while that works.

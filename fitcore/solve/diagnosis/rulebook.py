@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Indices, Mask, evenly_scattered
-from fitcore.form.block import Block, join
+from fitcore.form.arrays import Array, Indices, Mask
+from fitcore.form.block import Block, Role, join
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
-from fitcore.solve.labels import Labels, Origin
-from fitcore.strategies.rows import highest, with_values
+from fitcore.solve.labels import FormLabels, Origin
+from fitcore.strategies.rows import RowSubset
 
 DEFINITION = 0
 """The number of the rule that owns whatever only defines an auxiliary variable."""
@@ -24,12 +24,11 @@ _MOST_ROWS_HELD_WHOLE = 500
 class _Stretches:
     """A block of constraints, cut where its rule changes."""
 
-    block: Block
+    held: RowSubset
     starts: Indices
     rules: Indices
     data_rows: Indices
     """The row of data that each stretch begins with, or −1 if it does not run over data."""
-    held: Indices
 
     def describe(self, rows: Indices) -> tuple[Indices, Indices]:
         """The rule and the row of data of some rows."""
@@ -38,13 +37,12 @@ class _Stretches:
         return self.rules[stretch], np.where(first < 0, -1, first + rows - self.starts[stretch])
 
     def excess(self, x: Array, active: Mask, piece: Block) -> Array:
-        """How far x breaks each row of an active rule that is not held; −∞ for the others."""
+        """How far x breaks each row of an active rule; −∞ for the others."""
         residual = piece.residual(x)
         rules, _ = self.describe(piece.first_row + np.arange(piece.n_rows))
         is_broken = np.isinf(piece.loss.slope(residual)) & active[rules]
         is_broken &= np.abs(residual) > piece.rounding(x)
-        excess = np.where(is_broken, np.abs(residual), -np.inf)
-        return with_values(excess, piece, self.held, -np.inf)
+        return np.where(is_broken, np.abs(residual), -np.inf)
 
 
 class Rulebook:
@@ -55,7 +53,7 @@ class Rulebook:
     row_rules: Indices
     data_rows: Indices
 
-    def __init__(self, form: Form, labels: Labels | None) -> None:
+    def __init__(self, form: Form, labels: FormLabels | None) -> None:
         self.form = form
         self._numbers: dict[str, int] = {"": DEFINITION}
         self._places: dict[int, Callable[[Indices], Indices]] = {}
@@ -91,7 +89,7 @@ class Rulebook:
         """How many rows and bounds the active rules have, held or not, besides definitions."""
         counted = active & (np.arange(active.size) != DEFINITION)
         lengths = (
-            np.diff(part.starts, append=part.block.n_rows) @ counted[part.rules]
+            np.diff(part.starts, append=part.held.block.n_rows) @ counted[part.rules]
             for part in self._blocks
         )
         return int(sum(lengths) + counted[self.bound_rules].sum())
@@ -103,19 +101,15 @@ class Rulebook:
 
     def hold_broken_rows(self, x: Array, active: Mask) -> bool:
         """Hold the rows of active rules that x breaks most, and say whether there were any."""
-        has_grown = False
-        for part in self._blocks:
-            if part.held.size < part.block.n_rows:
-                rows, _ = highest(part.block, partial(part.excess, x, active), part.held.size)
-                part.held, has_grown = np.union1d(part.held, rows), has_grown or bool(rows.size)
+        has_grown = sum(p.held.double(partial(p.excess, x, active)) for p in self._blocks) > 0
         if has_grown:
             self._gather()
         return has_grown
 
     def _gather(self) -> None:
-        nothing = Block(Design(np.zeros((0, self.form.n_variables))), 0.0, AT_MOST_ZERO)
-        self.rows = join([nothing, *(part.block.take(part.held) for part in self._blocks)])
-        described = [part.describe(part.held) for part in self._blocks]
+        nothing = Block(Design(np.zeros((0, self.form.n_variables))), 0.0, AT_MOST_ZERO, Role.RULE)
+        self.rows = join([nothing, *(part.held.rows for part in self._blocks)])
+        described = [part.describe(part.held.places) for part in self._blocks]
         self.row_rules, self.data_rows = np.hstack([np.zeros((2, 0), np.intp), *described])
 
     def _number(self, origin: Origin | None) -> int:
@@ -145,9 +139,9 @@ class Rulebook:
 
         starts, rules, data_rows = np.array(list(stretches(0, block.n_rows - 1))).T
         count = max(_MOST_ROWS_HELD_WHOLE, 2 * self.form.n_variables)
-        return _Stretches(block, starts, rules, data_rows, evenly_scattered(count, block.n_rows))
+        return _Stretches(RowSubset(block, count), starts, rules, data_rows)
 
-    def _bounds(self, labels: Labels | None) -> Iterator[tuple[float, int, int, int]]:
+    def _bounds(self, labels: FormLabels | None) -> Iterator[tuple[float, int, int, int]]:
         for side, bounds in enumerate((self.form.lower, self.form.upper)):
             for column in np.isfinite(bounds).nonzero()[0].tolist():
                 origin = labels.bound(column, bool(side)) if labels else None

@@ -24,23 +24,23 @@ from fitcore.form.arrays import (
     Array,
     Indices,
     Matrix,
-    evenly_scattered,
     largest,
     spread,
     squared_norms,
     stack_rows,
 )
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.clock import OutOfTime
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import EQUAL_TO_ZERO, Piecewise, Smooth
 from fitcore.form.root import root_of
-from fitcore.solve.diagnosis.conflict import pared
-from fitcore.solve.labels import Labels
-from fitcore.solve.remedies import Failure, best_attempt
-from fitcore.solve.run import Run
-from fitcore.strategies.rows import highest, with_values
+from fitcore.solve.diagnosis.conflict import deletion_filter
+from fitcore.solve.labels import FormLabels
+from fitcore.solve.remedies import best_attempt
+from fitcore.solve.routing import Solver
+from fitcore.solve.workspace import Failure, Workspace
+from fitcore.strategies.rows import RowSubset
 from fitcore.strategies.subsolver import NoOptimum
 
 # A runaway row passes the certificate only with a slope near 1e-8·√rows of the typical one.
@@ -55,10 +55,10 @@ def may_run_away(form: Form, x: Array, redundant: Indices) -> bool:
 
     It is not if the smooth rows that still curve at x hold every unpenalised variable in place.
     """
-    smooth = [block for block in form.blocks if isinstance(block.loss, Smooth)]
+    smooth = form.smooth_blocks
     if not smooth:
         return False
-    is_open = (form.l1 + form.l2 == 0.0) & (form.upper - form.lower == np.inf)
+    is_open = form.penalty.is_absent & (form.upper - form.lower == np.inf)
     is_open[redundant] = False
     columns = is_open.nonzero()[0]
     if not columns.size:
@@ -74,7 +74,7 @@ def may_run_away(form: Form, x: Array, redundant: Indices) -> bool:
 
     def root_of_curving_rows(floor: float, piece: Block) -> Matrix:
         rows = (piece.loss.derivatives(piece.residual(x))[1] > floor).nonzero()[0]
-        return root_of(piece.design.take_columns(columns).take_rows(rows).to_matrix()).rows
+        return piece.design.take_columns(columns).take_rows(rows).root().rows
 
     def are_held_by(blocks: list[Block]) -> bool:
         if columns.size > _MOST_COLUMNS_TO_CHECK_FOR_RANK:
@@ -100,10 +100,10 @@ def _saturation(rows: Block, x: Array) -> tuple[float, float]:
     return _SATURATED * float(typical), float(curvature.min())
 
 
-def require_bounded(run: Run, form: Form, labels: Labels) -> None:
+def require_bounded(solver: Solver, form: Form, labels: FormLabels) -> None:
     """Raise `UnboundedError` if a feasible form has a direction in which it falls for ever."""
-    search = _Search(run, form)
-    direction = search.direction(np.flatnonzero(form.l2 == 0.0).tolist())
+    search = _DirectionSearch(solver, form)
+    direction = search.direction(np.flatnonzero(~form.penalty.is_curved).tolist())
     if direction is None:
         return
 
@@ -124,16 +124,16 @@ def require_bounded(run: Run, form: Form, labels: Labels) -> None:
         while count < len(suspects()) and not suffices(suspects()[-count:]):
             count *= 2
     if len(suspects()) <= _MOST_VARIABLES_TO_PARE:
-        pared(suspects(), suffices)
+        deletion_filter(suspects(), suffices)
     names = {labels.variable(column): direction[column] for column in sorted(suspects())}
     moves = {name: step for name, step in names.items() if name is not None}
     raise _error(form, moves, is_asymptote=search.far_slope(direction) == 0.0)
 
 
-class _Search:
-    def __init__(self, run: Run, form: Form) -> None:
-        self.run, self.form = run, form
-        self.smooth = [block for block in form.blocks if isinstance(block.loss, Smooth)]
+class _DirectionSearch:
+    def __init__(self, solver: Solver, form: Form) -> None:
+        self.solver, self.form = solver, form
+        self.smooth = form.smooth_blocks
         # If no term of far(d) can be negative, all must be 0, and the rows' weights play no part.
         self.is_unweighted = not form.linear.any() and all(
             all(block.scan(_has_tails_either_side)) for block in self.smooth
@@ -142,7 +142,7 @@ class _Search:
         self.pull = form.linear + sum(sum(block.scan(pull)) for block in self.smooth)
         # With no linear term, rows only add to far(d), so they can be taken up as they object.
         count = np.inf if form.linear.any() else 200 + 4 * form.n_variables
-        self.held = [evenly_scattered(int(min(count, b.n_rows)), b.n_rows) for b in form.blocks]
+        self.held = [RowSubset(block, int(min(count, block.n_rows))) for block in form.blocks]
         squares = (squared_norms(b.design.to_matrix(), 0) for b in self._held_rows())
         sizes = np.sqrt(sum(squares, np.zeros(form.n_variables)))
         self.column_sizes = np.where(sizes > 0.0, sizes, 1.0)
@@ -154,10 +154,9 @@ class _Search:
             return None
         while True:
             program = self._program().restricted_to(chosen)
+            work = Workspace(self.solver, program, None, Certifier(program, keep_all=True))
             try:
-                checked = best_attempt(
-                    self.run, program, None, Certifier(program, keep_all=True), _take_its_word
-                )
+                checked = best_attempt(work, _take_its_word)
             except NoOptimum:
                 return None
             direction[chosen] = checked.point.x
@@ -175,7 +174,7 @@ class _Search:
         form = self.form
         if not (_cone(form).clip(direction) == direction).all():
             return np.inf
-        terms = [form.linear * direction, form.l1 * np.abs(direction)]
+        terms = [form.linear * direction, form.penalty.l1 * np.abs(direction)]
         totals = np.array([(term.sum(), np.abs(term).sum()) for term in terms]).sum(axis=0)
         for block in form.blocks:
             totals += sum(block.scan(partial(_total_and_size, direction)))
@@ -186,8 +185,7 @@ class _Search:
         return any(any(b.scan(lambda piece: _moves(direction, piece).any())) for b in self.smooth)
 
     def _held_rows(self) -> list[Block]:
-        pairs = zip(self.form.blocks, self.held, strict=True)
-        return [block.take(rows) for block, rows in pairs if rows.size]
+        return [subset.rows for subset in self.held if subset.places.size]
 
     def _program(self) -> Form:
         # With no smooth rows linear·d is fixed, and would only leave rounding to be minimised.
@@ -198,26 +196,23 @@ class _Search:
                 lower, upper = np.sign(lower), np.sign(upper)
             shift = np.clip(0.0, lower, upper)  # a piecewise loss must have tails either side of 0
             linear = linear + rows.design.rmatvec(shift)
-            blocks.append(Block(rows.design, 0.0, Piecewise(lower - shift, upper - shift)))
-        blocks.append(Block(Design(stack_rows([self.pull[None]])), -1.0, EQUAL_TO_ZERO))
-        return replace(_cone(self.form), blocks=tuple(blocks), linear=linear, l1=self.form.l1)
+            tails = Piecewise(lower - shift, upper - shift)
+            role = rows.role.as_rule if tails.is_constraint else rows.role
+            blocks.append(Block(rows.design, 0.0, tails, role))
+        blocks.append(Block(Design(stack_rows([self.pull[None]])), -1.0, EQUAL_TO_ZERO, Role.RULE))
+        kinks = replace(self.form.penalty, l2=np.zeros(linear.size))
+        return replace(_cone(self.form), blocks=tuple(blocks), linear=linear, penalty=kinks)
 
     def _hold_objecting_rows(self, direction: Array) -> bool:
         """Hold more rows, unless those that are held already rule the direction out."""
 
-        def objection(held: Indices, piece: Block) -> Array:
+        def objection(piece: Block) -> Array:
             sizes = np.abs(piece.design.matvec(direction))
-            scores = np.where(_far_slopes(direction, piece) > 0.0, sizes, -np.inf)
-            return with_values(scores, piece, held, -np.inf)
+            return np.where(_far_slopes(direction, piece) > 0.0, sizes, -np.inf)
 
         if any(_far_slopes(direction, rows).sum() > 0.0 for rows in self._held_rows()):
             return False
-        before = sum(rows.size for rows in self.held)
-        self.held = [
-            np.union1d(held, highest(block, partial(objection, held), held.size)[0])
-            for block, held in zip(self.form.blocks, self.held, strict=True)
-        ]
-        return sum(rows.size for rows in self.held) > before
+        return sum(subset.double(objection) for subset in self.held) > 0
 
 
 def _take_its_word(failure: Failure | None) -> None:

@@ -13,8 +13,7 @@ from fitcore.form.clock import OutOfTime
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
-from fitcore.solve.run import Run
-from fitcore.solve.unfinished import check_without_duals
+from fitcore.solve.routing import Solver
 
 _LEAST_MISS_IN_WHOLE_NUMBERS = 0.5
 _DWARFS = 1e5
@@ -58,7 +57,9 @@ class IntegerForm:
         is_broken = np.isinf(rules.loss.slope(residual)) & (np.abs(residual) > rounding)
         return np.asarray(~is_broken.any(axis=-1))
 
-    def offer(self, run: Run, whole: Array, near: Array | None, best: Incumbent) -> Array | None:
+    def offer(
+        self, solver: Solver, whole: Array, near: Array | None, best: Incumbent
+    ) -> Array | None:
         """Offer `best` the optimum with these values of the integers, and return it, if any."""
         settled = held(self.rest, whole, whole)
         x = settled.clip(np.zeros(settled.n_variables) if near is None else near)
@@ -66,10 +67,10 @@ class IntegerForm:
             return None
         if not self.form.integer.all():
             try:
-                fit = optimum_if_feasible(run, settled, None if near is None else x)
+                fit = optimum_if_feasible(solver, settled, None if near is None else x)
             except OutOfTime:  # the solver's own values may be all that a long search has to show
                 x = (certifier := Certifier(settled)).nearest_feasible(x)
-                if not check_without_duals(certifier, settled, x).certificate.violation:
+                if not certifier.check_x(x).certificate.violation:
                     best.offer(x, self.rest.objective(x), self.rest)
                 raise
             if fit is None:
@@ -87,7 +88,7 @@ class IntegerForm:
             x[:, column] += steps
         if len(x := x[self.allows(x)]):
             losses = (block.loss.value(block.residual(x)).sum(axis=1) for block in self.rest.blocks)
-            point = x[np.argmin(self.rest.penalty(x, self.rest.l1) + sum(losses))]
+            point = x[np.argmin(self.rest.own_terms(x) + sum(losses))]
             best.offer(point, self.rest.objective(point), self.rest)
 
 
@@ -115,4 +116,4 @@ def _with_big_terms_folded(block: Block, is_fixed: Mask, values: Array) -> Block
     matrix = sparse.csr_array(block.design.to_matrix())
     big = sparse.diags_array(1.0 * is_dwarfed) @ matrix @ sparse.diags_array(1.0 * is_fixed)
     offset = block.offset - big @ np.where(is_fixed, values, 0.0)
-    return Block(Design(sparse.csr_array(matrix - big)), offset, block.loss)
+    return Block(Design(sparse.csr_array(matrix - big)), offset, block.loss, block.role)

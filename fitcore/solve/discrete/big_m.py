@@ -22,7 +22,7 @@ from fitcore.solve.discrete.assignments import IntegerForm, held
 from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
 from fitcore.solve.discrete.level_set import level_set
 from fitcore.solve.discrete.presolve import activity_range
-from fitcore.solve.run import Run
+from fitcore.solve.routing import Solver
 from fitcore.strategies.subsolver import NoOptimum
 
 _LOOSE = 300.0
@@ -31,13 +31,13 @@ _MOST_VARIABLES_TO_PROBE = 200
 _ROOM_ABOVE_THE_BEST = 1e-3
 
 
-def with_tight_switches(run: Run, form: Form, best: Incumbent) -> Form:
+def with_tight_switches(solver: Solver, form: Form, best: Incumbent) -> Form:
     """A form with the same optimum. `best` may gain a point on the way."""
     form = _tightened(form, form.lower, form.upper)
     switched = [rows for block in form.blocks if (rows := _Switched.of(block, form))]
     if any(rows.loose_columns(np.ones(form.n_variables)).size for rows in switched):
         with suppress(NoOptimum, SolveError):
-            return _tightened(form, *_bounds_on_good_points(run, form, switched, best))
+            return _tightened(form, *_bounds_on_good_points(solver, form, switched, best))
     return form
 
 
@@ -107,21 +107,21 @@ def _tightened(form: Form, lower: Array, upper: Array) -> Form:
         switches = sparse.csr_array((big, (np.arange(big.size), found.switches[loose])), rest.shape)
         limit, rows = in_force[loose] + np.maximum(big, 0.0), found.rows[loose]
         design = Design(sparse.csr_array(sparse.diags_array(signs[loose]) @ (rest + switches)))
-        blocks.append(Block(design, signs[loose] * limit, block.loss.take(rows)))
+        blocks.append(Block(design, signs[loose] * limit, block.loss.take(rows), block.role))
         if rows.size < block.n_rows:
             blocks.append(block.take(np.delete(np.arange(block.n_rows), rows)))
     return replace(form, blocks=tuple(blocks))
 
 
 def _bounds_on_good_points(
-    run: Run, form: Form, switched: list[_Switched], best: Incumbent
+    solver: Solver, form: Form, switched: list[_Switched], best: Incumbent
 ) -> Array:
     least, most = form.lower[form.integer], form.upper[form.integer]
     bounds = np.array((form.lower, form.upper))
     # Once its switch may be a fraction, a loose rule holds nothing back, and only hinders a fit.
     blocks = (_without_loose_rows(block, form) for block in form.blocks)
     relaxed = held(form.with_blocks(block for block in blocks if block.n_rows), least, most)
-    if (full := optimum_if_feasible(run, relaxed, None)) is None:
+    if (full := optimum_if_feasible(solver, relaxed, None)) is None:
         return bounds
     x = full.point.x
     size = largest(np.abs(x[~form.integer])) or 1.0
@@ -139,8 +139,8 @@ def _bounds_on_good_points(
         broken = rows.switches[rows.rest @ x > rows.limit_in_force]
         as_needed[broken] = lifted[broken]
     for guess in (in_force, as_needed, lifted):
-        problem.offer(run, np.clip(guess[form.integer], least, most) + 0.0, None, best)
+        problem.offer(solver, np.clip(guess[form.integer], least, most) + 0.0, None, best)
     if best.x is None:
         return bounds
     level = best.value + _ROOM_ABOVE_THE_BEST * (best.value - full.bound) + best.rounding
-    return level_set(run, relaxed, full, columns, size, level)
+    return level_set(solver, relaxed, full, columns, size, level)

@@ -8,13 +8,13 @@ The same x satisfy both. But a solver cannot tell 1,000,000,001 from 1,000,000,0
 may then accept a point that breaks the rule, or discard one that keeps it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
 from fitcore.form.arrays import ROUNDING, Array, Indices, evenly_scattered, largest, spread
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import Piecewise
@@ -147,14 +147,7 @@ class _Rows:
         if n_carries:
             own = sparse.eye_array(form.n_variables, width, format="csr")
             blocks = tuple(block.through(own) for block in blocks)
-        linear, l1, l2 = (np.pad(v, (0, n_carries)) for v in (form.linear, form.l1, form.l2))
-        return Form(
-            (*blocks, Block(Design(matrix), np.array(limits), loss)),
-            np.array(self.lower),
-            np.array(self.upper),
-            linear,
-            l1,
-            l2,
-            np.append(form.integer, np.ones(n_carries, bool)),
-            form.constant,
-        )
+        rows = Block(Design(matrix), np.array(limits), loss, Role.RULE)
+        carries = replace(Form.over(n_carries), integer=np.ones(n_carries, bool))
+        wider = form.beside([carries], (*blocks, rows))
+        return replace(wider, lower=np.array(self.lower), upper=np.array(self.upper))

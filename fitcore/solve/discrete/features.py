@@ -18,9 +18,8 @@ from fitcore.form.arrays import (
     to_dense,
 )
 from fitcore.form.form import Form, Point
-from fitcore.reductions.basis import data_blocks
 from fitcore.solve.discrete.incumbent import optimum_if_feasible
-from fitcore.solve.run import Run
+from fitcore.solve.routing import Solver
 
 _MOST_COLUMNS_TO_CORRELATE = 400
 
@@ -51,7 +50,7 @@ class Features:
 
     def needed_by(self, x: Array) -> Mask:
         """`used_by`, less the groups to which a perfect fit gives only rounding errors."""
-        if any(block.loss.is_constraint for block in self.form.blocks):
+        if self.form.constraints:
             return self.used_by(x)
         effects = self.totals(np.abs(x) * self.spreads)
         return self.required | (effects > 16.0 * ROUNDING * largest(effects))
@@ -72,13 +71,13 @@ class Features:
         lower, upper = (np.where(is_used, bound, 0.0) for bound in (form.lower, form.upper))
         return replace(form, lower=lower, upper=upper)
 
-    def fit(self, run: Run, groups: Mask, start: Array | None) -> Checked | None:
+    def fit(self, solver: Solver, groups: Mask, start: Array | None) -> Checked | None:
         """The optimum on these groups, or None if they cannot meet the rules."""
         if (self.required & ~groups).any():
             return None
         columns = self.columns(groups).nonzero()[0]
         near = None if start is None else start[columns]
-        checked = optimum_if_feasible(run, self.form.restricted_to(columns), near)
+        checked = optimum_if_feasible(solver, self.form.restricted_to(columns), near)
         if checked is None:
             return None
         x = np.zeros(self.form.n_variables)
@@ -104,8 +103,7 @@ class Features:
     @cached_property
     def _rows(self) -> Matrix:
         form = self.form
-        data = (b for b, is_data in zip(form.blocks, data_blocks(form), strict=True) if is_data)
-        samples = [block.sample(2000).design.to_matrix() for block in data]
+        samples = [block.sample(2000).design.to_matrix() for block in form.data]
         rows = stack_rows(samples or [np.zeros((1, form.n_variables))])
         if form.n_variables > _MOST_COLUMNS_TO_CORRELATE:
             return rows

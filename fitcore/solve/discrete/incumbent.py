@@ -13,16 +13,13 @@ from fitcore.errors import SolveError
 from fitcore.form.arrays import ROUNDING, Array, Mask, order_statistic
 from fitcore.form.block import Block
 from fitcore.form.form import Form
-from fitcore.form.root import root_of
 from fitcore.solve.diagnosis.conflict import feasible_point
 from fitcore.solve.remedies import certified
-from fitcore.solve.run import Run
-from fitcore.solve.unfinished import check_without_duals
+from fitcore.solve.routing import Solver
+from fitcore.solve.workspace import Workspace
 from fitcore.strategies.newton import compress
 from fitcore.strategies.subsolver import NoOptimum
 
-HELPER = "highs"
-"""Makes the many small fits around a named solver's search. It starts at once, and in process."""
 _MOST_VARIABLES_TO_COMPRESS = 2000
 _SHARE_OF_GAP_USED = 1.0 - 1e-6
 """The rest is for the last refit, which may move the objective by a rounding error."""
@@ -138,7 +135,7 @@ def rounding_of(form: Form, x: Array) -> float:
     # How far each variable that a rule can hold must move to cost 1.
     has_cost = (form.linear != 0.0) & ~form.integer & (form.clip(0.0 * x) != x)
     steps = np.divide(1.0, np.abs(form.linear), out=np.zeros(x.size), where=has_cost)
-    terms = np.abs(x) @ (np.abs(form.linear) + form.l1 + form.l2 * np.abs(x)) + abs(form.constant)
+    terms = np.abs(x) @ (np.abs(form.linear) + form.penalty.slope_sizes(x)) + abs(form.constant)
     rows = sum(sum(block.scan(noise)) for block in form.blocks if block.n_rows)
     return float(rows + _LAST_DIGITS * terms)
 
@@ -147,25 +144,24 @@ class _Infeasible(Exception):
     """Ends the attempts to improve an answer, once it is known that there is none."""
 
 
-def optimum_if_feasible(run: Run, form: Form, start: Array | None) -> Checked | None:
+def optimum_if_feasible(solver: Solver, form: Form, start: Array | None) -> Checked | None:
     """None only if infeasibility is confirmed. Other failures raise as in `certified`."""
-    has_losses = not all(block.loss.is_constraint for block in form.blocks)
-    if form.n_variables and (has_losses or (np.abs(form.linear) + form.l1 + form.l2).any()):
+    if form.n_variables and (form.losses or form.penalty or form.linear.any()):
 
         @cache
         def require_feasible() -> None:
-            if feasible_point(run, form) is None:
+            if feasible_point(solver, form) is None:
                 raise _Infeasible
 
         with suppress(_Infeasible):
             try:
-                return certified(run, form, start, Certifier(form), lambda _: require_feasible())
+                return certified(Workspace(solver, form, start), lambda _: require_feasible())
             except (NoOptimum, SolveError):
                 require_feasible()
                 raise
         return None
-    x = feasible_point(run, form)
-    return None if x is None else check_without_duals(Certifier(form), form, x)
+    x = feasible_point(solver, form)
+    return None if x is None else Certifier(form).check_x(x)
 
 
 def condensed(form: Form) -> Form:
@@ -186,5 +182,5 @@ def condensed(form: Form) -> Form:
 
 def _step_to_optimum(rows: Block, x: Array) -> Array:
     """The rows of a compressed block are in echelon form already."""
-    root = root_of(rows.design.matrix)
-    return -root.solve(root.solve_transposed(rows.design.rmatvec(rows.residual(x))))
+    root = rows.design.root()
+    return -root.solve_normal(rows.design.rmatvec(rows.residual(x)))

@@ -6,18 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from fitcore.certify.certifier import Certifier
 from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, largest
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.clock import OutOfTime, now
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
-from fitcore.reductions.basis import data_blocks
-from fitcore.reductions.scaling import Scaled, rescale, unjoined
+from fitcore.reductions.scaling import Scaled, rescale
 from fitcore.reductions.tangents import CurvedProgram
-from fitcore.solve.continuous import aside, explain
+from fitcore.solve.auto import FOR_INTEGERS, HELPER
+from fitcore.solve.continuous import explain
 from fitcore.solve.diagnosis.conflict import Choices
 from fitcore.solve.discrete.assignments import IntegerForm, held
 from fitcore.solve.discrete.big_m import with_tight_switches
@@ -30,7 +29,7 @@ from fitcore.solve.discrete.digits import (
     turns_on_last_digits,
 )
 from fitcore.solve.discrete.finish import finished, no_point
-from fitcore.solve.discrete.incumbent import HELPER, Incumbent, condensed, optimum_if_feasible
+from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible
 from fitcore.solve.discrete.mixed_integer import (
     COARSE,
     ScaledSearch,
@@ -38,14 +37,15 @@ from fitcore.solve.discrete.mixed_integer import (
     search_program,
     searches_integers,
 )
-from fitcore.solve.discrete.penalties import Penalties, least_cost, search_as_rules
+from fitcore.solve.discrete.penalties import SteepPenalties, least_cost, search_as_rules
 from fitcore.solve.discrete.presolve import moved_to, presolved
 from fitcore.solve.discrete.relaxations import search_relaxations
-from fitcore.solve.labels import Labels
+from fitcore.solve.labels import FormLabels
 from fitcore.solve.remedies import certified
 from fitcore.solve.result import Result
-from fitcore.solve.run import Run
-from fitcore.solve.unfinished import evident_bound, in_overtime
+from fitcore.solve.routing import Solver
+from fitcore.solve.unfinished import evident_bound
+from fitcore.solve.workspace import Workspace
 from fitcore.strategies.subsolver import NoOptimum
 
 _OWN_SEARCH = "branch and bound over continuous fits"
@@ -64,58 +64,63 @@ _LOOSEST_PROOF = 1e-4
 """The share of the objective's terms beyond which no tolerance excuses a gap."""
 
 
-def solve_integers(run: Run, form: Form, labels: Labels) -> Result:
-    if not searches_integers(run):
+def solve_integers(solver: Solver, form: Form, labels: FormLabels) -> Result:
+    if not searches_integers(solver):
         raise UnsupportedError(
-            f"{run.name} cannot solve a problem with integer variables. "
-            "Try auto, scip, highs, pulp or cvxpy."
+            f"{solver.name} cannot solve a problem with integer variables. "
+            f"Try one of: {', '.join(FOR_INTEGERS)}."
         )
-    best = Incumbent(gap=run.settings.gap)
+    best = Incumbent(gap=solver.settings.gap)
     with suppress(OutOfTime):
         try:
-            _search(run, form, best)
+            _search(solver, form, best)
             if best.x is None and best.is_finished:
                 raise NoOptimum(is_infeasible=True)
         except (NoOptimum, SolveError) as failure:
             # Once a bound is dropped from a conflict, CBC may branch for ever; HiGHS presolves it.
-            whole = Choices(partial(_whole_point, aside(run, HELPER), form), "with whole values")
-            explain(failure, run, form, labels, whole)
+            whole = Choices(
+                partial(_whole_point, solver.auxiliary(HELPER), form), "with whole values"
+            )
+            explain(failure, solver, form, labels, whole)
     if not best.is_finished:
-        _offer_zero(in_overtime(run), form, best)
+        _offer_zero(solver.in_overtime(), form, best)
     if best.x is None:
         raise no_point(best)
     values = best.x[form.integer]
-    return finished(run, form, held(form, values, values), labels, best)
+    return finished(solver, form, held(form, values, values), labels, best)
 
 
-def _offer_zero(run: Run, form: Form, best: Incumbent) -> None:
+def _offer_zero(solver: Solver, form: Form, best: Incumbent) -> None:
     """If a search that was stopped has no point, try the integers that are nearest to zero."""
     if best.x is None:
         with suppress(OutOfTime, NoOptimum, SolveError):
             bare, constant = presolved(form.collected())
             bare = replace(bare, constant=constant - best.constant)
             zero = bare.clip(np.zeros(form.n_variables))[form.integer]
-            IntegerForm.of(bare).offer(run, zero, None, best)
+            IntegerForm.of(bare).offer(solver, zero, None, best)
 
 
-def _search(run: Run, form: Form, best: Incumbent) -> None:
+def _search(solver: Solver, form: Form, best: Incumbent) -> None:
     if (form.lower > form.upper).any():
         raise NoOptimum(is_infeasible=True)
     form, best.constant = presolved(condensed(form))
     if (form.lower > form.upper).any():
         raise NoOptimum(is_infeasible=True)
     best.bound = evident_bound(form)
-    if run.settings.reduce:
-        form = with_tight_switches(aside(run, HELPER), form, best)
-    _search_beside_penalties(run, form, best)
+    if solver.settings.reduce:
+        form = with_tight_switches(solver.auxiliary(HELPER), form, best)
+    _search_beside_penalties(solver, form, best)
 
 
-def _search_beside_penalties(run: Run, form: Form, best: Incumbent) -> None:
+def _search_beside_penalties(solver: Solver, form: Form, best: Incumbent) -> None:
     """A solver's resolution is a share of the steepest cost, which may dwarf the objective."""
     ratio = WIDEST if form.is_linear else _WIDEST_UNDER_TANGENTS
-    penalties, floor = Penalties.of(form, ratio) if run.settings.reduce else None, best.bound
+    penalties, floor = (
+        SteepPenalties.of(form, ratio) if solver.settings.reduce else None,
+        best.bound,
+    )
     try:
-        _search_as_written(run, IntegerForm.of(form), best)
+        _search_as_written(solver, IntegerForm.of(form), best)
     except SolveError:
         if penalties is None or best.x is None or not penalties.are_nearly_avoided(best.x):
             raise
@@ -126,16 +131,16 @@ def _search_beside_penalties(run: Run, form: Form, best: Incumbent) -> None:
     is_doubtful = (
         best.tolerance > _most_tolerance(form, best) + _ROUNDINGS_IN_A_PROOF * best.rounding
     )
-    if is_doubtful and run.settings.reduce:
-        penalties = penalties or Penalties.of(form, _STEEP)
+    if is_doubtful and solver.settings.reduce:
+        penalties = penalties or SteepPenalties.of(form, _STEEP)
     if penalties and penalties.are_nearly_avoided(best.x):
         is_doubtful = True
-        run.note("steep penalties as rules")
-        search_as_rules(run, penalties, best, floor, partial(_search, run))
+        solver.note("steep penalties as rules")
+        search_as_rules(solver, penalties, best, floor, partial(_search, solver))
     if is_doubtful:
         best.most_tolerance = _most_tolerance(form, best)
         if best.is_finished:
-            best.stopped_by = f"The costs span more digits than {run.name} can tell apart"
+            best.stopped_by = f"The costs span more digits than {solver.name} can tell apart"
 
 
 def _most_tolerance(form: Form, best: Incumbent) -> float:
@@ -144,39 +149,41 @@ def _most_tolerance(form: Form, best: Incumbent) -> float:
     return _LOOSEST_PROOF * terms + ROUNDING * abs(best.constant)
 
 
-def _search_as_written(run: Run, problem: IntegerForm, best: Incumbent) -> None:
+def _search_as_written(solver: Solver, problem: IntegerForm, best: Incumbent) -> None:
     form = problem.form
     n_curved = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
     n_allowed = _ROWS_FOR_TANGENTS_PER_INTEGER * int(form.integer.sum()) + form.n_variables
-    if n_curved > max(_MOST_ROWS_FOR_TANGENTS, n_allowed) and run.settings.reduce:
-        _search_long_curves(run, problem, best, n_curved // _ROWS_FOR_TANGENTS_PER_NODE)
+    if n_curved > max(_MOST_ROWS_FOR_TANGENTS, n_allowed) and solver.settings.reduce:
+        _search_long_curves(solver, problem, best, n_curved // _ROWS_FOR_TANGENTS_PER_NODE)
     elif not _is_sum_of_integers(form):
-        _search_and_recheck(run, problem, best)
+        _search_and_recheck(solver, problem, best)
     elif (is_wide if _has_few_integers(form) else turns_on_last_digits)(form.linear):
-        _search_by_digits(run, problem, best)
+        _search_by_digits(solver, problem, best)
     else:
         best.step = common_step(form.linear)
-        _search_and_recheck(run, problem, best)
+        _search_and_recheck(solver, problem, best)
 
 
-def _search_long_curves(run: Run, problem: IntegerForm, best: Incumbent, most_nodes: int) -> None:
+def _search_long_curves(
+    solver: Solver, problem: IntegerForm, best: Incumbent, most_nodes: int
+) -> None:
     """Branch over fits. Rules may leave whole points so scarce that only a solver finds them."""
     form = problem.form
-    run.note(_OWN_SEARCH)
-    if not (rules := [block for block in form.blocks if block.loss.is_constraint]):
-        search_relaxations(run, problem, best)
+    solver.note(_OWN_SEARCH)
+    if not (rules := form.constraints):
+        search_relaxations(solver, problem, best)
         return
     if best.x is None:
         bare = Form.over(form.n_variables, rules)
         bare = replace(bare, lower=form.lower, upper=form.upper, integer=form.integer)
-        _search(aside(run, HELPER), bare, first := Incumbent())
+        _search(solver.auxiliary(HELPER), bare, first := Incumbent())
         if first.x is not None:
-            problem.offer(in_overtime(run), first.x[form.integer], first.x, best)
+            problem.offer(solver.in_overtime(), first.x[form.integer], first.x, best)
     has_equality = any(np.any((b.loss.lower == -np.inf) & (b.loss.upper == np.inf)) for b in rules)
-    search_relaxations(run, problem, best, most_nodes if has_equality else np.inf)
-    if not best.is_finished and run.settings.seconds_left > 0.0:
+    search_relaxations(solver, problem, best, most_nodes if has_equality else np.inf)
+    if not best.is_finished and solver.settings.seconds_left > 0.0:
         best.reopen(best.bound)
-        _search_and_recheck(run, problem, best)
+        _search_and_recheck(solver, problem, best)
 
 
 def _has_few_integers(form: Form) -> bool:
@@ -184,15 +191,14 @@ def _has_few_integers(form: Form) -> bool:
 
 
 def _is_sum_of_integers(form: Form) -> bool:
-    has_losses = not all(block.loss.is_constraint for block in form.blocks)
-    return not (has_losses or (form.l1 + form.l2).any() or form.linear[~form.integer].any())
+    return not (form.losses or form.penalty or form.linear[~form.integer].any())
 
 
-def _search_by_digits(run: Run, problem: IntegerForm, best: Incumbent) -> None:
+def _search_by_digits(solver: Solver, problem: IntegerForm, best: Incumbent) -> None:
     """For costs too alike for a solver: demand a better point, as a rule, until there is none."""
     form, costs = problem.form, problem.form.linear
     rough = Incumbent(max(best.gap, 1.0 / WIDEST), best.constant * bool(best.gap), bound=best.bound)
-    _search_roughly(run, problem, rough)
+    _search_roughly(solver, problem, rough)
     floor = best.bound
     best.adopt(rough, form)
     if best.x is None:
@@ -200,12 +206,12 @@ def _search_by_digits(run: Run, problem: IntegerForm, best: Incumbent) -> None:
     best.bound = max(floor, best.bound - float(np.abs(costs) @ (np.abs(best.x) + 1.0)) / WIDEST)
     step = common_step(costs)
     while best.is_finished and not best.has_solvers_gap and best.bound < best.cutoff:
-        run.note("asking for a better point")
+        solver.note("asking for a better point")
         margin = step or 8.0 * ROUNDING * (np.abs(costs) @ np.abs(best.x) + largest(np.abs(costs)))
-        better = Block(Design(costs[None]), best.value - margin, AT_MOST_ZERO)
+        better = Block(Design(costs[None]), best.value - margin, AT_MOST_ZERO, Role.RULE)
         found = Incumbent(1.0 / WIDEST)
         try:
-            _search_roughly(run, IntegerForm.of(form.with_blocks((*form.blocks, better))), found)
+            _search_roughly(solver, IntegerForm.of(form.with_blocks((*form.blocks, better))), found)
         except NoOptimum:
             found.conclude([])
         best.is_finished, best.stopped_by = found.is_finished, found.stopped_by
@@ -217,11 +223,11 @@ def _search_by_digits(run: Run, problem: IntegerForm, best: Incumbent) -> None:
             return
 
 
-def _search_roughly(run: Run, problem: IntegerForm, best: Incumbent) -> None:
+def _search_roughly(solver: Solver, problem: IntegerForm, best: Incumbent) -> None:
     """A good point, or the finding that there is none. A solver's slip over costs is no failure."""
     floor = best.bound
     try:
-        _search_and_recheck(run, problem, best, heeds_costs=False)
+        _search_and_recheck(solver, problem, best, heeds_costs=False)
     except WrongAnswerError:
         if best.x is None:
             raise
@@ -230,31 +236,31 @@ def _search_roughly(run: Run, problem: IntegerForm, best: Incumbent) -> None:
 
 
 def _search_and_recheck(
-    run: Run, problem: IntegerForm, best: Incumbent, *, heeds_costs: bool = True
+    solver: Solver, problem: IntegerForm, best: Incumbent, *, heeds_costs: bool = True
 ) -> None:
     """The solver's search, and then fitcore's own if the numbers were too wide for it."""
     floor, searches = best.bound, list[ScaledSearch]()
     failure: NoOptimum | SolveError | None = None
     problem = replace(problem, is_wary=problem.is_wary or _has_few_integers(problem.form))
     try:
-        _search_in_fitting_units(run, problem, best, searches, heeds_costs=heeds_costs)
+        _search_in_fitting_units(solver, problem, best, searches, heeds_costs=heeds_costs)
     except OutOfTime:
         best.is_finished = False
     except (NoOptimum, SolveError) as error:
         failure = error
     if failure and not problem.is_wary and problem.rules and has_wide_rows(problem.rules):
         best.reopen(floor)
-        _search_and_recheck(run, replace(problem, is_wary=True), best, heeds_costs=heeds_costs)
+        _search_and_recheck(solver, replace(problem, is_wary=True), best, heeds_costs=heeds_costs)
         return
     has_ended = failure is not None or (best.is_finished and not best.has_solvers_gap)
     if has_ended and searches and _needs_recheck(problem, searches[-1], failure):
-        run.note(_OWN_SEARCH)
-        own, helper = replace(best), aside(run, HELPER)
+        solver.note(_OWN_SEARCH)
+        own, helper = replace(best), solver.auxiliary(HELPER)
         own.reopen(floor)
         search_relaxations(helper, problem, own, _MOST_NODES_TO_RECHECK)
         if not own.is_finished and own.value < best.bound:  # so the solver's bound is false
             search_relaxations(helper, problem, own)
-        if own.is_finished or run.settings.seconds_left <= 0.0:
+        if own.is_finished or solver.settings.seconds_left <= 0.0:
             best.adopt(own, problem.rest)
             return
     if failure is not None:
@@ -274,7 +280,7 @@ def _needs_recheck(problem: IntegerForm, search: ScaledSearch, failure: Exceptio
 
 
 def _search_in_fitting_units(
-    run: Run,
+    solver: Solver,
     problem: IntegerForm,
     best: Incumbent,
     searches: list[ScaledSearch],
@@ -286,49 +292,50 @@ def _search_in_fitting_units(
     `searches` gains each search that is made.
     """
     form, floor = problem.form, best.bound
-    if problem.rules is not None and run.settings.reduce:
+    if problem.rules is not None and solver.settings.reduce:
         form = in_digits(problem.rest, problem.rules, is_wary=problem.is_wary)
     moved, origin = moved_to(form, form.clip(np.zeros(form.n_variables)) * form.integer)
     scaled = rescale(moved, None)
     for _ in range(_MOST_RESCALINGS):
         search = replace(
-            _scaled_search(run, problem, scaled, origin, best), heeds_costs=heeds_costs
+            _scaled_search(solver, problem, scaled, origin, best), heeds_costs=heeds_costs
         )
         searches.append(search)
-        search_program(run, search, best)
+        search_program(solver, search, best)
         if best.x is None or not best.is_finished or best.has_solvers_gap or floor >= best.cutoff:
             return
         if form.integer.all() and _is_sum_of_integers(form):
             return
-        if not (any(data_blocks(form)) or has_wide_numbers(search.curved.program, costs=False)):
+        has_rows_to_fit = any(block.role.is_objective for block in form.blocks)
+        if not (has_rows_to_fit or has_wide_numbers(search.curved.program, costs=False)):
             return
         x = np.pad(best.x, (0, form.n_variables - best.x.size))
         moved, origin = moved_to(form, x)
         scaled = rescale(moved, x - origin)
         if scaled.objective_unit > COARSE * search.unit:
             return
-        run.note("refinement")
+        solver.note("refinement")
         best.reopen(floor)
 
 
 def _scaled_search(
-    run: Run, problem: IntegerForm, scaled: Scaled, origin: Array, best: Incumbent
+    solver: Solver, problem: IntegerForm, scaled: Scaled, origin: Array, best: Incumbent
 ) -> ScaledSearch:
     """`scaled` is the problem with its carries, over the step from `origin`."""
-    own, inner, late = problem.form, unjoined(scaled.form), in_overtime(run)
+    own, inner, late = problem.form, scaled.form, solver.in_overtime()
     unit, floor = scaled.objective_unit, best.bound
 
     def restored(z: Array) -> Array:
         return (scaled.restore_x(z) + origin)[: own.n_variables]
 
     shift = own.objective(restored(scaled.start)) - unit * inner.objective(scaled.start)
-    keep_quadratic = run.backend.abilities.integer_quadratic
+    keep_quadratic = solver.backend.abilities.integer_quadratic
     curved = CurvedProgram.of(inner, scaled.start, keep_quadratic=keep_quadratic)
     if not inner.is_linear:
         # The tangents at the relaxed optimum keep the linear program bounded.
         relaxed = held(inner, inner.lower[inner.integer], inner.upper[inner.integer])
         with suppress(SolveError):
-            checked = certified(late, relaxed, scaled.start, Certifier(relaxed))
+            checked = certified(Workspace(late, relaxed, scaled.start))
             curved.touch_at(checked.point.x, (-0.3, -0.1, 0.0, 0.1, 0.3))
             best.bound = max(floor, shift + unit * checked.bound)
 
@@ -346,15 +353,15 @@ def _scaled_search(
     return ScaledSearch(curved, unit, shift, floor, refit)
 
 
-def _whole_point(run: Run, form: Form, rules: Form) -> Array | None:
+def _whole_point(solver: Solver, form: Form, rules: Form) -> Array | None:
     """A point that meets some of the form's rules. Without its bounds, a search may never end."""
-    is_doubtfulned = (rules.upper - rules.lower == np.inf) & (form.upper - form.lower < np.inf)
-    if (is_doubtfulned & form.integer).any():
-        run, deadline = aside(run), now() + _SECONDS_WITHOUT_A_BOUND
-        run.settings = replace(run.settings, deadline=min(run.settings.deadline, deadline))
+    is_loosened = (rules.upper - rules.lower == np.inf) & (form.upper - form.lower < np.inf)
+    if (is_loosened & form.integer).any():
+        solver, deadline = solver.auxiliary(), now() + _SECONDS_WITHOUT_A_BOUND
+        solver.settings = replace(solver.settings, deadline=min(solver.settings.deadline, deadline))
     best = Incumbent()
     try:
-        _search(run, rules, best)
+        _search(solver, rules, best)
     except NoOptimum:
         return None
     if best.x is None and not best.is_finished:

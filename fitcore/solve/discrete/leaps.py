@@ -15,14 +15,14 @@ from fitcore.form.arrays import ROUNDING, Array, Indices, Mask, spread, to_dense
 from fitcore.form.form import Form
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent
-from fitcore.solve.run import Run
+from fitcore.solve.routing import Solver
 
 _MOST_CELLS = 4_000_000
 _WELL_CONDITIONED = 1e-7
 
 
 def is_least_squares(form: Form) -> bool:
-    is_small = (form.n_rows + np.count_nonzero(form.l2)) * form.n_variables <= _MOST_CELLS
+    is_small = (form.n_rows + np.count_nonzero(form.penalty.l2)) * form.n_variables <= _MOST_CELLS
     is_plain = not form.kinked_variables.any() and not form.linear.any()
     return bool(is_small and is_plain and all(block.loss.is_square for block in form.blocks))
 
@@ -39,11 +39,11 @@ class _Node:
     chosen: tuple[int, ...]
 
 
-def search_least_squares(run: Run, features: Features, best: Incumbent) -> None:
+def search_least_squares(solver: Solver, features: Features, best: Incumbent) -> None:
     """Find the best subset, or the best that there is time for."""
-    run.note("leaps and bounds")
+    solver.note("leaps and bounds")
     search = _Search(features, best)
-    while search.nodes and (search.chosen is None or run.settings.seconds_left > 0.0):
+    while search.nodes and (search.chosen is None or solver.settings.seconds_left > 0.0):
         search.visit(search.nodes.pop())
     constant = features.form.constant
     open_bounds = [node.bound for node in search.nodes if not search.discards(node.bound)]
@@ -163,9 +163,9 @@ class _Search:
 
 def _table(form: Form) -> Array:
     """[A b], where the objective is constant + |A·x − b|²."""
-    ridged = form.l2.nonzero()[0]
+    ridged = form.penalty.l2.nonzero()[0]
     ridge = np.zeros((ridged.size, form.n_variables + 1))
-    ridge[np.arange(ridged.size), ridged] = np.sqrt(form.l2[ridged] / 2.0)
+    ridge[np.arange(ridged.size), ridged] = np.sqrt(form.penalty.l2[ridged] / 2.0)
     parts = [ridge]
     for block in form.blocks:
         weights = np.sqrt(block.loss.derivatives(np.zeros(block.n_rows))[1] / 2.0)

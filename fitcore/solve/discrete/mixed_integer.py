@@ -21,7 +21,7 @@ from fitcore.solve.backend import ProgramAnswer, ProgramBackend
 from fitcore.solve.discrete.branches import Branch
 from fitcore.solve.discrete.digits import WIDEST, grain
 from fitcore.solve.discrete.incumbent import Incumbent
-from fitcore.solve.run import Run
+from fitcore.solve.routing import Solver
 from fitcore.strategies.subsolver import NoOptimum
 
 COARSE = 1e-2
@@ -46,8 +46,8 @@ _MOST_NEAR_TIES = 3
 _EXACTLY_WHOLE = 1e-12
 
 
-def searches_integers(run: Run) -> bool:
-    return run.backend.abilities.integer and isinstance(run.backend, ProgramBackend)
+def searches_integers(solver: Solver) -> bool:
+    return solver.backend.abilities.integer and isinstance(solver.backend, ProgramBackend)
 
 
 @dataclass(slots=True)
@@ -66,10 +66,10 @@ class ScaledSearch:
     """False if the costs only guide the search, so that their last digits do not matter."""
 
 
-def search_program(run: Run, scaled: ScaledSearch, best: Incumbent) -> None:
+def search_program(solver: Solver, scaled: ScaledSearch, best: Incumbent) -> None:
     """Improve `best` until it is proved or a limit is reached."""
-    run.note("outer approximation" if scaled.curved.curves else "branch and bound")
-    search = _Search(run, scaled, best)
+    solver.note("outer approximation" if scaled.curved.curves else "branch and bound")
+    search = _Search(solver, scaled, best)
     with suppress(OutOfTime):
         while search.branches and search.step():
             pass
@@ -107,8 +107,8 @@ def _finest_cost(program: Program) -> float:
 
 
 class _Search:
-    def __init__(self, run: Run, scaled: ScaledSearch, best: Incumbent) -> None:
-        self.run, self.scaled, self.best, self.curved = run, scaled, best, scaled.curved
+    def __init__(self, solver: Solver, scaled: ScaledSearch, best: Incumbent) -> None:
+        self.solver, self.scaled, self.best, self.curved = solver, scaled, best, scaled.curved
         program = self.curved.program
         self.columns = program.integer.nonzero()[0]
         self.root = Branch(program.lower[self.columns], program.upper[self.columns], best.bound)
@@ -120,7 +120,7 @@ class _Search:
         self.steepest = largest(np.abs(program.cost) + program.curvature) or 1.0
         self.seen: set[bytes] = set()
         self.cut_off: set[bytes] = set()
-        self.is_about_best = not (self.gap or run.settings.options)
+        self.is_about_best = not (self.gap or solver.settings.options)
         """Whether the solver sees the objective less the best value known."""
         self.n_leaks = self.n_near_ties = self.n_repeats = self.n_fresh_starts = 0
 
@@ -161,7 +161,7 @@ class _Search:
         whole, bound = branch.nearest(found), self._proved_by(answer, claimed, before)
         if bound > best.value + _EXPLAINED * error and not self.n_leaks:
             raise WrongAnswerError(
-                f"{self.run.name} called a point optimal, but a better one is known."
+                f"{self.solver.name} called a point optimal, but a better one is known."
             )
         branch.bound = max(branch.bound, bound - error)
         is_early = bound < claimed - _EXPLAINED * error
@@ -200,7 +200,7 @@ class _Search:
         """
         unit = self.scaled.unit
         needed = _SOLVER_TOLERANCE * unit / self._resolution()
-        if self.curved.program.curvature.any() and not self.run.settings.options:
+        if self.curved.program.curvature.any() and not self.solver.settings.options:
             return max(needed, 1.0)
         return max(needed, min(unit, WIDEST / self.steepest), 1.0 / WIDEST)
 
@@ -212,14 +212,14 @@ class _Search:
         is_coarse = self._magnification() > _MUCH_FINER * factor
         if self.n_fresh_starts == _MOST_FRESH_STARTS or not (is_far.any() or is_coarse):
             return False
-        self.run.note("refinement")
+        self.solver.note("refinement")
         self.n_fresh_starts += 1
         self.origin = np.where(is_far, np.round(values), self.origin)
         return True
 
     def _ask(self, branch: Branch, factor: float) -> tuple[ProgramAnswer, float]:
         """The solver's answer and its objective. That and the bound are in the user's units."""
-        run, best, program = self.run, self.best, self.curved.beneath()
+        solver, best, program = self.solver, self.best, self.curved.beneath()
         lower, upper, start = program.lower.copy(), program.upper.copy(), program.start
         lower[self.columns], upper[self.columns] = branch.lower, branch.upper
         if start is not None and (branch.nearest(start) != start).any():
@@ -245,14 +245,14 @@ class _Search:
         if zero != at_origin:  # as a column, since not every solver takes a constant
             program = program.with_columns(np.array([(at_origin - zero) / unit]), 1.0, 1.0)
 
-        answer = run.solve_program(program)
+        answer = solver.solve_program(program)
         values, bound = answer.values, zero + unit * answer.bound
         values = np.zeros(0) if values is None or answer.status == "inaccurate" else values
         if values.shape == program.cost.shape and np.isfinite(values).all():
             moved = replace(answer, values=values[: origin.size] + origin, bound=bound)
             return moved, zero + unit * program.objective(values)
         if answer.status not in ("infeasible", "unbounded", "time_limit"):
-            raise SolveError(f"{run.name} ended its search without a proved answer.")
+            raise SolveError(f"{solver.name} ended its search without a proved answer.")
         return replace(answer, values=None, bound=bound), np.inf
 
     def _proved_by(self, answer: ProgramAnswer, claimed: float, before: float) -> float:
@@ -272,7 +272,7 @@ class _Search:
             return False
         is_told = answer.bound > -np.inf or answer.status == "within_gap"
         self.n_repeats += not is_new
-        return bool(is_told and self.run.settings.options) or self.n_repeats > _MOST_NEAR_TIES
+        return bool(is_told and self.solver.settings.options) or self.n_repeats > _MOST_NEAR_TIES
 
     def _is_tie(self, whole: Array) -> bool:
         """Whether to put a small shortfall down to the solver's tolerances, and look no further."""
@@ -287,15 +287,15 @@ class _Search:
         self.n_leaks += 1
         if self.n_leaks > _MOST_LEAKS:
             raise SolveError(
-                f"{self.run.name}'s answers keep failing once their integers are rounded. "
+                f"{self.solver.name}'s answers keep failing once their integers are rounded. "
                 "A coefficient beside an integer variable may be too large."
             )
         if not (may_cut and self._is_corner(whole)) or whole.tobytes() in self.cut_off:
-            self.run.note("branching on a leak")
+            self.solver.note("branching on a leak")
             self.branches += self.branches.pop().split(found)
             return
         # Every other point of the box is at least one step away from a corner.
-        self.run.note("cutting off an answer")
+        self.solver.note("cutting off an answer")
         self.cut_off.add(whole.tobytes())
         program = self.curved.program
         row = np.zeros(program.cost.size)
@@ -307,6 +307,6 @@ class _Search:
         bound = answer.bound - _EXPLAINED * self._resolution()
         if bound <= self.best.value:
             branch.bound = max(branch.bound, bound)
-        settings = self.run.settings
+        settings = self.solver.settings
         if answer.limit or (settings.options and settings.seconds_left == np.inf):
-            self.best.stopped_by = f"{self.run.name} reached its {answer.limit or 'own limit'}"
+            self.best.stopped_by = f"{self.solver.name} reached its {answer.limit or 'own limit'}"

@@ -18,15 +18,16 @@ from scipy import sparse
 
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, spread
-from fitcore.form.block import Block, join
+from fitcore.form.block import Block, Role, join
 from fitcore.form.clock import OutOfTime
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO, Piecewise
+from fitcore.form.penalty import Penalty
 from fitcore.solve.discrete.assignments import IntegerForm, held
 from fitcore.solve.discrete.incumbent import Incumbent, has_whole_rows, optimum_if_feasible
-from fitcore.solve.run import Run
-from fitcore.solve.unfinished import evident_bound, in_overtime
+from fitcore.solve.routing import Solver
+from fitcore.solve.unfinished import evident_bound
 from fitcore.strategies.subsolver import NoOptimum
 
 _NEARLY_ZERO = 1e-5
@@ -35,7 +36,7 @@ _LAST_DIGITS = 1e-8
 
 
 @dataclass(frozen=True, slots=True)
-class Penalties:
+class SteepPenalties:
     """A form, as `rest` plus Σ weights·pos(r)^powers over the rows."""
 
     form: Form
@@ -69,7 +70,7 @@ class Penalties:
                 if is_steep.any():
                     part = block.take(is_steep.nonzero()[0])
                     design = Design(sign * part.design.to_matrix())
-                    sides.append(Block(design, sign * part.offset, AT_MOST_ZERO))
+                    sides.append(Block(design, sign * part.offset, AT_MOST_ZERO, Role.RULE))
                     weights.append(weight[is_steep])
                     powers.append(np.full(part.n_rows, power))
             if (left := (kept[0] < kept[1]).nonzero()[0]).size:
@@ -95,15 +96,15 @@ class Penalties:
 
 
 def search_as_rules(
-    run: Run,
-    penalties: Penalties,
+    solver: Solver,
+    penalties: SteepPenalties,
     best: Incumbent,
     floor: float,
     search: Callable[[Form, Incumbent], None],
 ) -> None:
     """Improve `best`, and prove it afresh. If that fails, its own proof stands unless refuted."""
     problem, before = IntegerForm.of(penalties.form), best.value
-    bound, limits = _first_bound(run, penalties), penalties.limits(0.0)
+    bound, limits = _first_bound(solver, penalties), penalties.limits(0.0)
     is_relaxation = is_stopped = False
     for _ in range(_MOST_ROUNDS):
         found = Incumbent(0.0 if best.constant else best.gap)
@@ -112,7 +113,7 @@ def search_as_rules(
             if found.x is not None:
                 if (value := problem.rest.objective(found.x)) < best.value:
                     best.offer(found.x, value, problem.rest)
-                problem.offer(in_overtime(run), found.x[problem.form.integer], found.x, best)
+                problem.offer(solver.in_overtime(), found.x[problem.form.integer], found.x, best)
         except OutOfTime:
             found.is_finished = False
         except (NoOptimum, SolveError):
@@ -143,18 +144,21 @@ def search_as_rules(
     best.bound = min(max(best.bound, bound), best.value)
 
 
-def _first_bound(run: Run, penalties: Penalties) -> float:
+def _first_bound(solver: Solver, penalties: SteepPenalties) -> float:
     """What the other costs, with half of each penalty, cannot be below."""
     rest, rows = penalties.rest, penalties.rows
     if (bound := evident_bound(rest)) > -np.inf:
         return bound
     weights, powers = penalties.weights, penalties.powers
     halves = {1.0: Piecewise(0.0, weights / 2.0), 2.0: Piecewise(0.0, np.inf, 1.0 / weights)}
-    gentle = (replace(rows, loss=halves[p]).take(np.flatnonzero(powers == p)) for p in set(powers))
+    gentle = (
+        replace(rows, loss=halves[p], role=Role.PENALTY).take(np.flatnonzero(powers == p))
+        for p in set(powers)
+    )
     relaxed = rest.with_blocks((*rest.blocks, *gentle))
     relaxed = held(relaxed, rest.lower[rest.integer], rest.upper[rest.integer])
     with suppress(NoOptimum, SolveError, OutOfTime):
-        if fit := optimum_if_feasible(run, relaxed, None):
+        if fit := optimum_if_feasible(solver, relaxed, None):
             return fit.bound
     return -np.inf
 
@@ -166,7 +170,7 @@ def least_cost(form: Form) -> float:
 
 def _costs(form: Form) -> Array:
     """About what a unit step costs in each term, in increasing order."""
-    parts = [np.abs(form.linear), form.l1, form.l2 / 2.0]
+    parts = [np.abs(form.linear), form.penalty.l1, form.penalty.l2 / 2.0]
     for block in form.blocks:
         loss, sizes = block.loss, _row_sizes(block)
         if not isinstance(loss, Piecewise):
@@ -189,17 +193,19 @@ def _row_sizes(block: Block) -> Array:
 
 def _with_steep_variables_as_rows(form: Form, level: float) -> tuple[Form, list[Block]]:
     """The form without its steep costs on single variables, and those as rows."""
-    has_kink = (form.l1 > level) & (np.abs(form.linear) <= form.l1)
+    has_kink = (form.penalty.l1 > level) & (np.abs(form.linear) <= form.penalty.l1)
     cheapest = np.where(form.linear > 0.0, form.lower, form.upper)
     has_end = ~has_kink & (np.abs(form.linear) > level) & np.isfinite(cheapest)
-    is_curved = form.l2 > 2.0 * level
-    l1, linear = form.l1 * has_kink, form.linear * (has_kink | has_end)
+    is_curved = form.penalty.l2 > 2.0 * level
+    l1, linear = form.penalty.l1 * has_kink, form.linear * (has_kink | has_end)
     corner = np.where(has_end, cheapest, 0.0)
     loss = Piecewise(np.minimum(linear - l1, 0.0), np.maximum(linear + l1, 0.0))
     each = Design(sparse.eye_array(form.n_variables, format="csr"))
-    square = Piecewise(-np.inf, np.inf, 1.0 / np.where(is_curved, form.l2, 1.0))
-    parts = (Block(each, corner, loss), has_kink | has_end), (Block(each, 0.0, square), is_curved)
+    square = Piecewise(-np.inf, np.inf, 1.0 / np.where(is_curved, form.penalty.l2, 1.0))
+    kinks, squares = Block(each, corner, loss, Role.PENALTY), Block(each, 0.0, square, Role.PENALTY)
+    parts = (kinks, has_kink | has_end), (squares, is_curved)
     constant = form.constant + float(linear @ corner)
-    bare = replace(form, l1=form.l1 - l1, linear=form.linear - linear, constant=constant)
+    gentle = Penalty(form.penalty.l1 - l1, form.penalty.l2 * ~is_curved)
+    bare = replace(form, penalty=gentle, linear=form.linear - linear, constant=constant)
     rows = [block.take(is_steep.nonzero()[0]) for block, is_steep in parts if is_steep.any()]
-    return replace(bare, l2=form.l2 * ~is_curved), rows
+    return bare, rows

@@ -12,7 +12,6 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.form.arrays import ROUNDING, Array, Matrix, spread
-from fitcore.form.block import Block
 from fitcore.form.form import Form
 from fitcore.form.losses import Piecewise
 
@@ -54,17 +53,17 @@ def moved_to(form: Form, x: Array) -> tuple[Form, Array]:
     origin = np.where(form.integer, np.round(x) * (np.abs(x) > _LARGE_INTEGER), x)
     # An L1 kink must stay at zero, unless the bounds put it out of reach.
     side = 1.0 * (form.lower >= 0.0) - (form.upper <= 0.0)
-    origin = np.where((form.l1 == 0.0) | (side != 0.0), origin, 0.0)
+    origin = np.where((form.penalty.l1 == 0.0) | (side != 0.0), origin, 0.0)
     if not origin.any():
         return form, origin
-    l1 = np.where(origin == 0.0, form.l1, 0.0)
+    l1 = np.where(origin == 0.0, form.penalty.l1, 0.0)
     moved = replace(
         form,
-        blocks=tuple(Block(b.design, -b.residual(origin), b.loss) for b in form.blocks),
+        blocks=tuple(block.about(origin) for block in form.blocks),
         lower=form.lower - origin,
         upper=form.upper - origin,
-        linear=form.linear + form.l2 * origin + side * (form.l1 - l1),
-        l1=l1,
+        linear=form.linear + form.penalty.smooth_gradient(origin) + side * (form.penalty.l1 - l1),
+        penalty=replace(form.penalty, l1=l1),
     )
     return moved, origin
 

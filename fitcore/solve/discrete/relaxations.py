@@ -15,8 +15,7 @@ from fitcore.form.clock import OutOfTime
 from fitcore.solve.discrete.assignments import IntegerForm, held
 from fitcore.solve.discrete.branches import Branch
 from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
-from fitcore.solve.run import Run
-from fitcore.solve.unfinished import in_overtime
+from fitcore.solve.routing import Solver
 from fitcore.strategies.subsolver import NoOptimum
 
 _MOST_NUMBERS_TO_LIST = 2_000_000
@@ -26,7 +25,7 @@ _NODES_OF_A_DIVE_PER_INTEGER = 4
 
 
 def search_relaxations(
-    run: Run, problem: IntegerForm, best: Incumbent, most_nodes: float = inf
+    solver: Solver, problem: IntegerForm, best: Incumbent, most_nodes: float = inf
 ) -> None:
     """Improve `best` until it is proved, or the time or the nodes run out."""
     form = problem.form
@@ -35,15 +34,15 @@ def search_relaxations(
     n_nodes, longest_dive = 0, _NODES_OF_A_DIVE_PER_INTEGER * root.lower.size
     with suppress(OutOfTime):
         while branches and (n_nodes := n_nodes + 1) <= most_nodes:
-            run.check_clock(None)
+            solver.check_clock(None)
             if n_nodes % longest_dive == 0:  # a dive along a rule may never meet a whole point
                 branches.append(branches.pop(int(np.argmin([b.bound for b, _ in branches]))))
-            branches[-1:] = _children(run, problem, *branches[-1], best)
+            branches[-1:] = _children(solver, problem, *branches[-1], best)
     best.conclude([branch.bound for branch, _ in branches])
 
 
 def _children(
-    run: Run, problem: IntegerForm, branch: Branch, near: Array | None, best: Incumbent
+    solver: Solver, problem: IntegerForm, branch: Branch, near: Array | None, best: Incumbent
 ) -> list[tuple[Branch, Array | None]]:
     form = problem.form
     if best.discards(branch.bound):
@@ -54,10 +53,10 @@ def _children(
         problem.offer_all(branch.lower, branch.upper, best)
         return []
     if n_points == 1.0:
-        problem.offer(run, branch.lower, near, best)
+        problem.offer(solver, branch.lower, near, best)
         return []
     try:
-        fit = optimum_if_feasible(run, held(form, branch.lower, branch.upper), near)
+        fit = optimum_if_feasible(solver, held(form, branch.lower, branch.upper), near)
     except (NoOptimum, SolveError):
         if n_points == inf:
             raise
@@ -68,5 +67,5 @@ def _children(
     branch.bound, x = max(branch.bound, fit.bound), fit.point.x
     values, whole = x[form.integer], branch.nearest(x[form.integer])
     if best.x is None or largest(np.abs(values - whole)) < _NEARLY_WHOLE:
-        problem.offer(in_overtime(run), whole, x, best)
+        problem.offer(solver.in_overtime(), whole, x, best)
     return [] if best.discards_fit(fit) else [(part, x) for part in branch.split(values)]

@@ -14,11 +14,11 @@ from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError, UnsupportedError, WrongAnswerError
 from fitcore.form.arrays import ROUNDING, Array, largest
 from fitcore.form.program import Program
-from fitcore.reductions.scaling import Scaled, rescale, unjoined
+from fitcore.reductions.scaling import Scaled, rescale
 from fitcore.reductions.tangents import CurvedProgram
-from fitcore.solve.continuous import aside
+from fitcore.solve.auto import AUTO, HELPER
 from fitcore.solve.discrete.features import Features
-from fitcore.solve.discrete.incumbent import HELPER, Incumbent, optimum_if_feasible
+from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
 from fitcore.solve.discrete.level_set import level_set
 from fitcore.solve.discrete.mixed_integer import (
     COARSE,
@@ -27,13 +27,11 @@ from fitcore.solve.discrete.mixed_integer import (
     search_program,
 )
 from fitcore.solve.discrete.tree import fit_or_infimum
-from fitcore.solve.labels import Labels
-from fitcore.solve.run import Run
+from fitcore.solve.labels import FormLabels
+from fitcore.solve.routing import Solver
 from fitcore.solve.unfinished import evident_bound
 from fitcore.strategies.subsolver import NoOptimum
 
-_TOKEN_PENALTY = 1e-200
-"""`rescale` neither shifts nor mixes a variable with an L1 penalty, so its zero stays its zero."""
 _WIDEST_LIMIT = 1e3
 """In typical residuals. Beyond it, a switch that is nearly off lets a coefficient through."""
 _LEAST_SIZE = 1e-4
@@ -41,20 +39,20 @@ _LEAST_SIZE = 1e-4
 
 
 def search_switches(
-    run: Run, helper: Run, features: Features, labels: Labels, best: Incumbent
+    solver: Solver, helper: Solver, features: Features, labels: FormLabels, best: Incumbent
 ) -> bool:
     """Improve `best`, which must hold a point. `helper` makes the continuous fits.
 
     False if the numbers are too wide for a solver's search, as when one column dominates.
     """
     floor, scaled = evident_bound(features.form), _scaled_about(features, best)
-    while (search := _with_limits(run, helper, features, scaled, labels, best)) is not None:
+    while (search := _with_limits(solver, helper, features, scaled, labels, best)) is not None:
         if best.is_finished:
             return True
         try:
-            search_program(run, search, best)
+            search_program(solver, search, best)
         except (NoOptimum, WrongAnswerError):  # the start shows that there is an optimum
-            run.note(f"{run.name}'s own search was wrong")
+            solver.note(f"{solver.name}'s own search was wrong")
             return False
         # A solver's tolerances are shares of the unit, which a poor start makes too large.
         if not best.is_finished or best.has_solvers_gap or floor >= best.cutoff:
@@ -62,23 +60,25 @@ def search_switches(
         scaled = _scaled_about(features, best)
         if scaled.objective_unit > COARSE * search.unit:
             return True
-        run.note("refinement")
+        solver.note("refinement")
         best.reopen(floor)
     return False
 
 
 def _scaled_about(features: Features, best: Incumbent) -> Scaled:
-    form, is_optional = features.form, features.group_of >= 0
-    l1 = np.where(is_optional & (form.l1 == 0.0), _TOKEN_PENALTY, form.l1)
-    return rescale(replace(form, l1=l1), best.x)
+    return rescale(features.form, best.x, pinned=features.group_of >= 0)
 
 
 def _with_limits(
-    run: Run, helper: Run, whole: Features, scaled: Scaled, labels: Labels, best: Incumbent
+    solver: Solver,
+    helper: Solver,
+    whole: Features,
+    scaled: Scaled,
+    labels: FormLabels,
+    best: Incumbent,
 ) -> ScaledSearch | None:
     """The program with its switches, or None if its numbers are too wide."""
-    form = whole.form
-    inner = replace(unjoined(scaled.form), l1=scaled.form.l1 * (form.l1 > 0.0)[scaled.kept])
+    form, inner = whole.form, scaled.form
     features = Features(inner, whole.group_of[scaled.kept], whole.limit)
     start, unit = scaled.start, scaled.objective_unit
     level = inner.objective(start)
@@ -92,7 +92,7 @@ def _with_limits(
         best.offer(x, form.objective(x), form)
         return fit.point.x
 
-    abilities = run.backend.abilities
+    abilities = solver.backend.abilities
     curved = CurvedProgram.of(inner, start, keep_quadratic=abilities.integer_quadratic)
     search = ScaledSearch(curved, unit, shift, evident_bound(form), refit)
     # A dominant coefficient is either many units, or has made the unit dwarf the residuals.
@@ -109,13 +109,13 @@ def _with_limits(
                 best.conclude([])  # the other groups have nothing to add, as when a hinge is at 0
                 return search
             curved.touch_at(full.point.x)
-            reach = _level_set(aside(run, HELPER), features, full, level)
+            reach = _level_set(solver.auxiliary(HELPER), features, full, level)
     is_loose = np.isinf(reach).any(axis=0) & (features.group_of >= 0)
     if is_loose.any() and not abilities.exclusive:
         raise UnsupportedError(
-            f"{run.name} needs a proved bound on each coefficient to choose features, and "
+            f"{solver.name} needs a proved bound on each coefficient to choose features, and "
             f"{labels.variable(int(scaled.kept[is_loose.argmax()]))} has none: the columns are "
-            "dependent, or separate the classes. Try auto, native or scip, or add l2."
+            f"dependent, or separate the classes. Try backend={AUTO!r}, or add l2."
         )
     switched = _with_switches(curved.program, features, reach, exclusive=abilities.exclusive)
     curved.program = replace(switched, start=np.where(features.used_by(start), 0.0, 1.0))
@@ -124,12 +124,12 @@ def _with_limits(
     return None if is_wide or has_wide_numbers(curved.program) else search
 
 
-def _level_set(run: Run, features: Features, full: Checked, known: float) -> Array:
+def _level_set(solver: Solver, features: Features, full: Checked, known: float) -> Array:
     """Lower and upper limits on the optional variables, over all points as good as `known`."""
     form, level = features.form, known + 1e-6 * (1.0 + features.form.n_rows)
     # Scaled columns give the objective a curvature of about the number of rows.
     step = 2.0 * (max(level - full.objective, 0.0) / max(form.n_rows, 1)) ** 0.5 + 1e-3
-    return level_set(run, form, full, (features.group_of >= 0).nonzero()[0], step, level)
+    return level_set(solver, form, full, (features.group_of >= 0).nonzero()[0], step, level)
 
 
 def _with_switches(

@@ -14,76 +14,77 @@ from fitcore.certify.certificate import Checked
 from fitcore.errors import SolveError
 from fitcore.form.arrays import Array, Mask
 from fitcore.form.clock import OutOfTime
-from fitcore.form.losses import Smooth
 from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent
-from fitcore.solve.run import Run
+from fitcore.solve.routing import Solver
 from fitcore.strategies.subsolver import NoOptimum
-from fitcore.strategies.working_sets import pressure, price
+from fitcore.strategies.working_sets import pressure
 
 _FAINT_RIDGE = 1e-12
 
 
 @dataclass(slots=True)
-class _Branch:
+class _SubsetBranch:
     forced: Mask
     allowed: Mask
     bound: float
     near: Array | None
 
 
-def select_forwards(run: Run, features: Features, best: Incumbent) -> None:
+def select_forwards(solver: Solver, features: Features, best: Incumbent) -> None:
     """Add the group that the loss pulls at hardest, until there are enough."""
     groups, x = np.zeros(features.count, bool), None
     with suppress(NoOptimum, SolveError):
-        while groups.sum() <= features.limit and (fit := features.fit(run, groups, x)):
+        while groups.sum() <= features.limit and (fit := features.fit(solver, groups, x)):
             x = fit.point.x
             best.offer(x, fit.objective, features.form)
-            pulls = pressure(
-                features.form.with_l1(features.spreads), price(features.form, fit.point).gradient
-            )
-            scores = features.totals(np.maximum(pulls - features.form.l1 / features.spreads, 0.0))
+            form, spreads = features.form, features.spreads
+            in_spreads = form.with_penalty(replace(form.penalty, l1=spreads))
+            pulls = pressure(in_spreads, form.gradient(fit.point))
+            scores = features.totals(np.maximum(pulls - form.penalty.l1 / spreads, 0.0))
             if groups.all():
                 return
             groups[np.where(groups, -1.0, scores).argmax()] = True
 
 
-def select_from_full_fit(run: Run, features: Features, best: Incumbent) -> None:
+def select_from_full_fit(solver: Solver, features: Features, best: Incumbent) -> None:
     """Try the groups that a fit on all of them would miss most, which may only work together."""
     everything = np.ones(features.count, bool)
     with suppress(NoOptimum, SolveError):
-        if full := features.fit(run, everything, None):
+        if full := features.fit(solver, everything, None):
             order = np.argsort(-features.importance(full.point.x, everything))
             groups = np.isin(np.arange(features.count), order[: features.limit])
-            if fit := features.fit(run, groups, None):
+            if fit := features.fit(solver, groups, None):
                 best.offer(fit.point.x, fit.objective, features.form)
 
 
 def search_tree(
-    run: Run, features: Features, best: Incumbent, *, any_will_do: bool = False
+    solver: Solver, features: Features, best: Incumbent, *, any_will_do: bool = False
 ) -> None:
     """Improve `best` until it is proved or the time is up."""
-    run.note("branch and bound over subsets")
+    solver.note("branch and bound over subsets")
     everything = np.ones(features.count, bool)
-    branches = [_Branch(~everything, everything, -np.inf, None)]
+    branches = [_SubsetBranch(~everything, everything, -np.inf, None)]
     with suppress(OutOfTime):
         while branches and not (any_will_do and best.x is not None):
-            run.check_clock(None)
-            branches[-1:] = _children(run, features, branches[-1], best)
+            solver.check_clock(None)
+            branches[-1:] = _children(solver, features, branches[-1], best)
     best.conclude([branch.bound for branch in branches])
 
 
-def _children(run: Run, features: Features, branch: _Branch, best: Incumbent) -> list[_Branch]:
+def _children(
+    solver: Solver, features: Features, branch: _SubsetBranch, best: Incumbent
+) -> list[_SubsetBranch]:
     if best.discards(branch.bound):
         return []
     forced, allowed, bound, x = branch.forced.copy(), branch.allowed, branch.bound, branch.near
     if allowed.sum() <= features.limit:
-        if fit := fit_or_infimum(run, features, allowed, x):
+        if fit := fit_or_infimum(solver, features, allowed, x):
             _offer(best, features, fit)
         return []
     # With many columns, classes may be separated though no small subset separates them.
     with suppress(NoOptimum, SolveError):
-        fit = features.fit(run, allowed, x)
+        fit = features.fit(solver, allowed, x)
         if fit is None or best.discards_fit(fit):
             return []
         bound, x = max(bound, fit.bound), fit.point.x
@@ -97,9 +98,9 @@ def _children(run: Run, features: Features, branch: _Branch, best: Incumbent) ->
     for group in candidates[np.argsort(-importance[candidates])][: features.limit - forced.sum()]:
         without = allowed.copy()
         without[group] = False
-        children.append(_Branch(forced.copy(), without, bound, x))
+        children.append(_SubsetBranch(forced.copy(), without, bound, x))
         forced[group] = True
-    return [*children, _Branch(forced, forced, bound, x)]
+    return [*children, _SubsetBranch(forced, forced, bound, x)]
 
 
 def _offer(best: Incumbent, features: Features, fit: Checked) -> None:
@@ -109,7 +110,7 @@ def _offer(best: Incumbent, features: Features, fit: Checked) -> None:
 
 
 def fit_or_infimum(
-    run: Run, features: Features, groups: Mask, start: Array | None
+    solver: Solver, features: Features, groups: Mask, start: Array | None
 ) -> Checked | None:
     """The fit on a subset or, if that runs away, a point whose loss is next to the infimum.
 
@@ -117,9 +118,10 @@ def fit_or_infimum(
     """
     form = features.form
     try:
-        return features.fit(run, groups, start)
+        return features.fit(solver, groups, start)
     except (NoOptimum, SolveError):
-        if not any(isinstance(block.loss, Smooth) for block in form.blocks):
+        if not form.smooth_blocks:
             raise
     ridge = _FAINT_RIDGE * features.spreads**2 / form.n_rows
-    return replace(features, form=replace(form, l2=form.l2 + ridge)).fit(run, groups, None)
+    ridged = form.with_penalty(replace(form.penalty, l2=form.penalty.l2 + ridge))
+    return replace(features, form=ridged).fit(solver, groups, None)

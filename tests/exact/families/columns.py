@@ -14,7 +14,7 @@ PRECISIONS = {"float32": (2.0**-23, 0.0), "decimals": (0.0, 1e-10)}
 
 
 def case(rng):
-    story, loss = pick(rng, *STORIES), pick(rng, "squared", *draws.LOSSES)
+    story, loss = pick(rng, *STORIES), pick(rng, "squared", *draws.FAMILIES)
     X, y, detail = table(rng, story, pick(rng, 7, 10, 15), pick(rng, 2, 3, 4))
     p, y, extras = X.shape[1], draws.target_for(loss, y), {}
     if rng.random() < 0.55:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.exact.fits import HINGES, Rule
 
-LOSSES = ("absolute", "quantile", "minimax", "squared", "huber", "epsilon_insensitive", *HINGES)
+FAMILIES = ("absolute", "quantile", "minimax", "squared", "huber", "epsilon_insensitive", *HINGES)
 
 
 def pick(rng, *choices):

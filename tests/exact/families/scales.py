@@ -43,5 +43,5 @@ def losses_for(story):
     if story == "far quantile":
         return ["quantile"]
     if story in ("outliers", "spread targets"):
-        return [loss for loss in draws.LOSSES if loss not in HINGES]
-    return [loss for loss in draws.LOSSES if loss != "minimax" or story == "units"]
+        return [loss for loss in draws.FAMILIES if loss not in HINGES]
+    return [loss for loss in draws.FAMILIES if loss != "minimax" or story == "units"]

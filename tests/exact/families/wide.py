@@ -50,7 +50,7 @@ def on_simplex(rng, n, m):
 
 
 def table(rng):
-    n, p, loss = pick(rng, 3, 4), pick(rng, 7, 15, 105), pick(rng, *draws.LOSSES)
+    n, p, loss = pick(rng, 3, 4), pick(rng, 7, 15, 105), pick(rng, *draws.FAMILIES)
     X = rng.normal(size=(n, p))
     y = draws.target_for(loss, X[:, :2].sum(axis=1) + 3 * rng.normal(size=n))
     total = Rule("sum(coef) == 1", [([1.0] * p, 1.0, 1.0)])

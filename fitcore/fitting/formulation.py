@@ -1,6 +1,6 @@
 """A dataset and options as a form, whose first variables are the intercept and the coefficients."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,23 +8,25 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.errors import InputError
-from fitcore.fitting.formulation.scales import column_deviations
-from fitcore.fitting.formulation.training import Training
 from fitcore.fitting.options import Options
-from fitcore.form.arrays import Array, spread
-from fitcore.form.block import Block
+from fitcore.fitting.scales import column_deviations
+from fitcore.fitting.training import Training
+from fitcore.form.arrays import Array, Mask, spread
+from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
 from fitcore.form.partitions import NeedsMemory
-from fitcore.solve import Origin, Result
+from fitcore.form.penalty import Penalty
+from fitcore.solve.labels import Origin
+from fitcore.solve.result import Result
 
 if TYPE_CHECKING:
     from fitcore.modeling.rules import RuleReport, Rules
 
 
 class Formulation:
-    """The form of a fit at one level of its loss, and the `Labels` that word its errors.
+    """The form of a fit at one level of its loss, and the `FormLabels` that word its errors.
 
     Its blocks are those of the rules, then those of the loss.
     """
@@ -34,10 +36,10 @@ class Formulation:
         self.rules = self._compile_rules() if options.constraints else None
         width = training.design.width
         form = Form.over(width) if self.rules is None else self.rules.form
-        if options.loss == "minimax":
+        if options.family.takes_largest:
             form = _with_largest(form, training)
         else:
-            loss_rows = training.loss_rows(options)
+            loss_rows = training.loss_rows(options.family)
             form = form.with_blocks(
                 (*form.blocks, *(_widened(b, form.n_variables) for b in loss_rows))
             )
@@ -45,31 +47,31 @@ class Formulation:
 
     @property
     def start(self) -> Array | None:
-        """A first point for the one loss whose scale the solvers cannot guess."""
-        if self.options.loss != "poisson" or not self.training.design.intercept:
+        """A first point under a log link, whose scale the solvers cannot guess."""
+        if self.options.family.link != "log" or not self.training.design.intercept:
             return None
         training = self.training.parts.sample
         x, highest = np.zeros(self.form.n_variables), np.max(training.offset)
         shares = spread(training.shares, training.target.size)
         shares = shares / shares.sum()
         exposure = np.sum(shares * np.exp(training.offset - highest))
-        x[0] = np.log((shares @ training.target or 1.0) / exposure) - highest
+        x[0] = np.log((max(shares @ training.target, 0.0) or 1.0) / exposure) - highest
         return x
 
     @property
-    def mean_fit(self) -> Array | None:
-        """The fit of the intercept alone, for the losses under which it follows from the mean."""
-        training, loss = self.training, self.options.loss
-        if loss not in ("squared", "logistic") or not training.design.intercept:
+    def null_fit(self) -> Array | None:
+        """The fit of the intercept alone, if the family has a formula for it."""
+        rows = self.training
+        intercept = self.options.family.null_intercept(rows.target, rows.shares, rows.offset)
+        if intercept is None or not rows.design.intercept:
             return None
-        x, mean = np.zeros(self.form.n_variables), np.sum(training.shares * training.target)
-        if loss == "squared":
-            x[0] = mean - np.sum(training.shares * training.offset)
-        elif abs(mean) < 1.0 and isinstance(training.offset, float):
-            x[0] = 2.0 * np.arctanh(mean)
-        else:
-            return None
-        return x
+        return np.pad([intercept], (0, self.form.n_variables - 1))
+
+    @property
+    def quantile(self) -> float:
+        """The level that it estimates, which it must have."""
+        assert self.options.family.level is not None
+        return self.options.family.level
 
     def rule_reports(self, result: Result) -> tuple["RuleReport", ...]:
         if self.rules is None:
@@ -129,7 +131,7 @@ class Formulation:
         units = self.column_deviations() if options.standardize else 1.0
         l1, l2 = np.zeros((2, form.n_variables))
         l1[coefficients], l2[coefficients] = options.l1 * units, options.l2 * units**2
-        return replace(form, l1=l1, l2=l2)
+        return form.with_penalty(Penalty(l1, l2))
 
     def column_deviations(self) -> Array:
         """Each feature's weighted standard deviation, or 1 if it is constant."""
@@ -163,4 +165,47 @@ def _less_last_variable(rows: Training, sign: float, size: int) -> Block:
     values = np.append(np.full(design.width, sign), -1.0)
     mapping = sparse.csr_array((values, places), (design.matrix.shape[1] + 1, size))
     offset = sign * (rows.target - rows.offset)
-    return Block(Design(design.matrix, True, 1.0, mapping), offset, AT_MOST_ZERO)
+    return Block(Design(design.matrix, True, 1.0, mapping), offset, AT_MOST_ZERO, Role.DATA)
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """A model's record on some rows."""
+
+    rows: int
+    loss: float
+    """The weighted mean loss, without penalties; summed over a list of quantiles."""
+    correct: int | None
+    """For a classification, the number of rows with the right label."""
+
+
+def mean_losses(rows: Training, options: Options, x: Array) -> Array:
+    """The loss at one level, for each (intercept, coef) in a stack of them."""
+    if options.family.takes_largest:
+        (block,) = rows.loss_rows(options.family)
+        largest = block.scan(lambda piece: np.abs(piece.residual(x)).max(axis=-1))
+        return np.asarray(np.max(largest, axis=0))
+
+    def loss(piece: Block) -> Array:
+        return np.asarray(piece.loss.value(piece.residual(x)).sum(axis=-1))
+
+    return np.asarray(
+        sum(part for block in rows.loss_rows(options.family) for part in block.scan(loss))
+    )
+
+
+def objective_at(level: Formulation, x: Array) -> float:
+    """Loss plus penalty at (intercept, coef), which needs no auxiliary variable and no rule."""
+    form = level.form
+    penalty = form.own_terms(np.pad(x, (0, form.n_variables - x.size)))
+    return float(mean_losses(level.training, level.options, x) + penalty)
+
+
+def is_correct(rows: Training, x: Array) -> Mask:
+    """Whether each row of a classification is labelled rightly, for each x in a stack."""
+    return np.asarray((rows.design.matvec(x) + rows.offset >= 0.0) == (rows.target > 0.0))
+
+
+def count_correct(rows: Training, x: Array) -> int:
+    """How many rows of a classification are labelled rightly."""
+    return sum(rows.parts.scan(lambda part: int(is_correct(part, x).sum())))

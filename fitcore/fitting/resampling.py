@@ -1,13 +1,25 @@
-"""Rows that belong together: the clusters of standard errors, and the groups of folds."""
+"""What the bootstrap and cross-validation share: groups of rows, and workers for the refits."""
 
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from numbers import Integral
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fitcore.data import Dataset, prepare
 from fitcore.errors import InputError
+from fitcore.files import working_folder
 from fitcore.form.arrays import Indices
+from fitcore.form.design import Design
+from fitcore.leftovers import workers_killed_with_us
+from fitcore.solve.registry import load_backend
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+# Below this a fit is mostly Python, and threads would only queue for the interpreter.
+_FEWEST_CELLS_FOR_THREADS = 100_000
 
 
 def codes_of(labels: NDArray[Any]) -> Indices:
@@ -49,3 +61,32 @@ def _named(dataset: Dataset, name: str) -> NDArray[Any]:
         f"The model holds no column {name!r}. Fit it with groups={name!r}, or give the column's "
         "values as clusters."
     )
+
+
+def threads_pay(design: Design, backend: str) -> bool:
+    abilities = load_backend(backend).abilities
+    return abilities.threads and design.n_entries >= _FEWEST_CELLS_FOR_THREADS
+
+
+def on_workers(
+    work: Callable[[Task], Outcome], tasks: Iterable[Task], n_jobs: int | None, *, threads: bool
+) -> Iterator[Outcome]:
+    """Each task's outcome, in order. With no `n_jobs` and no joblib setting, `threads` decides.
+
+    They go through joblib, so that `joblib.parallel_config` can send them anywhere.
+    """
+    from joblib import Parallel, delayed
+    from joblib.parallel import get_active_backend
+
+    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
+        raise InputError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
+    backend, configured = get_active_backend()
+    if n_jobs is None and configured is None and threads and not backend.nesting_level:
+        n_jobs = -1
+    if not (threads or working_folder()):  # without that folder, joblib cannot start a process
+        n_jobs = 1
+    return_as = "generator" if backend.supports_return_generator else "list"
+    workers = Parallel(n_jobs, prefer="threads" if threads else None, return_as=return_as)
+    outcomes = workers(map(delayed(work), tasks))
+    with workers_killed_with_us():
+        yield from outcomes

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fitcore.form.arrays import Array, Matrix, PerRow, is_dense, order_statistic, spread
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.losses import HALF_SQUARE
 from fitcore.form.partitions import Parts, Whole
@@ -19,7 +19,6 @@ from fitcore.form.root import Root, root_of
 from fitcore.strategies.newton import compress
 
 _NORMAL_MEDIAN_DEVIATION = 0.6744897501960817
-_HUBER_EFFICIENT = 1.345
 _MOST_COLUMNS_FOR_A_PILOT = 2000
 _BINS = 10_000
 _MOST_VALUES_FETCHED_AHEAD = 2_000_000
@@ -74,14 +73,13 @@ class Errors(NamedTuple):
         return self.design.rmatvec(clipped if self.weights is None else clipped * self.weights)
 
     def root(self) -> Root:
-        block = Block(
-            self.design, 0.0, HALF_SQUARE.weighted(1.0 if self.weights is None else self.weights)
-        )
+        loss = HALF_SQUARE.weighted(1.0 if self.weights is None else self.weights)
+        block = Block(self.design, 0.0, loss, Role.DATA)
         return root_of(compress([block], np.zeros(self.design.width)).design.matrix)
 
 
-def default_delta(errors: Parts[Errors], n_rows: int) -> float:
-    """1.345 × the median absolute residual of a robust pilot fit, as a normal deviation.
+def robust_scale(errors: Parts[Errors], n_rows: int) -> float:
+    """The median absolute residual of a robust pilot fit, as a normal deviation.
 
     The pilot is a fixed number of least-squares steps on clipped residuals. A median fit would do,
     but its ties would give each backend its own δ.
@@ -95,10 +93,10 @@ def default_delta(errors: Parts[Errors], n_rows: int) -> float:
         root = errors.fold(Errors.root, lambda roots: root_of(*(root.rows for root in roots)))
         for reach in (4.0, 2.0, 2.0, 2.0):
             gradient = errors.fold(partial(Errors.gradient, limit=reach * deviation), _added)
-            errors = errors.map(partial(Errors.less, x=root.solve(root.solve_transposed(gradient))))
+            errors = errors.map(partial(Errors.less, x=root.solve_normal(gradient)))
             deviation = _deviation(errors)
     # The floor keeps δ clear of rounding when the fit is perfect.
-    return _HUBER_EFFICIENT * max(deviation, 1e-6 * spread_of_target) or 1.0
+    return max(deviation, 1e-6 * spread_of_target)
 
 
 def _added(terms: Sequence[Array]) -> Array:

@@ -2,7 +2,7 @@
 
 The active set is the kinked rows that sit at their kink and the variables that sit at zero or at a
 bound. With those held there, what is left is smooth, and Newton's method solves it to rounding.
-The form must be scaled: its kinked rows are its first block, and its numbers are near 1.
+The form's numbers must be near 1.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,6 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from fitcore.certify.projection import quasi_definite_solver
 from fitcore.form.arrays import (
     Array,
     Indices,
@@ -26,44 +25,44 @@ from fitcore.form.arrays import (
     take_rows,
     to_dense,
 )
-from fitcore.form.block import Block
+from fitcore.form.block import Block, Role
 from fitcore.form.clock import require_time
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
+from fitcore.form.root import quasi_definite_solver
+from fitcore.reductions.programs import Joined
 
 _EXACT = 1e-11
+_MOST_DENSE_COLUMNS = 3000
+_LEAST_DAMPING = 1e-12
 _STIFFNESS = 1e6
 """How much harder a held row pulls than the rest of the objective curves."""
 
 
-def polish(form: Form, point: Point) -> Point | None:
-    """The exact optimum near `point`, or None if its active set is not the optimum's."""
-    problem, has_kinks, x = _Problem(form), _has_kinks(form), form.clip(point.x)
-    dual = with_duals(form, point).duals[0] if has_kinks else np.zeros(0)
-    assert dual is not None
+def polish(joined: Joined, x: Array, dual: Array | None) -> tuple[Array, Array] | None:
+    """The exact optimum near x and its kinked rows' slopes; None if x has the wrong active set."""
+    problem, x = _ActiveSetProblem(joined), joined.form.clip(x)
+    dual = problem.recover_dual(x) if dual is None else dual
     # Slopes are near 1, except those of a nearly perfect fit under a weak penalty.
     slopes = dual, *(block.loss.slope(block.residual(x)) for block in problem.curved)
     weak = 3.0 * max(largest(np.abs(values)) for values in slopes)
     for unit in (weak, 1.0) if 1e-9 < weak < 1.0 else (1.0,):
         if exact := problem.settle(x, dual, unit):
-            return Point(exact[0], (exact[1],) * has_kinks + (None,) * len(problem.curved))
+            return exact
     return None
 
 
-def with_duals(form: Form, point: Point) -> Point:
-    """The point, with the slopes that best balance it if its solver gave none."""
-    if not _has_kinks(form) or point.duals[0] is not None:
-        return point
-    return Point(point.x, (_Problem(form).recover_dual(form.clip(point.x)), *point.duals[1:]))
-
-
-def _has_kinks(form: Form) -> bool:
-    return bool(form.blocks) and form.blocks[0].loss.is_kinked
+def balancing_slopes(joined: Joined, point: Point) -> Array:
+    """The kinked rows' slopes: the solver's or, with none, those that best balance the point."""
+    if (slopes := joined.slopes(point)) is not None:
+        return slopes
+    return _ActiveSetProblem(joined).recover_dual(joined.form.clip(point.x))
 
 
 def _no_rows(n_variables: int) -> Block:
-    return Block(Design(np.zeros((0, n_variables))), 0.0, Piecewise(np.zeros(0), np.zeros(0)))
+    loss = Piecewise(np.zeros(0), np.zeros(0))
+    return Block(Design(np.zeros((0, n_variables))), 0.0, loss, Role.DATA)
 
 
 @dataclass(slots=True)
@@ -73,11 +72,12 @@ class _Variables:
     """The slope of each variable's L1 penalty, on the side of zero that it is on."""
 
 
-class _Problem:
-    def __init__(self, form: Form) -> None:
-        has_kinks = _has_kinks(form)
-        kinked = form.blocks[0] if has_kinks else _no_rows(form.n_variables)
-        self.form, self.kinked, self.curved = form, kinked, form.blocks[int(has_kinks) :]
+class _ActiveSetProblem:
+    def __init__(self, joined: Joined) -> None:
+        self.form = form = joined.form
+        self.kinked = kinked = joined.kinked or _no_rows(form.n_variables)
+        self.curved = [block for block in form.blocks if block is not kinked]
+        self._smooth = form.with_blocks(self.curved)
         self.lower = spread(kinked.loss.lower, kinked.n_rows)
         self.upper = spread(kinked.loss.upper, kinked.n_rows)
         self.has_kinked_variables = bool(form.kinked_variables.any())
@@ -97,10 +97,7 @@ class _Problem:
         return None
 
     def smooth_gradient(self, x: Array) -> Array:
-        gradient = self.form.linear + self.form.l2 * x
-        for block in self.curved:
-            gradient += block.design.rmatvec(block.loss.slope(block.residual(x)))
-        return gradient
+        return self._smooth.gradient(self._smooth.point(x))
 
     def solve_on_active_set(self, x: Array, dual: Array) -> tuple[Array, Array, bool]:
         """The stationary point on the active set of (x, dual), and whether it is optimal."""
@@ -138,8 +135,8 @@ class _Problem:
     def _proximal_step(self, x: Array, dual: Array) -> Array:
         """A step against the gradient that stops at kinks and bounds. It fixes only the optimum."""
         gradient = self.smooth_gradient(x) + self.kinked.design.rmatvec(dual)
-        trial, l1 = x - gradient / self.gradient_unit, self.form.l1 / self.gradient_unit
-        stepped = self.form.clip(trial - np.minimum(np.maximum(trial, -l1), l1))
+        step = 1.0 / self.gradient_unit
+        stepped = self.form.clip(self.form.penalty.prox(x - step * gradient, step))
         return np.where(self.form.integer, np.round(x), stepped)
 
     def _hold_variables(self, x: Array, dual: Array) -> tuple[Array, _Variables]:
@@ -148,14 +145,14 @@ class _Problem:
         form, stepped = self.form, self._proximal_step(x, dual)
         is_held = form.integer.copy()
         for kink in (
-            np.where(form.l1 > 0.0, form.clip(np.zeros(x.size)), np.inf),
+            np.where(form.penalty.is_kinked, form.clip(np.zeros(x.size)), np.inf),
             form.lower,
             form.upper,
         ):
             is_at_kink = np.abs(stepped - kink) <= _EXACT
             stepped, is_held = np.where(is_at_kink, kink, stepped), is_held | is_at_kink
         moving = (~is_held).nonzero()[0]
-        return np.where(is_held, stepped, x), _Variables(moving, np.sign(stepped) * form.l1)
+        return np.where(is_held, stepped, x), _Variables(moving, np.sign(stepped) * form.penalty.l1)
 
     def _newton(
         self, x: Array, dual: Array, rows: Matrix, offset: Array, pull: Array, variables: _Variables
@@ -199,7 +196,7 @@ class _Problem:
         return float(2.0 * n_rows * min(held.shape[1], _MOST_DENSE_COLUMNS) ** 2)
 
     def _hessian(self, x: Array, moving: Indices | slice) -> Matrix | None:
-        l2 = self.form.l2[moving]
+        l2 = self.form.penalty.l2[moving]
         if not self.curved and not l2.any():
             return None
         parts = []
@@ -224,6 +221,8 @@ class _Problem:
 
     def recover_dual(self, x: Array) -> Array:
         """For a solver that gives no duals: those of the rows at a kink that best balance x."""
+        if not self.kinked.n_rows:
+            return np.zeros(0)
         from scipy.optimize import lsq_linear
 
         form, residual = self.form, self.kinked.residual(x)
@@ -231,9 +230,9 @@ class _Problem:
         near = 1e-6 * (1.0 + largest(np.abs(x)))
         is_held: Mask = (np.abs(residual) <= near) | np.isinf(side)
         dual = np.where(is_held, 0.0, side)
-        least = np.where(x <= form.lower + near, -np.inf, np.where(x > near, form.l1, -form.l1))
-        most = np.where(x >= form.upper - near, np.inf, np.where(x < -near, -form.l1, form.l1))
-        least[form.integer], most[form.integer] = -np.inf, np.inf
+        least, most = form.penalty.kink_slopes(x * (np.abs(x) > near))
+        least[(x <= form.lower + near) | form.integer] = -np.inf
+        most[(x >= form.upper - near) | form.integer] = np.inf
         has_room = least < most
         gradient = self.smooth_gradient(x) + self.kinked.design.rmatvec(dual)
         gradient[~has_room] += least[~has_room]
@@ -245,10 +244,6 @@ class _Problem:
             found = lsq_linear(columns, -gradient, (lower, upper), method="bvls", tol=1e-13)
             dual[is_held] = found.x[: len(rows)]
         return dual
-
-
-_MOST_DENSE_COLUMNS = 3000
-_LEAST_DAMPING = 1e-12
 
 
 def _mean_diagonal(matrix: Matrix) -> float:
@@ -293,36 +288,35 @@ def _factorise(matrix: Matrix, floor: PerRow = 0.0) -> Callable[[Array], Array]:
     return lambda vector: np.asarray(lapack.dpotrs(factor, vector)[0])
 
 
-def solver_error(form: Form, found: Point, exact: Point | None) -> float:
-    """Its worst fault in objective or feasibility, for a typical row.
+def solver_error(joined: Joined, found: Point, exact: Array | None) -> float:
+    """The worst fault in a solver's own answer, in objective or feasibility, for a typical row.
 
     Without the exact optimum, its own duality gap stands in. That overstates, so it counts less.
     """
-    x, n_rows = found.x, max(form.n_rows, 1)
+    form, x, n_rows = joined.form, found.x, max(joined.form.n_rows, 1)
     if exact is None:
-        error = 0.01 * max(_gap(form, found) / n_rows, _infeasibility(form, x))
-    elif largest(np.abs(exact.x - x)) < 1e-7:
+        error = 0.01 * max(_gap(joined, found) / n_rows, _infeasibility(form, x))
+    elif largest(np.abs(exact - x)) < 1e-7:
         return 0.0
     else:
-        excess = (form.objective(x) - form.objective(exact.x)) / n_rows
+        excess = (form.objective(x) - form.objective(exact)) / n_rows
         error = max(excess, 0.1 * _infeasibility(form, x))
-    return error / (1.0 + 0.01 * largest(np.abs((exact or found).x)))
+    return error / (1.0 + 0.01 * largest(np.abs(x if exact is None else exact)))
 
 
 def _infeasibility(form: Form, x: Array) -> float:
     worst = largest(np.abs(form.clip(x) - x))
-    for block in form.blocks:
-        if block.loss.is_constraint:
-            residual = block.residual(x)
-            worst = max(worst, largest(np.abs(residual[np.isinf(block.loss.slope(residual))])))
+    for block in form.constraints:
+        residual = block.residual(x)
+        worst = max(worst, largest(np.abs(residual[np.isinf(block.loss.slope(residual))])))
     return worst
 
 
-def _gap(form: Form, point: Point) -> float:
-    if not point.duals or point.duals[0] is None:
+def _gap(joined: Joined, point: Point) -> float:
+    if joined.kinked is None or (slopes := joined.slopes(point)) is None:
         return 0.0
-    residual = form.blocks[0].residual(point.x)
-    side = form.blocks[0].loss.slope(residual)
+    residual = joined.kinked.residual(point.x)
+    side = joined.kinked.loss.slope(residual)
     # A kink that was moved in from afar would magnify the rounding of its slope.
     distance = np.minimum(np.abs(residual), 1.0)
-    return float(np.abs(np.where(np.isinf(side), 0.0, side) - point.duals[0]) @ distance)
+    return float(np.abs(np.where(np.isinf(side), 0.0, side) - slopes) @ distance)

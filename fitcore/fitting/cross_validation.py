@@ -1,7 +1,8 @@
-"""Which rows each fold fits to, and which it holds out."""
+"""Cross-validation: which rows each fold holds out, and the error of a path on them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -9,12 +10,77 @@ from typing import Any
 import numpy as np
 
 from fitcore.data import Dataset
-from fitcore.errors import InputError, warn
-from fitcore.fitting.formulation import Classes
-from fitcore.fitting.resampling.groups import codes_of
-from fitcore.form.arrays import Indices, Mask
+from fitcore.errors import FitcoreError, InputError, warn
+from fitcore.fitting.resampling import codes_of, on_workers
+from fitcore.fitting.training import Classes
+from fitcore.form.arrays import Array, Indices, Mask
+from fitcore.output.text import progress_meter
 
 Split = tuple[Indices, Indices]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """The held-out error at each penalty of a path, in the path's order."""
+
+    l1: Array
+    errors: Array
+    """Shape (folds, penalties)."""
+    shares: Array
+    """Each fold's share of the held-out weight."""
+    measure: str
+    """"loss" for the mean loss, or "error" for the share of wrong labels."""
+    description: str
+    """Such as "10 stratified folds"."""
+
+    @property
+    def mean(self) -> Array:
+        """The weighted mean over all held-out rows."""
+        return self.shares @ self.errors
+
+    @property
+    def standard_error(self) -> Array:
+        """Of `mean`, from the scatter between folds."""
+        return np.sqrt(self.shares @ (self.errors - self.mean) ** 2 / (self.shares.size - 1))
+
+    @property
+    def best_index(self) -> int:
+        """Where `mean` is least. A tie goes to the larger penalty."""
+        return self._largest_within(self.mean.min())
+
+    @property
+    def one_se_index(self) -> int:
+        """The place of the largest penalty that is within one standard error of the best."""
+        return self._largest_within((self.mean + self.standard_error)[self.best_index])
+
+    @property
+    def best_l1(self) -> float:
+        """The penalty at `best_index`."""
+        return float(self.l1[self.best_index])
+
+    @property
+    def one_se_l1(self) -> float:
+        """The penalty at `one_se_index`."""
+        return float(self.l1[self.one_se_index])
+
+    def _largest_within(self, limit: float) -> int:
+        return int(np.where(self.mean <= limit + 1e-12 * abs(limit), self.l1, -1.0).argmax())
+
+    def __repr__(self) -> str:
+        def choice(k: int) -> str:
+            return f"l1 = {self.l1[k]:.4g} ({self.mean[k]:.4g} ± {self.standard_error[k]:.2g})"
+
+        return (
+            f"<CrossValidation: {self.measure} over {self.description}; best at "
+            f"{choice(self.best_index)}, within one standard error at {choice(self.one_se_index)}>"
+        )
+
+
+def check_measure(measure: object, classes: Classes | None) -> None:
+    if measure not in ("loss", "error"):
+        raise InputError(f"measure must be 'loss' or 'error', not {measure!r}.")
+    if measure == "error" and classes is None:
+        raise InputError("measure='error' counts wrong labels, so it needs a classification.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +88,40 @@ class Folds:
     splits: list[Split]
     """(training rows, held-out rows) of the dataset. Rows of weight 0 are in neither."""
     description: str
+
+    def errors(
+        self,
+        dataset: Dataset,
+        score: Callable[[Dataset, Dataset], Array],
+        *,
+        n_jobs: int | None,
+        threads: bool,
+        progress: bool | None,
+    ) -> Array:
+        """`score(training rows, held-out rows)`, with a row for each fold."""
+        work, errors = partial(_on_fold, dataset, score), []
+        with progress_meter("folds", len(self.splits), progress) as report:
+            for error in on_workers(work, enumerate(self.splits, 1), n_jobs, threads=threads):
+                errors.append(error)
+                report(len(errors))
+        return np.array(errors)
+
+    def shares(self, dataset: Dataset) -> Array:
+        """Each fold's share of the held-out weight."""
+        weights = dataset.columns.get("weights")
+        sizes = np.array([t.size if weights is None else weights[t].sum() for _, t in self.splits])
+        return np.asarray(sizes / sizes.sum())
+
+
+def _on_fold(
+    dataset: Dataset, score: Callable[[Dataset, Dataset], Array], fold: tuple[int, Split]
+) -> Array:
+    number, split = fold
+    try:
+        return score(*dataset.split(*split))
+    except FitcoreError as error:
+        error.args = (f"In fold {number}: {error}",)
+        raise
 
 
 def make_folds(

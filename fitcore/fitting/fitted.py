@@ -1,0 +1,212 @@
+"""What a fit found, and what it predicts. `Model` adds all that is worked out from these."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fitcore.certify.certificate import Certificate
+from fitcore.data import Dataset, Encoding, prepare
+from fitcore.errors import InputError
+from fitcore.fitting.formulation import Score, count_correct, mean_losses
+from fitcore.fitting.options import Options, Request
+from fitcore.fitting.solving import kept_terms
+from fitcore.fitting.training import Classes, Training
+from fitcore.form.arrays import Array
+from fitcore.form.partitions import is_lazy, require_in_memory
+from fitcore.solve.registry import backend_class, package_versions
+from fitcore.solve.result import Route
+
+if TYPE_CHECKING:
+    from fitcore.modeling.rules import RuleReport
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedModel:
+    """The numbers of a `Model`."""
+
+    intercept: Any
+    coef: Array
+    objective: float
+    status: str
+    """"optimal" if proved; "within_gap" if proved as close as was asked; else "time_limit"."""
+    backend: str
+    certificate: Certificate
+    route: Route
+    options: Options
+    """What was minimised, with defaults such as Huber's δ filled in."""
+    encoding: Encoding
+    classes: Classes | None
+    """The (negative, positive) labels of a classification."""
+    needs_offset: bool
+    rules: tuple["RuleReport", ...]
+    """Which rules bind, and their shadow prices."""
+    request: Request | None = field(default=None)
+    """The call that made it, with its data. A loaded or unpickled model has none."""
+    gap: float = 0.0
+    """How far `objective` may be above the optimum, as a share of itself."""
+
+    @property
+    def selected(self) -> tuple[str, ...]:
+        """The features in use: those kept, and those with a coefficient other than 0."""
+        kept, terms = kept_terms(self.encoding, self.options.keep), self.encoding.terms
+        used = (
+            k for k, term in enumerate(terms) if k in kept or self.coef[..., term.indices].any()
+        )
+        return tuple(terms[index].name for index in used)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The name of each coefficient."""
+        return self.encoding.feature_names
+
+    @property
+    def parameters(self) -> Array:
+        """The intercept, if there is one, and then the coefficients."""
+        if not self.encoding.intercept:
+            return self.coef
+        return np.concatenate((np.asarray(self.intercept)[..., None], self.coef), axis=-1)
+
+    @property
+    def levels(self) -> list[Options]:
+        """The options of each quantile in a list of them, or else just the options."""
+        return self.options.levels
+
+    def predict(self, X: object, *, offset: ArrayLike | None = None) -> NDArray[Any]:
+        """Labels for a classification, and otherwise the score through the inverse of the link.
+
+        Columns are matched by name, an array's by position. A list of quantiles gives a column
+        for each level. A Dask collection gives a lazy one.
+        """
+        if is_lazy(X):
+            return self._lazily(FittedModel.response, X, offset)
+        return self.response(self.decision_function(X, offset=offset))
+
+    def predict_proba(self, X: object, *, offset: ArrayLike | None = None) -> Array:
+        """Under logistic loss, the probabilities of `classes`: shape (rows, 2)."""
+        if not self.has_probabilities:
+            raise InputError(f"Probabilities need loss='logistic', not {self.options.loss!r}.")
+        if is_lazy(X):
+            return self._lazily(FittedModel.probabilities, X, offset)
+        return self.probabilities(self.decision_function(X, offset=offset))
+
+    def decision_function(self, X: object, *, offset: ArrayLike | None = None) -> Array:
+        """intercept + X·coef + offset, before it becomes a label or a count."""
+        if is_lazy(X):
+            return self._lazily(lambda _, scores: scores, X, offset)
+        return self.linear_scores(self.encode(X, offset=offset))
+
+    def score(self, X: object, y: object = None, *, offset: ArrayLike | None = None) -> Score:
+        """The loss, and the right labels, on other rows. A table may hold its own target."""
+        require_in_memory("score", X)
+        return self._score(self.encode(X, y, with_target=True, offset=offset))
+
+    @cached_property
+    def train(self) -> Score | None:
+        """The score on the training rows."""
+        return None if self.request is None else self._score(self.request.dataset)
+
+    @cached_property
+    def test(self) -> Score | None:
+        """The score on the rows that `train_rows` held out, if any."""
+        held_out = None if self.request is None else self.request.dataset.held_out
+        return None if held_out is None else self._score(held_out)
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """The versions of the libraries that made the fit."""
+        solver = backend_class(self.backend.partition(":")[0]).packages
+        return dict(package_versions(("fitcore", "numpy", "scipy", *solver)))
+
+    def encode(
+        self,
+        X: object,
+        y: object = None,
+        *,
+        with_target: bool = False,
+        offset: ArrayLike | None = None,
+        missing: str = "error",
+    ) -> Dataset:
+        """New rows, encoded as the training rows were."""
+        wants_offset = self.needs_offset and offset is None
+        if wants_offset and "offset" not in self.encoding.roles:
+            raise InputError("The model was fitted with an offset, so give offset= for these rows.")
+        dataset = self.encoding.apply(
+            X, missing=missing, target=with_target and y is None, columns=["offset"] * wants_offset
+        )
+        if y is not None or offset is not None:
+            given = prepare(np.empty((dataset.matrix.shape[0], 0)), y, columns={"offset": offset})
+            dataset.columns = {**dataset.columns, **given.columns}
+            dataset.target = dataset.target if y is None else given.target
+        return dataset
+
+    def linear_scores(self, dataset: Dataset) -> Array:
+        """`decision_function` for rows that are already encoded."""
+        scores = (dataset.matrix @ self.coef.T + self.intercept).T
+        return np.asarray(scores + dataset.columns.get("offset", 0.0)).T
+
+    def response(self, scores: Array) -> NDArray[Any]:
+        """What `predict` makes of linear scores."""
+        if self.classes is not None:
+            return self.classes.labels(scores)
+        return self.options.family.mean(scores)
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether it is a classification whose scores are log-odds."""
+        return self.classes is not None and self.options.family.link == "logit"
+
+    def probabilities(self, scores: Array) -> Array:
+        """What `predict_proba` makes of linear scores."""
+        return self.options.family.mean(np.column_stack((-scores, scores)))
+
+    def _lazily(self, finish: Callable[..., Any], X: object, offset: object) -> NDArray[Any]:
+        """`finish(model, scores)` for each partition."""
+        from fitcore.fitting.lazy_predictions import lazily
+
+        model = replace(self, request=None)
+
+        def predict(part: object, offset: ArrayLike | None) -> Any:
+            return finish(model, model.decision_function(part, offset=offset))
+
+        nothing = finish(model, np.empty((0, *self.coef.shape[:-1])))
+        names = self.classes if finish is FittedModel.probabilities else self.options.quantile
+        return cast(NDArray[Any], lazily(predict, nothing, names, X, offset))
+
+    def record(self) -> dict[str, Any]:
+        """What was found, as the plain values that files and reports share."""
+        return {
+            "status": self.status,
+            "backend": self.backend,
+            "objective": self.objective,
+            "gap": self.gap,
+            "intercept": np.asarray(self.intercept).tolist(),
+            "coefficients": dict(zip(self.feature_names, self.coef.T.tolist(), strict=True)),
+            "classes": self.classes and self.classes._asdict(),
+            "rules": [asdict(rule) for rule in self.rules],
+            "train": self.train and asdict(self.train),
+            "test": self.test and asdict(self.test),
+            "certificate": self.certificate.record(),
+            "route": self.route.record(),
+        }
+
+    def _score(self, dataset: Dataset) -> Score:
+        rows, stack = Training.of(dataset, self.classes), np.atleast_2d(self.parameters)
+        loss = sum(mean_losses(rows, level, x) for level, x in zip(self.levels, stack, strict=True))
+        has_labels = self.classes is not None and len(stack) == 1
+        correct = count_correct(rows, stack[0]) if has_labels else None
+        return Score(rows.design.n_rows, float(loss), correct)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the scores, but never the training data."""
+        derived = {"train": self.train, "test": self.test, "versions": self.versions}
+        return vars(self) | derived | {"request": None}
+
+    def __repr__(self) -> str:
+        return (
+            f"<Model: {self.options.loss} loss, {self.coef.shape[-1]} features, "
+            f"objective {self.objective:.6g}, {self.status} on {self.backend}>"
+        )

@@ -1,0 +1,207 @@
+"""The rows that a fit is made to, in memory or in partitions, with their target as numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fitcore.data import Dataset
+from fitcore.data.columns import Place
+from fitcore.data.partitioned.dataset import PartitionedDataset
+from fitcore.errors import InputError, did_you_mean
+from fitcore.fitting.families import Family
+from fitcore.fitting.options import Options
+from fitcore.fitting.scales import Errors, robust_scale
+from fitcore.form.arrays import Array, Indices, PerRow
+from fitcore.form.block import Block
+from fitcore.form.design import Design
+from fitcore.form.partitions import PartitionedBlock, Partitions, Parts, Whole
+
+
+class Classes(NamedTuple):
+    """The labels that are coded −1 and +1."""
+
+    negative: Any
+    positive: Any
+
+    def signs(self, labels: NDArray[Any]) -> Array:
+        is_positive = labels == self.positive
+        is_known = is_positive | (labels == self.negative)
+        if not is_known.all():
+            raise InputError(
+                f"The target has the label {labels[~is_known].tolist()[0]!r}, but the model's "
+                f"classes are {self.negative!r} and {self.positive!r}."
+            )
+        return np.asarray(2.0 * is_positive - 1.0)
+
+    def labels(self, scores: Array) -> NDArray[Any]:
+        is_alike = type(self.negative) is type(self.positive) and np.isscalar(self.positive)
+        choices = np.array(self) if is_alike else np.fromiter(self, object)
+        return choices[(scores >= 0.0).astype(np.intp)]
+
+
+def classes_of(target: NDArray[Any], options: Options) -> Classes | None:
+    """The two classes, or None for a regression."""
+    is_numeric, family = target.dtype in (np.float64, np.bool_), options.family
+    if is_numeric and options.positive is None and not family.needs_classes:
+        return None
+    if family.link != "identity" and not family.needs_classes:
+        wanted = family.targets.partition(",")[0]
+        raise InputError(f"loss={options.loss!r} needs a target of {wanted}, not classes.")
+    labels = _distinct(target)
+    if len(labels) != 2:
+        shown = ", ".join(map(repr, labels[:5])) + ", …" * (len(labels) > 5)
+        reason = (
+            "The target is not numeric, so it" if not is_numeric else "A classification's target"
+        )
+        raise InputError(f"{reason} must have two labels, but it has {len(labels):,}: {shown}.")
+    if options.positive is None:
+        return Classes(*labels)
+    for negative, positive in (labels, labels[::-1]):
+        if _is_named(positive, options.positive):
+            return Classes(negative, positive)
+    raise InputError(
+        f"positive={options.positive!r} is not one of the target's labels, {labels[0]!r} and "
+        f"{labels[1]!r}.{did_you_mean(str(options.positive), map(str, labels))}"
+    )
+
+
+def _check_range(target: Array, options: Options, locate: Place) -> None:
+    if not np.all(is_allowed := options.family.allows(target)):
+        row = int(np.argmin(is_allowed))
+        raise InputError(
+            f"loss={options.loss!r} needs {options.family.targets}, but the target is "
+            f"{target[row]:g} at {locate(row)}."
+        )
+
+
+def _distinct(target: NDArray[Any]) -> list[Any]:
+    others = target[target != target[0]] if target.dtype != object else target
+    if target.dtype != object and others.size and (others == others[0]).all():
+        labels = [*target[:1].tolist(), *others[:1].tolist()]  # spares a sort of every row
+    else:
+        labels = list(dict.fromkeys(target.tolist()))
+    if target.dtype == np.float64 and all(label.is_integer() for label in labels):
+        labels = [int(label) for label in labels]
+    try:
+        return sorted(labels)
+    except TypeError:
+        return sorted(labels, key=str)
+
+
+def _is_named(label: object, name: object) -> bool:
+    """The command line gives every label as text."""
+    if label == name or str(label) == str(name):
+        return True
+    if isinstance(label, bool):
+        return str(name).lower() == str(label).lower()
+    try:
+        return isinstance(name, str) and float(name) == label
+    except ValueError:
+        return False
+
+
+@dataclass(slots=True)
+class Training:
+    """The rows that a fit is made to: those of positive weight, with the target as numbers.
+
+    The arrays of a partitioned table are absent. `parts` and `blocks` serve either kind.
+    """
+
+    dataset: Dataset
+    classes: Classes | None
+    design: Design
+    target: Array
+    offset: PerRow
+    weights: Array | None
+    total_weight: float
+    """Of the whole table, where these rows are one partition of it."""
+    partitions: "Partitions[Training] | None" = None
+    kept: Indices | None = None
+    """Each row's place in the user's table, if some had missing cells or a weight of 0."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, classes: Classes | None) -> Self:
+        weights, offset = dataset.columns.get("weights"), dataset.columns.get("offset", 0.0)
+        design = Design(dataset.matrix, dataset.intercept)
+        if isinstance(dataset, PartitionedDataset):
+            total = dataset.total_weight
+            parts = dataset.parts.map(
+                lambda part: replace(Training.of(part, classes), total_weight=total)
+            )
+            return cls(dataset, classes, design, dataset.target, offset, weights, total, parts)
+        kept = None if dataset.dropped is None else dataset.dropped.kept
+        if weights is not None:
+            if weights.min() < 0.0:
+                place = _index_in(dataset, int(weights.argmin()))
+                raise InputError(f"weights cannot be negative: {weights.min():g} at {place}.")
+            if not weights.any():
+                raise InputError("Every weight is 0, so there is nothing to fit.")
+            if not weights.all():
+                rows = weights.nonzero()[0]
+                return replace(cls.of(dataset.take(rows), classes), kept=_places(kept, rows))
+        target = (
+            dataset.target.astype(float, copy=False)
+            if classes is None
+            else classes.signs(dataset.target)
+        )
+        total = target.size if weights is None else float(weights.sum())
+        return cls(dataset, classes, design, target, offset, weights, total, kept=kept)
+
+    def places(self, rows: Indices) -> Indices:
+        """Where some of these rows are in the user's table."""
+        return _places(self.kept, rows)
+
+    @property
+    def parts(self) -> "Parts[Training]":
+        """The rows as parts that are each in memory when their turn comes."""
+        return self.partitions or Whole(self)
+
+    @property
+    def shares(self) -> PerRow:
+        """Each row's share of the mean loss."""
+        return (1.0 if self.weights is None else self.weights) / self.total_weight
+
+    def blocks(self, build: "Callable[[Training], list[Block]]") -> list[Block]:
+        """The blocks over all the rows, given how to build them for rows in memory."""
+        if self.partitions is None:
+            return build(self)
+        built = self.partitions.map(build)
+        return [PartitionedBlock.of(built.map(itemgetter(k))) for k in range(len(built.sample))]
+
+    def loss_rows(self, family: Family) -> list[Block]:
+        """Blocks that sum to the mean loss. Under minimax, the rows whose largest counts."""
+        return self.blocks(lambda r: family.blocks(r.design, r.target, r.offset, r.shares))
+
+
+def _places(kept: Indices | None, rows: Indices) -> Indices:
+    return rows if kept is None else kept[rows]
+
+
+def training_rows(dataset: Dataset, options: Options) -> tuple[Training, Options]:
+    """The rows to fit, and the options with the defaults that depend on them filled in."""
+    labelled: Dataset = dataset
+    locate: Place = partial(_index_in, dataset)
+    if isinstance(dataset, PartitionedDataset):
+        labelled, locate = dataset.excerpt, dataset.locate_excerpt
+    training = Training.of(dataset, classes_of(labelled.target, options))
+    if not training.design.width:
+        raise InputError("There is nothing to fit: no features, and no intercept.")
+    if training.classes is None:
+        _check_range(labelled.target, options, locate)
+
+    def scale() -> float:
+        errors = training.parts.map(lambda r: Errors(r.design, r.target - r.offset, r.weights))
+        return robust_scale(errors, training.design.n_rows)
+
+    if (family := options.family.completed(scale)) is not options.family:
+        options = replace(options, family=family)
+    return training, options
+
+
+def _index_in(dataset: Dataset, row: int) -> str:
+    return f"index {row if dataset.dropped is None else dataset.dropped.kept[row]}"
