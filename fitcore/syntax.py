@@ -122,7 +122,7 @@ def parse(text: str, start: Literal["expression", "terms", "rule"]) -> Tree:
     except UnexpectedCharacters as error:
         found, wanted = error.char, "a name, a number or an operator"
     except UnexpectedToken as error:
-        found, wanted = str(error.token), _wanted(error.interactive_parser.accepts())
+        found, wanted = str(error.token), _wanted(error.accepts)
     if found == "`":
         raise GrammarError("A backtick is not closed.", found)
     shown = repr(found[:60]) if found else "the end"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fitcore.data import cells
 from fitcore.data.features.encoding import TARGET
 from fitcore.data.features.expressions import Source, parse
-from fitcore.data.features.terms import Request
+from fitcore.data.features.terms import FactorSpec as Request
 from fitcore.data.table import Names, Table
 from fitcore.errors import InputError
 from fitcore.form.clock import loading
@@ -35,7 +35,7 @@ def plan_terms(
 
     if is_formula:
         with loading():
-            from fitcore.data.formulas.formula import parse_formula
+            from fitcore.data.features.formula import parse_formula
 
         formula = parse_formula(target, table, chosen)
         if repeated := formula.roles.keys() & (roles.keys() | table.vectors.keys()):

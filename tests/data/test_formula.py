@@ -76,7 +76,8 @@ def test_a_power_of_a_column_is_arithmetic(square):
     [
         ("log(y) ~ .", ("x", "g[b]", "a b")),
         ("y ~ . - g", ("x", "a b")),
-        ("y ~ . + offset(log(x))", ("g[b]", "a b")),
+        ("y ~ . + offset(log(x))", ("x", "g[b]", "a b")),
+        ("y ~ . - x + offset(log(x))", ("g[b]", "a b")),
         ("a b ~ np.log(x)", ("np.log(x)",)),
         ("y ~ x:`a b` + exp(`a b`)", ("exp(`a b`)", "x:a b")),
         ("y ~ C(g, reference='b')", ("g[a]",)),

@@ -16,7 +16,7 @@ from scipy import sparse
 
 import fitcore as fc
 from fitcore.cli import main
-from fitcore.data.features import size
+from fitcore.data.features import products as size
 from fitcore.form import threads
 from fitcore.solve import registry
 from fitcore.solve.backend import Backend

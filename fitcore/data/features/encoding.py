@@ -1,29 +1,38 @@
 """The recipe that turns rows of a table into rows of a design matrix."""
 
 import itertools
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fitcore.data.columns import Column, Labels, Numbers, Place, Vector
+from fitcore.data.columns import Column, Labels, Numbers, Place, Vector, as_number
 from fitcore.data.conversion.tables import as_table
 from fitcore.data.dataset import Dataset
-from fitcore.data.table import Table, default_names, listing
-from fitcore.errors import InputError
-from fitcore.form.arrays import Matrix, is_dense
-
-if TYPE_CHECKING:  # a numeric matrix needs none of what makes features from columns
-    from fitcore.data.features.expressions import Source
-    from fitcore.data.features.products import Product
+from fitcore.data.features import new_rows, serialization
+from fitcore.data.features.expressions import Source
+from fitcore.data.features.products import (
+    Product,
+    design_matrix,
+    pair_count,
+    pairwise_products,
+    refuse_oversized,
+)
+from fitcore.data.table import Table, default_names
+from fitcore.errors import InputError, did_you_mean
+from fitcore.form.arrays import Array, Matrix, is_dense
 
 TARGET = "y"
 """The target's role, beside those of the extra columns."""
 NUMERIC_ROLES = ("weights", "offset")
 NO_TARGET = np.empty(0)
+_MAX_WIDTH = 2**31
+"""Of a numeric matrix, whose columns are counted in 32 bits."""
 
 
 class Term(NamedTuple):
@@ -43,8 +52,8 @@ class Encoding:
     """
 
     inputs: int | tuple[str, ...]
-    products: tuple["Product", ...] = ()
-    roles: Mapping[str, "Source"] = field(default_factory=dict)
+    products: tuple[Product, ...] = ()
+    roles: Mapping[str, Source] = field(default_factory=dict)
     intercept: bool = True
     pairs: bool = False
 
@@ -61,9 +70,11 @@ class Encoding:
     @property
     def width(self) -> int:
         """The number of features."""
-        inputs = self.inputs
-        count = inputs if isinstance(inputs, int) else sum(p.width for p in self.products)
-        return count * (count + 1) // 2 if self.pairs else count
+        return pair_count(self._base_width) if self.pairs else self._base_width
+
+    @property
+    def _base_width(self) -> int:
+        return self.inputs if isinstance(self.inputs, int) else sum(p.width for p in self.products)
 
     @cached_property
     def base_names(self) -> tuple[str, ...]:
@@ -97,58 +108,98 @@ class Encoding:
         """Whether any feature depends on the training rows' values, as a spline's knots do."""
         return any(product.learns for product in self.products)
 
-    def transform(self, X: object, *, missing: str = "error") -> Matrix:
+    @property
+    def format_version(self) -> int:
+        """The lowest version of the model format that holds this encoding."""
+        sources = [factor.source for product in self.products for factor in product.factors]
+        return max(map(serialization.lowest_version, [*sources, *self.roles.values()]), default=1)
+
+    def per_feature(self, named: Mapping[str, Any], default: float, option: str) -> Array:
+        """A number for each feature: that of its own name, or of its term's, or the default.
+
+        `option` is the keyword that gave the names, for messages.
+        """
+        self.terms_named(named.keys(), option)
+        numbers = {name: as_number(value) for name, value in named.items()}
+        if odd := [name for name, number in numbers.items() if number is None]:
+            raise InputError(f"{option} for {odd[0]} must be a number, not {named[odd[0]]!r}.")
+        values = [
+            numbers.get(self.feature_names[index], numbers.get(term.name, default))
+            for term in self.terms
+            for index in term.indices
+        ]
+        return np.array(values, np.float64)
+
+    def terms_named(self, names: Iterable[str], option: str) -> set[int]:
+        """The positions in `terms` of those that are named, as a whole or by any one feature."""
+        places = {term.name: place for place, term in enumerate(self.terms)}
+        for place, term in enumerate(self.terms):
+            places |= {self.feature_names[index]: place for index in term.indices}
+        try:
+            return {places[name] for name in names}
+        except KeyError as error:
+            hint = did_you_mean(str(name := error.args[0]), places)
+            raise InputError(f"{option} names {name!r}, which is no feature.{hint}") from None
+
+    def transform(self, X: object, *, missing: str = "error", unseen: str = "error") -> Matrix:
         """The design matrix of new rows. Columns are matched by name, an array's by position.
 
         `apply` also tells which rows `missing="drop"` kept.
         """
-        return self.apply(X, missing=missing).matrix
+        return self.apply(X, missing=missing, unseen=unseen).matrix
 
     def apply(
         self,
         X: object,
         *,
         missing: str = "error",
+        unseen: str = "error",
+        needed: ArrayLike | None = None,
         target: bool = False,
         columns: Iterable[str] = (),
     ) -> Dataset:
-        """New rows as a dataset, with the target and the extra `columns` ("offset", …) if asked."""
+        """New rows as a dataset, with the target and the extra `columns` ("offset", …) if asked.
+
+        `unseen="reference"` treats a new level as the baseline. `needed` is a mask over the
+        features. A column that feeds none of those is not read, and its features are 0; but
+        a numeric matrix with nothing amiss is passed on uncopied.
+        """
+        if unseen not in ("error", "reference"):
+            raise InputError(f"unseen must be 'error' or 'reference', not {unseen!r}.")
         roles = [TARGET, *columns] if target else list(columns)
         if unknown := [role for role in roles if role not in self.roles]:
             raise InputError(f"{unknown[0]} was not a column of the training table.")
-        needed = [name for role in roles for name in self.roles[role].inputs]
-        table, dropped = self._align(as_table(X), needed).complete(missing)
-        dataset = self.encode(table, roles)
-        dataset.dropped = dropped
-        return dataset
+        extra = [self.roles[role] for role in roles]
+        mask = None
+        if needed is not None:
+            mask = new_rows.needed_before_pairs(needed, self._base_width, self.pairs)
+        table, wanted = as_table(X), None
+        if table.matrix is not None and self._is_identity and not extra:
+            new_rows.require_width(table, self.inputs)
+            table, dropped = new_rows.usable_matrix(table, mask, missing)
+        else:
+            table = new_rows.under_training_names(table, self.inputs)
+            wanted = new_rows.needed_products(self._products, mask)
+            products = list(itertools.compress(self._products, wanted))
+            table, dropped = new_rows.usable_columns(table, products, extra, missing)
+        dataset = self._dataset(self._matrix(table, wanted, unseen), table, roles)
+        return replace(dataset, dropped=dropped, source=dataset.source if mask is None else None)
 
-    def _align(self, table: Table, extra: Sequence[str]) -> Table:
-        """The columns that the features need, under their training names, and the `extra` ones."""
-        inputs = self.inputs
-        width = inputs if isinstance(inputs, int) else len(inputs)
-        if table.matrix is not None and table.width == width and self._is_identity and not extra:
-            return table
-        names = self.base_names if isinstance(inputs, int) else inputs
-        by_position = not table.named or (
-            isinstance(inputs, int) and table.columns.keys().isdisjoint(names)
-        )
-        if by_position:
-            if table.width != width:
-                raise InputError(
-                    f"X has {table.width:,} columns, but the model takes {width:,}: "
-                    f"{listing(names)}." + (" Give one row as [row]." if table.width == 1 else "")
-                )
-            table = table.by_column(names)
-        factors = [factor for product in self.products for factor in product.factors]
-        used = [name for factor in factors for name in factor.source.inputs]
-        table = table.select([*(names if isinstance(inputs, int) else used), *extra])
-        return table.as_spelt(name for p in self.products for name in p.text_categories)
+    def require_known_gaps(self, table: Table) -> None:
+        """Raise if held-out rows lack a cell in a column that the training rows had in full."""
+        new_rows.usable_columns(table, self.products, [], "error")
+
+    @cached_property
+    def _products(self) -> tuple[Product, ...]:
+        """`products`, written out for a numeric matrix too."""
+        is_plain = isinstance(self.inputs, int)
+        return tuple(map(Product.column, self.base_names)) if is_plain else self.products
 
     @cached_property
     def _is_identity(self) -> bool:
         """Whether the features are just the inputs."""
         return isinstance(self.inputs, int) or [p.factors for p in self.products] == [
-            product.factors for product in _plain(self.inputs)
+            Product.column(name).factors for name in self.inputs
         ]
 
     def learn(self, table: Table) -> "Encoding":
@@ -156,7 +207,10 @@ class Encoding:
         return replace(self, products=tuple(product.learn(table) for product in self.products))
 
     def matrix(self, table: Table) -> Matrix:
-        """The design matrix of a table that has the right columns and no missing cell."""
+        """The design matrix of a table with the right columns, and no gap that training lacked."""
+        return self._matrix(table, None, "error")
+
+    def _matrix(self, table: Table, wanted: Sequence[bool] | None, unseen: str) -> Matrix:
         if table.matrix is not None:
             matrix = table.matrix
             if is_dense(matrix) and not matrix.flags.forc:
@@ -164,19 +218,15 @@ class Encoding:
         elif not table.rows:
             return np.empty((0, self.width))
         else:
-            from fitcore.data.features.products import design_matrix
-
-            is_plain = isinstance(self.inputs, int)
-            matrix = design_matrix(_plain(self.base_names) if is_plain else self.products, table)
-        if not self.pairs:
-            return matrix
-
-        from fitcore.data.features.pairs import pairwise_products
-
-        return pairwise_products(matrix, table.locate)
+            wanted = wanted or [True] * len(self._products)
+            matrix = design_matrix(self._products, wanted, table, unseen)
+        return pairwise_products(matrix, table.locate) if self.pairs else matrix
 
     def encode(self, table: Table, roles: Iterable[str]) -> Dataset:
         """The dataset of such a table, with its own vectors and those of these roles."""
+        return self._dataset(self.matrix(table), table, roles)
+
+    def _dataset(self, matrix: Matrix, table: Table, roles: Iterable[str]) -> Dataset:
         vectors = {
             role: _role_values(role, role, column, table.locate)
             for role, column in table.vectors.items()
@@ -187,26 +237,25 @@ class Encoding:
             vectors[role] = _role_values(role, name, source.evaluate(table), table.locate)
         target = vectors.pop(TARGET, NO_TARGET)
         kept = table if self.products and self.learns else None
-        return Dataset(self.matrix(table), target, vectors, self, source=kept)
+        return Dataset(matrix, target, vectors, self, source=kept)
 
     def to_json(self) -> dict[str, Any]:
         """The encoding as plain JSON values."""
-        from fitcore.data.features.serialization import write_encoding
-
-        return write_encoding(self)
+        return {
+            "inputs": self.inputs if isinstance(self.inputs, int) else list(self.inputs),
+            "products": list(map(serialization.write_product, self.products)),
+            "roles": {role: serialization.write_source(x) for role, x in self.roles.items()},
+            "intercept": bool(self.intercept),
+            "pairs": bool(self.pairs),
+        }
 
     @staticmethod
     def from_json(document: object) -> "Encoding":
         """The encoding that `to_json` wrote. Anything else raises `InputError`."""
-        from fitcore.data.features.serialization import read_encoding
-
-        return read_encoding(document)
-
-
-def _plain(names: Iterable[str]) -> list["Product"]:
-    from fitcore.data.features.products import Product
-
-    return [Product.column(name) for name in names]
+        encoding = Encoding(**serialization.read_fields(document))
+        if encoding.products or encoding.pairs or encoding.width > _MAX_WIDTH:
+            refuse_oversized(min(encoding.width, sys.maxsize), 0, "The encoding")
+        return encoding
 
 
 def _role_values(role: str, name: str, column: Column, place: Place) -> Vector:

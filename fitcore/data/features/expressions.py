@@ -1,112 +1,65 @@
 """Arithmetic on columns, such as `log(wage / hours)`.
 
-Python's parser reads the text and `_value` walks the tree. Nothing is compiled or executed, and
-only the operators and functions listed here exist.
+`_value` walks the parsed tree, so only the operators and functions listed here exist.
 """
 
-import ast
-import copy
-import re
-import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
-from fitcore.data.columns import Column, Numbers
+from fitcore import syntax
+from fitcore.data.columns import Column, Labels, Numbers
 from fitcore.data.table import Table
 from fitcore.errors import InputError, did_you_mean
-from fitcore.form.arrays import Array
+from fitcore.form.arrays import Array, Indices
+from fitcore.syntax import GrammarError, Tree, spell
 
-MAX_LENGTH = 1000
-MAX_DEPTH = 50
-
-FUNCTIONS: Mapping[str, Callable[..., Any]] = {
+_BINARY_FUNCTIONS = {"maximum": np.maximum, "minimum": np.minimum}
+_FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "I": np.positive,
     "abs": np.abs,
     **{f.__name__: f for f in (np.exp, np.expm1, np.log, np.log1p, np.log2, np.log10, np.sqrt)},
     **{f.__name__: f for f in (np.sin, np.cos, np.tan, np.tanh, np.floor, np.ceil, np.sign)},
+    **_BINARY_FUNCTIONS,
 }
-TWO_ARGUMENTS: Mapping[str, Callable[..., Any]] = {"maximum": np.maximum, "minimum": np.minimum}
-_OPERATORS: Mapping[type, Callable[..., Any]] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.Mod: np.mod,
-    ast.Pow: np.power,
-    ast.UAdd: np.positive,
-    ast.USub: np.negative,
-    ast.Lt: np.less,
-    ast.LtE: np.less_equal,
-    ast.Gt: np.greater,
-    ast.GtE: np.greater_equal,
-    ast.Eq: np.equal,
-    ast.NotEq: np.not_equal,
+_OPERATORS: Mapping[str, Callable[..., Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "%": np.mod,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
 }
-STRING = r"""(?:"[^"]*"|'[^']*')"""
-QUOTED_NAME = r"`(?:[^`]|``)+`"
-BARE_NAME = r"[^\W\d][\w.]*"
-"""As in R, a name may hold dots."""
-_TOKEN = re.compile(rf"({STRING})|({QUOTED_NAME})|(?<![\w.])({BARE_NAME})|\^")
 
 
-def quote(name: str) -> str:
-    """A column's name as an expression spells it."""
-    return name if re.fullmatch(BARE_NAME, name) else "`" + name.replace("`", "``") + "`"
-
-
-def parse(text: str) -> ast.expr:
-    """The tree of `text`, in which `^` is a power and names may be any text in backticks."""
-    if len(text) > MAX_LENGTH:
-        raise InputError(f"A term of a formula may have {MAX_LENGTH:,} characters at most.")
-    names: dict[str, str] = {}
-
-    def disguise(token: re.Match[str]) -> str:
-        string, quoted, bare = token.groups()
-        if string or not (quoted or bare):
-            return string or "**"
-        names[stand_in := f"_{len(names)}"] = bare or quoted[1:-1].replace("``", "`")
-        return f" {stand_in} "
-
+def parse(text: str) -> Tree:
+    """The tree of an expression."""
     try:
-        tree = ast.parse(_TOKEN.sub(disguise, text).strip(), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise InputError(f"Cannot read {text!r}. Put backticks around an odd name.") from None
-    if _depth(tree) > MAX_DEPTH:
-        raise InputError(f"A term of a formula may nest {MAX_DEPTH} operations at most.")
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            node.id = names.get(node.id, node.id)
-        elif isinstance(node, ast.keyword) and node.arg:
-            node.arg = names.get(node.arg, node.arg)
-    return tree
+        return syntax.parse(text, "expression")
+    except GrammarError as error:
+        raise InputError(
+            f"Cannot read {text!r}. {error} Put backticks around an odd name."
+        ) from None
 
 
-def _depth(tree: ast.AST) -> int:
-    depth, level = 0, [tree]
-    while level := [child for node in level for child in ast.iter_child_nodes(node)]:
-        depth += 1
-    return depth
+class Source(Struct, frozen=True, dict=True):
+    """A column, or arithmetic on columns. `name` is the column's own name or else the text.
 
-
-def spell(tree: ast.expr) -> str:
-    """The text that `parse` reads back as `tree`."""
-    tree = copy.deepcopy(tree)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            node.id = quote(node.id)
-    return re.sub(r"(`[^`]*`)| \*\* ", lambda found: found[1] or "**", ast.unparse(tree))
-
-
-@dataclass(frozen=True)
-class Source:
-    """A column, or arithmetic on columns. `name` is the column's own name or else the text."""
+    `gaps` are the `inputs` that lacked cells in training, and so may lack them in new rows.
+    """
 
     name: str
     inputs: tuple[str, ...]
-    tree: ast.expr | None = None
+    is_column: bool = True
+    gaps: tuple[str, ...] = ()
 
     @classmethod
     def column(cls, name: str) -> "Source":
@@ -114,14 +67,43 @@ class Source:
         return cls(name, (name,))
 
     @classmethod
-    def of(cls, tree: ast.expr) -> "Source":
+    def of(cls, tree: Tree) -> "Source":
         """The expression of a parsed tree, which must hold nothing but allowed arithmetic."""
-        if isinstance(tree, ast.Name):
-            return cls.column(tree.id)
-        inputs = tuple(dict.fromkeys(_inputs(tree)))
-        if not inputs:
+        if (tree := tree.ungrouped()).kind in ("name", "quoted"):
+            return cls.column(tree.text)
+        if not (inputs := tuple(dict.fromkeys(_inputs(tree)))):
             raise InputError(f"The term {spell(tree)} uses no column.")
-        return cls(spell(tree), inputs, tree)
+        return cls(spell(tree), inputs, is_column=False)
+
+    @cached_property
+    def tree(self) -> Tree | None:
+        """The expression, read from the text that a model file holds; None for a column."""
+        return None if self.is_column else parse(self.name)
+
+    def is_boolean(self, table: Table) -> bool:
+        """Whether it is true or false in each row: such a column, or a comparison."""
+        tree = self.tree or Tree("name", self.name)
+        while tree.kind == "group" or (tree.kind, tree.text) == ("call", "I"):
+            (tree,) = tree.parts
+        if tree.kind in ("name", "quoted"):
+            return isinstance(column := table[tree.text], Labels) and column.is_boolean
+        return tree.kind == "comparison"
+
+    def with_gaps_of(self, table: Table) -> "Source":
+        """The source whose `gaps` are the inputs that lack cells in this table."""
+        gaps = tuple(name for name in self.inputs if len(_gaps(table, name)))
+        return Source(self.name, self.inputs, self.is_column, gaps) if gaps else self
+
+    def lacking(self, table: Table) -> Indices:
+        """The rows in which one of `gaps` is missing."""
+        return np.unique(np.concatenate([_gaps(table, name) for name in self.gaps]))
+
+    def observed(self, table: Table) -> tuple[Indices | slice, Table]:
+        """The rows that have a value, and the table of them."""
+        if not self.gaps:
+            return slice(None), table
+        rows = np.delete(np.arange(table.rows), self.lacking(table))
+        return rows, table.select(self.inputs).take(rows)
 
     def numbers(self, table: Table) -> Array:
         """The value in each row, which must be a finite number."""
@@ -138,57 +120,70 @@ class Source:
 
     def evaluate(self, table: Table) -> Column:
         """The value in each row, where a plain column may hold labels."""
-        return table[self.name] if self.tree is None else Numbers([self.numbers(table)])
+        return table[self.name] if self.is_column else Numbers([self.numbers(table)])
 
 
-def _operation(node: ast.expr) -> tuple[Callable[..., Any], list[ast.expr]]:
-    match node:
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
-            type(op) in _OPERATORS
-        ):
-            return _OPERATORS[type(op)], [left, right]
-        case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-            return _OPERATORS[type(sign)], [operand]
-        case ast.Call(ast.Name(spelt), arguments, keywords):
-            name = spelt.removeprefix("np.")
-            known = {**FUNCTIONS, **TWO_ARGUMENTS}
-            if name not in known:
+def _gaps(table: Table, name: str) -> Indices:
+    return table[name].gaps(f"Column {name}", table.locate)
+
+
+def _inputs(expression: Tree) -> Iterator[str]:
+    """The columns that an expression reads. All that `_value` has no meaning for is refused."""
+    for tree in expression.walk():
+        match tree:
+            case Tree("name" | "quoted", name):
+                yield name
+            case Tree("call"):
+                _function(tree)
+            case Tree("string", text):
                 raise InputError(
-                    f"A formula cannot call {spelt} here.{did_you_mean(name, known)} It knows "
-                    f"{', '.join(known)} and, outside any other call, C, poly, bs, cr, center, "
-                    "scale and offset."
+                    f"A formula cannot compute with text such as {text!r}. A column of text has an "
+                    "indicator for each level already: choose the one left out with "
+                    "C(column, reference=...), or a target's +1 class with positive."
                 )
-            count = 2 if name in TWO_ARGUMENTS else 1
-            if keywords or len(arguments) != count:
-                raise InputError(f"{name} takes exactly {count} unnamed argument(s).")
-            return known[name], arguments
-        case ast.Constant(str() as text):
-            raise InputError(
-                f"A formula cannot compute with text such as {text!r}. A column of text has an "
-                "indicator for each level already: choose the one left out with "
-                "C(column, reference=...), or a target's +1 class with positive."
-            )
-    raise InputError("A formula allows only columns, numbers, arithmetic and known functions.")
+            case Tree("comparison", operators=[symbol]) if symbol in _OPERATORS:
+                pass
+            case Tree("comparison"):
+                raise InputError(
+                    f"Cannot read {spell(tree)}. Compare two things with < <= > >= == or !=, and "
+                    "multiply comparisons to join them, as in (1 < x) * (x < 2)."
+                )
+            case Tree(kind) if kind not in ("number", "group", "sign", "power", "sum", "product"):
+                raise InputError(
+                    "A formula allows only columns, numbers, arithmetic and known functions."
+                )
 
 
-def _inputs(node: ast.expr) -> list[str]:
-    match node:
-        case ast.Name(name):
-            return [name]
-        case ast.Constant(int() | float() as number) if abs(number) <= sys.float_info.max:
-            return []
-    return [name for operand in _operation(node)[1] for name in _inputs(operand)]
+def _function(call: Tree) -> Callable[..., Any]:
+    name = call.text.removeprefix("np.")
+    if name not in _FUNCTIONS:
+        raise InputError(
+            f"A formula cannot call {call.text} here.{did_you_mean(name, _FUNCTIONS)} It knows "
+            f"{', '.join(_FUNCTIONS)} and, outside any other call, C, poly, bs, cr, center, "
+            "scale and offset."
+        )
+    count = 2 if name in _BINARY_FUNCTIONS else 1
+    if len(call.parts) != count or any(part.kind == "keyword" for part in call.parts):
+        raise InputError(f"{name} takes exactly {count} unnamed argument(s).")
+    return _FUNCTIONS[name]
 
 
-def _value(node: ast.expr, table: Table) -> Array:
-    match node:
-        case ast.Name(name):
+def _value(tree: Tree, table: Table) -> Array:
+    match tree:
+        case Tree("name" | "quoted", name):
             return Source.column(name).numbers(table)
-        case ast.Constant(int() | float() as number):
-            return np.asarray(float(number))
-    function, operands = _operation(node)
-    values = [_value(operand, table) for operand in operands]
-    result = np.asarray(function(*values), np.float64)
-    if isinstance(node, ast.Compare):  # or log(x) > 0 would hide a negative x
-        return np.where(np.isnan(values[0]) | np.isnan(values[1]), np.nan, result)
-    return result
+        case Tree("number"):
+            return np.asarray(float(tree.number()))
+        case Tree("group" | "sign", sign, [inner]):
+            return np.asarray(-_value(inner, table)) if sign == "-" else _value(inner, table)
+        case Tree("power" | "call", _, parts):
+            function = np.power if tree.kind == "power" else _function(tree)
+            return np.asarray(function(*[_value(part, table) for part in parts]), np.float64)
+    left = _value(tree.parts[0], table)
+    for symbol, part in tree.links():
+        right = _value(part, table)
+        result = np.asarray(_OPERATORS[symbol](left, right), np.float64)
+        if tree.kind == "comparison":  # or log(x) > 0 would hide a negative x
+            result = np.where(np.isnan(left) | np.isnan(right), np.nan, result)
+        left = result
+    return left

@@ -6,10 +6,11 @@ the factor with the fields that depend on the data set from a table, and the sam
 
 import itertools
 import math
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self, TypeAlias
+import sys
+from typing import Annotated, TypeAlias
 
 import numpy as np
+from msgspec import Meta, Struct
 
 from fitcore.data.columns import Labels
 from fitcore.data.features.expressions import Source
@@ -18,15 +19,25 @@ from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.clock import loading
 
-Level: TypeAlias = str | bool | int | float
+MAX_BASIS = 1000
+"""The most features of one polynomial or spline."""
+_MAX_SPLINE_DEGREE = 10
+_MAX_KNOT_SPACING = 1e100
+"""The cube of a spacing, and of its inverse, must be finite."""
+_EXACT_INTEGERS = 2**53
+_MISSING = "missing"
+"""What stands for the level in the name of a feature that marks gaps."""
+
+Finite: TypeAlias = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Level: TypeAlias = str | bool | int | Finite
 
 
-@dataclass(frozen=True)
-class Number:
-    """The expression's value as it is."""
-
-    kind: ClassVar[str] = "number"
+class _Factor(Struct, frozen=True, tag_field="kind", forbid_unknown_fields=True):
     source: Source
+
+
+class AsIs(_Factor, frozen=True, tag="number"):
+    """The expression's value as it is."""
 
     def names(self) -> list[str]:
         """The names of the features."""
@@ -37,14 +48,32 @@ class Number:
         return self.source.numbers(table)[:, None]
 
 
-@dataclass(frozen=True)
-class Category:
-    """An indicator for each level, or for each but the first, which is then the reference."""
+class MissingIndicator(_Factor, frozen=True, tag="missing"):
+    """1 where the source has no value. Its other factors are 0 there."""
 
-    kind: ClassVar[str] = "category"
-    source: Source
+    def __post_init__(self) -> None:
+        if not self.source.gaps:
+            raise InputError(f"The indicator of {self.source.name} needs gaps.")
+
+    def names(self) -> list[str]:
+        """The names of the features."""
+        return [f"{self.source.name}[{_MISSING}]"]
+
+    def values(self, table: Table) -> Array:
+        """The features, one column each."""
+        values = np.zeros((table.rows, 1))
+        values[self.source.lacking(table)] = 1.0
+        return values
+
+
+class Category(_Factor, frozen=True, tag="category"):
+    """An indicator for each level, or for each but the first, which is then the reference.
+
+    If the source has gaps, they are one more level, the last.
+    """
+
     levels: tuple[Level, ...]
-    drop_first: bool = True
+    drop_first: bool
 
     def __post_init__(self) -> None:
         if not 0 < len(self.levels) == len(set(self.levels)):
@@ -52,27 +81,41 @@ class Category:
 
     def names(self) -> list[str]:
         """The names of the features."""
-        return [f"{self.source.name}[{level}]" for level in self.levels[self.drop_first :]]
+        levels = [*self.levels[self.drop_first :], *[_MISSING] * bool(self.source.gaps)]
+        return [f"{self.source.name}[{level}]" for level in levels]
 
-    def positions(self, table: Table) -> Indices:
-        """The feature that is 1 in each row, or −1 for the reference level."""
+    def positions(self, table: Table, unseen: str) -> Indices:
+        """The feature that is 1 in each row, or −1 for a reference level that has none."""
+        rows, observed = self.source.observed(table)
+        positions = np.full(table.rows, len(self.levels), np.intp)
+        if observed.rows:
+            positions[rows] = self._levels_of(observed, unseen)
+        return positions - self.drop_first
+
+    def _levels_of(self, table: Table, unseen: str) -> Indices:
         labels = self.source.evaluate(table).labels()
         positions: Indices = self._match(labels)[labels.codes]
-        if len(unseen := np.flatnonzero(positions < 0)):
-            level = labels.levels[labels.codes[unseen[0]]]
-            known = [str(level) for level in self.levels]
-            if alike := [x for x in known if _meaning(x, labels) == _meaning(level, labels)]:
+        if not len(new := np.flatnonzero(positions < 0)):
+            return positions
+        known = [str(level) for level in self.levels]
+        meanings = {_meaning(level, labels) for level in known}
+        for row in new[np.sort(np.unique(labels.codes[new], return_index=True)[1])]:
+            level = labels.levels[labels.codes[row]]
+            if (meaning := _meaning(level, labels)) in meanings:
+                alike = [other for other in known if _meaning(other, labels) == meaning]
                 raise InputError(
                     f"Column {self.source.name} was read as numbers, so its {level} at "
-                    f"{table.locate(unseen[0])} could be any of the levels {listing(alike)}. "
+                    f"{table.locate(row)} could be any of the levels {listing(alike)}. "
                     "Pass the column as text, in a frame or a Parquet file."
                 )
-            raise InputError(
-                f"Column {self.source.name} has the level {level!r} at {table.locate(unseen[0])}, "
-                f"which the training rows did not have.{did_you_mean(str(level), known)} "
-                f"The levels are {listing(known)}."
-            )
-        return positions - self.drop_first
+            if unseen == "error":
+                raise InputError(
+                    f"Column {self.source.name} has the level {level!r} at {table.locate(row)}, "
+                    f"which the training rows did not have.{did_you_mean(str(level), known)} "
+                    f"The levels are {listing(known)}. To predict a new level as the baseline, "
+                    f'{known[0]}, give predict unseen="reference" (--unseen reference).'
+                )
+        return np.maximum(positions, 0)
 
     def _match(self, labels: Labels) -> Indices:
         """The position of each of the column's levels: by its spelling, or else by its meaning.
@@ -83,6 +126,8 @@ class Category:
         by_spelling = {str(level): position for position, level in enumerate(self.levels)}
         if isinstance(self.levels[0], str) and {int, float} >= set(map(type, labels.levels)):
             by_spelling = {}  # it was lost, and 1 could have been 01 or 1.0
+        if all(isinstance(level, bool) for level in self.levels):  # an array holds 0 and 1
+            by_spelling |= {str(int(level)): position for position, level in enumerate(self.levels)}
         found = [by_spelling.get(str(level), -1) for level in labels.levels]
         if -1 in found:
             by_meaning: dict[object, int] = {}
@@ -100,17 +145,14 @@ def _meaning(level: object, labels: Labels) -> object:
     if str(level).lower() in ("true", "false"):
         return str(level).lower()
     number = labels.number(level)
-    return number if number is not None and abs(number) < 2**53 else level
+    return number if number is not None and abs(number) < _EXACT_INTEGERS else level
 
 
-@dataclass(frozen=True)
-class Standardized:
+class Standardized(_Factor, frozen=True, tag="standardized"):
     """(x − center) / scale. Without a scale, x is only centred."""
 
-    kind: ClassVar[str] = "standardized"
-    source: Source
-    center: float
-    scale: float | None
+    center: Finite
+    scale: Finite | None
 
     def __post_init__(self) -> None:
         if self.scale is not None and self.scale <= 0:
@@ -120,28 +162,25 @@ class Standardized:
         """The names of the features."""
         return [f"{'center' if self.scale is None else 'scale'}({self.source.name})"]
 
-    def learn(self, table: Table) -> Self:
+    def learn(self, table: Table) -> "Standardized":
         """The factor with this table's mean and sample standard deviation."""
         x = self.source.numbers(table)
         deviation = float(x.std(ddof=1)) if np.ptp(x) else 0.0
-        return replace(self, center=float(x.mean()), scale=self.scale and deviation)
+        return Standardized(self.source, float(x.mean()), self.scale and deviation)
 
     def values(self, table: Table) -> Array:
         """The features, one column each."""
         return (self.source.numbers(table)[:, None] - self.center) / (self.scale or 1.0)
 
 
-@dataclass(frozen=True)
-class Polynomial:
+class Polynomial(_Factor, frozen=True, tag="polynomial"):
     """Polynomials that are orthonormal on the training rows, as R's `poly` gives.
 
     With p₋₁ = 0 and p₀ = 1/norms[0]: pₖ₊₁ = ((x − centers[k])·pₖ − norms[k]·pₖ₋₁) / norms[k + 1].
     """
 
-    kind: ClassVar[str] = "polynomial"
-    source: Source
-    centers: tuple[float, ...]
-    norms: tuple[float, ...]
+    centers: tuple[Finite, ...]
+    norms: tuple[Finite, ...]
 
     def __post_init__(self) -> None:
         if not 1 < len(self.norms) == len(self.centers) + 1 or min(self.norms) <= 0:
@@ -151,7 +190,7 @@ class Polynomial:
         """The names of the features."""
         return _numbered("poly", self.source, len(self.centers))
 
-    def learn(self, table: Table) -> Self:
+    def learn(self, table: Table) -> "Polynomial":
         """The factor with the recurrence of this table's values."""
         x = self.source.numbers(table)
         _require_distinct(x, len(self.norms), self.source)
@@ -162,7 +201,7 @@ class Polynomial:
             following = (x - centers[-1]) * current - norms[-1] * previous
             norms.append(float(np.linalg.norm(following)))
             previous, current = current, following / norms[-1]
-        return replace(self, centers=tuple(centers), norms=tuple(norms))
+        return Polynomial(self.source, tuple(centers), tuple(norms))
 
     def values(self, table: Table) -> Array:
         """The features, one column each."""
@@ -173,8 +212,7 @@ class Polynomial:
         return np.column_stack(basis[2:])
 
 
-@dataclass(frozen=True)
-class Spline:
+class Spline(_Factor, frozen=True, tag="spline"):
     """A spline basis without its first function, which the intercept stands for.
 
     `knots` include both ends. Inner ones are quantiles of the data, unless they are `fixed`.
@@ -182,38 +220,39 @@ class Spline:
     coefficients are its values at the knots, and which is straight beyond the ends.
     """
 
-    kind: ClassVar[str] = "spline"
-    source: Source
-    knots: tuple[float, ...]
+    knots: tuple[Finite, ...]
     degree: int | None
-    fixed: bool = False
+    fixed: bool
 
     def __post_init__(self) -> None:
-        gaps = [right - left for left, right in itertools.pairwise(self.knots)]
-        if not gaps or not all(1e-100 < gap < 1e100 for gap in gaps):  # their cubes must be finite
+        steps = [right - left for left, right in itertools.pairwise(self.knots)]
+        if not steps or not all(1 / _MAX_KNOT_SPACING < step < _MAX_KNOT_SPACING for step in steps):
             raise InputError(
                 f"The knots of {self.source.name} must increase and lie inside its range, but "
                 f"with its ends they are {listing(self.knots)}."
             )
-        if self.degree is not None and not 1 <= self.degree <= 10:
-            raise InputError(f"The degree of a spline is from 1 to 10, not {self.degree}.")
+        if self.degree is not None and not 1 <= self.degree <= _MAX_SPLINE_DEGREE:
+            raise InputError(
+                f"The degree of a spline is from 1 to {_MAX_SPLINE_DEGREE}, not {self.degree}."
+            )
 
     def names(self) -> list[str]:
         """The names of the features."""
         count = len(self.knots) - 2 + (self.degree or 1)
         return _numbered("bs" if self.degree else "cr", self.source, count)
 
-    def learn(self, table: Table) -> Self:
+    def learn(self, table: Table) -> "Spline":
         """The factor with knots that span this table's values."""
         x = self.source.numbers(table)
         if self.fixed:
-            return replace(self, knots=(float(x.min()), *self.knots[1:-1], float(x.max())))
+            spanning = float(x.min()), *self.knots[1:-1], float(x.max())
+            return Spline(self.source, spanning, self.degree, fixed=True)
         _require_distinct(x, len(self.names()) + 1, self.source)
         shares = np.linspace(0, 1, len(self.knots))
         knots = np.quantile(x, shares)
         if np.any(np.diff(knots) <= 0):  # tied values
             knots = np.quantile(np.unique(x), shares)
-        return replace(self, knots=tuple(knots.tolist()))
+        return Spline(self.source, tuple(knots.tolist()), self.degree, fixed=False)
 
     def values(self, table: Table) -> Array:
         """The features, one column each."""
@@ -230,12 +269,9 @@ class Spline:
         return np.asarray(spline(inside) + (x - inside)[:, None] * spline(inside, 1))
 
 
-@dataclass(frozen=True)
-class Powers:
+class Powers(_Factor, frozen=True, tag="powers"):
     """x, x², … up to a degree."""
 
-    kind: ClassVar[str] = "powers"
-    source: Source
     degree: int
 
     def __post_init__(self) -> None:
@@ -251,11 +287,8 @@ class Powers:
         return np.asarray(self.source.numbers(table)[:, None] ** np.arange(1, self.degree + 1))
 
 
-MAX_BASIS = 1000
-"""The most features of one polynomial or spline."""
-
 Learner: TypeAlias = Standardized | Polynomial | Spline
-Factor: TypeAlias = Number | Category | Powers | Learner
+Factor: TypeAlias = AsIs | MissingIndicator | Category | Powers | Learner
 
 
 def _numbered(function: str, source: Source, count: int) -> list[str]:

@@ -1,130 +1,137 @@
-"""An encoding as JSON values, and back. docs/data.md describes the format.
+"""The parts of an encoding as JSON values, and back. docs/formulas.md describes the format.
 
-A factor is written as its `kind`, its `column` or `expression`, and its other fields by name.
-Reading checks each value against the field's annotation, and the factor checks the rest.
+A factor is written as its `kind`, the keys of its source, and its other fields by name.
 """
 
-import sys
-from collections.abc import Iterable
-from dataclasses import fields
-from types import UnionType
-from typing import Any, get_args, get_origin
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypeVar
 
-from fitcore.data.features.encoding import Encoding
+from msgspec import UNSET, Meta, Struct, UnsetType, ValidationError, convert
+from msgspec.structs import asdict, replace
+
 from fitcore.data.features.expressions import Source, parse
 from fitcore.data.features.factors import MAX_BASIS, Category, Factor
-from fitcore.data.features.products import Product
-from fitcore.data.features.size import refuse_oversized
-from fitcore.data.features.terms import MAX_ORDER
+from fitcore.data.features.products import MAX_ORDER, Product
 from fitcore.errors import InputError
+from fitcore.syntax import Tree
 
-_KINDS: dict[str, Any] = {factor.kind: factor for factor in get_args(Factor)}
+_VERSION_1_LENGTH, _VERSION_1_DEPTH = 1000, 50
+"""The limits that a reader of version 1 puts on an expression."""
+
+_Read = TypeVar("_Read")
 
 
-def write_encoding(encoding: Encoding) -> dict[str, Any]:
-    """The JSON values of an encoding."""
-    return {
-        "inputs": _plain(encoding.inputs),
-        "products": [
-            {"term": product.term, "factors": [_write_factor(f) for f in product.factors]}
-            for product in encoding.products
-        ],
-        "roles": {role: _write_source(source) for role, source in encoding.roles.items()},
-        "intercept": bool(encoding.intercept),
-        "pairs": bool(encoding.pairs),
-    }
+class _SavedSource(Struct, forbid_unknown_fields=True):
+    column: str | UnsetType = UNSET
+    expression: str | UnsetType = UNSET
+    gaps: tuple[str, ...] = ()
+
+
+class _SavedProduct(Struct, forbid_unknown_fields=True):
+    term: str
+    factors: Annotated[list[dict[str, Any]], Meta(max_length=MAX_ORDER)]
+
+
+class _SavedEncoding(Struct, forbid_unknown_fields=True):
+    inputs: Annotated[int, Meta(ge=0)] | tuple[str, ...]
+    products: list[_SavedProduct]
+    roles: dict[str, _SavedSource]
+    intercept: bool
+    pairs: bool
+
+
+def write_product(product: Product) -> dict[str, Any]:
+    """The JSON values of a product."""
+    return {"term": product.term, "factors": [_write_factor(f) for f in product.factors]}
 
 
 def _write_factor(factor: Factor) -> dict[str, Any]:
-    state = {field.name: _plain(getattr(factor, field.name)) for field in fields(factor)[1:]}
-    return {"kind": factor.kind, **_write_source(factor.source), **state}
+    state = {key: list(x) if isinstance(x, tuple) else x for key, x in asdict(factor).items()}
+    del state["source"]
+    return {"kind": factor.__struct_config__.tag, **write_source(factor.source), **state}
 
 
-def _write_source(source: Source) -> dict[str, str]:
-    return {"column" if source.tree is None else "expression": source.name}
+def write_source(source: Source) -> dict[str, Any]:
+    """The JSON values of a column or an expression."""
+    gaps = {"gaps": list(source.gaps)} if source.gaps else {}
+    return {"column" if source.is_column else "expression": source.name, **gaps}
 
 
-def _plain(value: object) -> object:
-    return list(value) if isinstance(value, tuple) else value
+def lowest_version(source: Source) -> int:
+    """The first version of the format whose readers take this source."""
+    if source.tree and (
+        len(source.name) > _VERSION_1_LENGTH or _binary_depth(source.tree) > _VERSION_1_DEPTH
+    ):
+        return 2
+    return 2 if source.gaps else 1
 
 
-def read_encoding(document: object) -> Encoding:
-    """The encoding that these JSON values describe."""
-    entry = _object(document, "it", ["inputs", "products", "roles", "intercept", "pairs"])
-    inputs = _read(entry, "inputs", int | tuple[str, ...])
-    products = tuple(map(_read_product, _read(entry, "products", list)))
-    roles = {role: _read_source(source) for role, source in _read(entry, "roles", dict).items()}
-    used = {name for p in products for factor in p.factors for name in factor.source.inputs}
-    if isinstance(inputs, int):
-        consistent = inputs >= 0 and not products
-    else:
-        consistent = used <= set(inputs) and len(set(inputs)) == len(inputs)
-    if not consistent:
+def _binary_depth(tree: Tree) -> int:
+    """The depth with a sum read as ((a + b) + c) + d, and with a name as one level."""
+    if not (tree := tree.ungrouped()).parts:
+        return int(tree.kind != "number")
+    count = len(tree.parts)
+    return max(_binary_depth(part) + max(count - max(k, 1), 1) for k, part in enumerate(tree.parts))
+
+
+def read_fields(document: object) -> dict[str, Any]:
+    """The fields of the encoding that these JSON values describe."""
+    saved = _convert(document, _SavedEncoding)
+    products = tuple(map(_read_product, saved.products))
+    roles = {role: _read_source(source) for role, source in saved.roles.items()}
+    if any(source.gaps for source in roles.values()):
+        raise _malformed("a role has 'gaps'")
+    if not _inputs_suffice(saved.inputs, products):
         raise _malformed("'inputs' does not match 'products'")
-    encoding = Encoding(
-        inputs, products, roles, _read(entry, "intercept", bool), _read(entry, "pairs", bool)
-    )
-    if products or encoding.pairs or encoding.width > 2**31:
-        refuse_oversized(min(encoding.width, sys.maxsize), 0, "The encoding")
-    return encoding
+    return asdict(saved) | {"products": products, "roles": roles}
 
 
-def _read_product(document: object) -> Product:
-    entry = _object(document, "a product", ["term", "factors"])
-    factors = tuple(map(_read_factor, _read(entry, "factors", list)))
-    product = Product(_read(entry, "term", str), factors)
+def _inputs_suffice(inputs: int | Sequence[str], products: Sequence[Product]) -> bool:
+    if isinstance(inputs, int):
+        return not products
+    used = {name for p in products for factor in p.factors for name in factor.source.inputs}
+    return used <= set(inputs) and len(set(inputs)) == len(inputs)
+
+
+def _read_product(saved: _SavedProduct) -> Product:
+    where = f" in the term {saved.term!r}"
+    factors = tuple(_read_factor(entry, where) for entry in saved.factors)
+    product = Product(saved.term, factors)
     curves = [n for f, n in zip(factors, product.shape, strict=True) if not isinstance(f, Category)]
-    if len(factors) > MAX_ORDER or max(curves, default=0) > MAX_BASIS:
+    if max(curves, default=0) > MAX_BASIS:
         raise _malformed(f"the term {product.term!r} is too large")
     return product
 
 
-def _read_factor(document: object) -> Factor:
-    kind = document.get("kind") if isinstance(document, dict) else None
-    if not isinstance(document, dict) or not isinstance(kind, str) or kind not in _KINDS:
-        raise _malformed(f"each factor needs a 'kind', one of {', '.join(_KINDS)}")
-    state = {field.name: field.type for field in fields(_KINDS[kind])[1:]}
-    source = {key: value for key, value in document.items() if key not in ("kind", *state)}
-    factor: Factor = _KINDS[kind](
-        _read_source(source), **{name: _read(document, name, state[name]) for name in state}
-    )
+def _read_factor(entry: Mapping[str, Any], where: str) -> Factor:
+    keys = _SavedSource.__struct_fields__
+    source = _convert({key: entry[key] for key in keys if key in entry}, _SavedSource, where)
+    state = {key: value for key, value in entry.items() if key not in keys}
+    if "source" in state:
+        raise _malformed(f"Object contains unknown field `source`{where}")
+    kinds: Any = Factor
+    factor: Factor = _convert({"source": _read_source(source), **state}, kinds, where)
     return factor
 
 
-def _read_source(document: object) -> Source:
-    if isinstance(document, dict) and "expression" in document:
-        entry = _object(document, "a factor or role", ["expression"])
-        return Source.of(parse(_read(entry, "expression", str)))
-    return Source.column(_read(_object(document, "a factor or role", ["column"]), "column", str))
+def _read_source(saved: _SavedSource) -> Source:
+    match saved:
+        case _SavedSource(str(column), UnsetType()):
+            source = Source.column(column)
+        case _SavedSource(UnsetType(), str(expression)):
+            source = Source.of(parse(expression))
+        case _:
+            raise _malformed("each factor and role needs a 'column' or else an 'expression'")
+    if not set(saved.gaps) <= set(source.inputs):
+        raise _malformed(f"the 'gaps' of {source.name} are not among its columns")
+    return replace(source, gaps=saved.gaps)
 
 
-def _object(document: object, what: str, keys: Iterable[str]) -> dict[str, Any]:
-    if not isinstance(document, dict):
-        raise _malformed(f"{what} must be an object")
-    if unknown := document.keys() - keys:
-        raise _malformed(f"{what} has the unknown key {unknown.pop()!r}")
-    return document
-
-
-def _read(entry: dict[str, Any], key: str, annotation: Any) -> Any:
-    if key not in entry or not conforms(entry[key], annotation):
-        raise _malformed(f"{key!r} is missing or of the wrong type")
-    value = entry[key]
-    if annotation == tuple[float, ...]:
-        return tuple(map(float, value))
-    return tuple(value) if isinstance(value, list) else value
-
-
-def conforms(value: object, annotation: Any) -> bool:
-    """Whether a JSON value is of this type. A list stands for a tuple, and a float is finite."""
-    if isinstance(annotation, UnionType):
-        return any(conforms(value, option) for option in get_args(annotation))
-    if get_origin(annotation) is tuple:
-        item = get_args(annotation)[0]
-        return isinstance(value, list) and all(conforms(element, item) for element in value)
-    if annotation is float and isinstance(value, int | float):
-        return not isinstance(value, bool) and abs(value) <= sys.float_info.max
-    return type(value) is annotation
+def _convert(document: object, kind: type[_Read], where: str = "") -> _Read:
+    try:
+        return convert(document, kind)
+    except (ValidationError, UnicodeError) as error:
+        raise _malformed(f"{str(error).rstrip('.')}{where}") from None
 
 
 def _malformed(reason: str) -> InputError:

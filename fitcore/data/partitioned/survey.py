@@ -13,7 +13,7 @@ import numpy as np
 from fitcore.data.columns import Column, Labels, Numbers
 from fitcore.data.features.encoding import TARGET
 from fitcore.data.features.expressions import Source
-from fitcore.data.features.levels import MAX_LEVELS
+from fitcore.data.features.terms import MAX_LEVELS
 from fitcore.data.partitioned.excerpts import Kinds, kinds_of, merge_kinds, stacked
 from fitcore.data.partitioned.sources import open_partition
 from fitcore.data.table import Table

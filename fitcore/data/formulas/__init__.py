@@ -1,1 +1,0 @@
-"""From the text of a formula to the terms that it asks for."""
