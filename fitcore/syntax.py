@@ -7,7 +7,7 @@ so that each can refuse in its own words what it has no meaning for.
 import math
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, cast
 
@@ -61,6 +61,8 @@ NAME: /{NAME}/
 QUOTED: /{QUOTED_NAME}/
 %ignore /\s+/
 """
+_WORD = re.compile(f"({NUMBER}|{NAME})")
+_SHORT_AND_UNQUOTED = re.compile("[^`'\"]{1,200}")
 _PLAIN_SYMBOLS = {"≤": "<=", "≥": ">=", "=": "==", "−": "-", "×": "*"}
 _CHAINS = ("rule", "comparison", "sum", "product")
 _BRACKETS = ("group", "tuple", "list", "call")
@@ -113,7 +115,29 @@ class GrammarError(InputError):
 
 
 def parse(text: str, start: Literal["expression", "terms", "rule"]) -> Tree:
-    """The tree of an expression, of a formula's right side, or of a rule."""
+    """The tree of an expression, of a formula's right side, or of a rule.
+
+    Rules that a program writes by the thousand differ only in their names and numbers, so each
+    shape is parsed once.
+    """
+    if not _SHORT_AND_UNQUOTED.fullmatch(text):
+        return _parsed(text, start)
+    pieces = _WORD.split(text)
+    words = pieces[1::2]
+    pieces[1::2] = [" 0 " if word[0] in ".0123456789" else " x " for word in words]
+    try:
+        return _filled(_parsed_shape("".join(pieces), start), iter(words))
+    except GrammarError:  # its message must quote the text itself
+        return _parsed(text, start)
+
+
+def _filled(shape: Tree, words: Iterator[str]) -> Tree:
+    kind, text, parts, operators, depth = shape
+    text = next(words) if text in ("0", "x") else text
+    return Tree(kind, text, parts and tuple([_filled(p, words) for p in parts]), operators, depth)
+
+
+def _parsed(text: str, start: str) -> Tree:
     parser = _parser()
     from lark import UnexpectedCharacters, UnexpectedToken
 
@@ -127,6 +151,9 @@ def parse(text: str, start: Literal["expression", "terms", "rule"]) -> Tree:
         raise GrammarError("A backtick is not closed.", found)
     shown = repr(found[:60]) if found else "the end"
     raise GrammarError(f"Expected {wanted}, but found {shown}.", found)
+
+
+_parsed_shape = lru_cache(_parsed)
 
 
 def _wanted(tokens: set[str]) -> str:

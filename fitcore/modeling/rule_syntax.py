@@ -16,6 +16,7 @@ _Value: TypeAlias = Expression | float
 
 _FEATURE = rf"{NAME}(?::{NAME})*"
 _PLAIN = re.compile(rf"-?{NUMBER}|{_FEATURE}")
+_BETWEEN_SPACES = re.compile(r"`[^`]*`|([^\s<>=≤≥()`]+)")
 _COMPARISONS: dict[str, Callable[[Any, Any], Constraint]] = {
     "<=": lambda left, right: left <= right,
     ">=": lambda left, right: left >= right,
@@ -42,6 +43,7 @@ _ADVICE = {
 _REFUSALS = {
     "power": "A power is not linear.",
     "string": _ADVICE["'"],
+    "interaction": "Put the whole name of an odd interaction between backticks.",
     "tuple": _ADVICE[","],
     "comparison": "A comparison cannot stand inside parentheses.",
 }
@@ -85,8 +87,8 @@ def _backtick_hint(text: str, columns: Mapping[str, int]) -> str:
 
 
 def _refuse_unquoted_columns(text: str, columns: Mapping[str, int]) -> None:
-    for word in re.findall(r"[^\s<>=≤≥()]+", re.sub(r"`[^`]*`", " ", text)):
-        if word in columns and not _PLAIN.fullmatch(word):
+    for word in _BETWEEN_SPACES.findall(text):
+        if word and word in columns and not _PLAIN.fullmatch(word):
             raise InputError(f"{word} is a column's name, but would be read as a formula.")
 
 
@@ -108,30 +110,29 @@ def _constraints(rule: Tree, vocabulary: Vocabulary) -> list[Constraint]:
 
 
 def _value(tree: Tree, vocabulary: Vocabulary) -> _Value:
-    match tree:
-        case Tree("name", name) if name in _KEYWORDS:
-            return _keyword(name, vocabulary)
-        case Tree("name" | "quoted", name):
-            return _column(name, vocabulary)
-        case Tree("number", text) if "_" not in text:  # 2020_01 is more likely a column
+    kind, text, parts = tree.kind, tree.text, tree.parts
+    match kind:
+        case "name" if text in _KEYWORDS:
+            return _keyword(text, vocabulary)
+        case "name" | "quoted":
+            return _column(text, vocabulary)
+        case "number" if "_" in text:  # 2020_01 is more likely a column
+            raise InputError(f"Write the number {text:.30} without underscores.")
+        case "number":
             return float(tree.number())
-        case Tree("number", name):
-            raise InputError(f"Write the number {name:.30} without underscores.")
-        case Tree("sum" | "product", _, parts):
+        case "sum" | "product":
             total = _value(parts[0], vocabulary)
             for operator, part in tree.links():
                 total = _combined(total, operator, _value(part, vocabulary))
             return total
-        case Tree("group" | "sign", sign, [inner]):
-            value = _value(inner, vocabulary)
-            return -value if sign == "-" else value
-        case Tree("interaction", _, parts) if all(part.kind == "name" for part in parts):
+        case "group" | "sign":
+            value = _value(parts[0], vocabulary)
+            return -value if text == "-" else value
+        case "interaction" if all(part.kind == "name" for part in parts):
             return _column(":".join(part.text for part in parts), vocabulary)
-        case Tree("interaction"):
-            raise InputError("Put the whole name of an odd interaction between backticks.")
-        case Tree("call", name, arguments):
-            return _call(name, arguments, vocabulary)
-    raise InputError(_REFUSALS.get(tree.kind, "Expected a name or a number."))
+        case "call":
+            return _call(text, parts, vocabulary)
+    raise InputError(_REFUSALS.get(kind, "Expected a name or a number."))
 
 
 def _combined(left: _Value, operator: str, right: _Value) -> _Value:
