@@ -172,8 +172,10 @@ def slots(value):
             yield from slots(value[key])
 
 
-def test_a_damaged_encoding_works_or_is_refused():
-    document = prepare(SMALL, EVERYTHING).encoding.to_json()
+@pytest.mark.parametrize("gap", [{}, {"g": [None, *"babab"], "x": [1, 2, None, 7, 8, 9]}])
+def test_a_damaged_encoding_works_or_is_refused(gap):
+    formula = EVERYTHING.replace("sqrt(x)", "y")
+    document = prepare(SMALL | gap, formula, missing="indicator").encoding.to_json()
     for parent, key in list(slots(document)):
         original = parent[key]
         for damage in [None, True, -1, 0, 1e308, 10**400, float("nan"), "", "x(", [], [[]], {}]:
