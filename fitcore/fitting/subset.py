@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fitcore.data import Encoding
-from fitcore.errors import InputError, did_you_mean
+from fitcore.errors import InputError
 from fitcore.fitting.formulation import Formulation
 from fitcore.form.arrays import Array
 from fitcore.solve import Result, Settings, solve
@@ -18,7 +18,7 @@ def solve_best_subset(formulation: Formulation, settings: Settings) -> Result:
     options, form = formulation.options, formulation.form
     encoding, limit = formulation.training.dataset.encoding, options.max_features
     assert limit is not None
-    kept = _kept_terms(encoding, options.keep)
+    kept = encoding.terms_named(options.keep, "keep")
     if len(kept) > limit:
         raise InputError(
             f"keep names {len(kept)} features, but max_features={limit} counts them too."
@@ -35,24 +35,9 @@ def solve_best_subset(formulation: Formulation, settings: Settings) -> Result:
 
 def selected_features(encoding: Encoding, coef: Array, keep: Sequence[str]) -> tuple[str, ...]:
     """The features that were forced in or have a coefficient other than 0."""
-    kept = _kept_terms(encoding, keep)
+    kept = encoding.terms_named(keep, "keep")
     return tuple(
         name
         for index, (name, columns) in enumerate(encoding.terms)
         if index in kept or coef[..., columns].any()
     )
-
-
-def _kept_terms(encoding: Encoding, keep: Sequence[str]) -> set[int]:
-    """A feature is named as a whole, or by any one of its columns."""
-    places = {
-        name: index
-        for index, (term, columns) in enumerate(encoding.terms)
-        for name in (term, *encoding.feature_names[columns.start : columns.stop])
-    }
-    for name in keep:
-        if name not in places:
-            raise InputError(
-                f"keep names {name!r}, which is no feature.{did_you_mean(name, places)}"
-            )
-    return {places[name] for name in keep}
