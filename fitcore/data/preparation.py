@@ -14,6 +14,7 @@ from fitcore.data.dataset import Dataset
 from fitcore.data.features.encoding import TARGET, Encoding
 from fitcore.data.table import Dropped, Names, Table, TableFile
 from fitcore.errors import InputError
+from fitcore.form.arrays import is_dense
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -55,6 +56,8 @@ def prepare(
                 raise InputError(f"X has {table.rows:,} rows, but {role} has {len(column):,}.")
     table.vectors = vectors
 
+    if missing == "indicator" and is_dense(table.matrix) and table.gaps():
+        table = table.by_column()
     if table.matrix is not None and not (named or levels) and features is None and drop is None:
         encoding = Encoding(table.width, intercept=intercept, pairs=pairs)
         train, test, dropped = _partition(table, missing, train_rows)
@@ -69,9 +72,11 @@ def prepare(
         order = listed_names(features) or table.columns
         inputs = tuple([name for name in order if name in used] if table.named else table.columns)
         extra = [name for source in roles.values() for name in source.inputs]
-        train, test, dropped = _partition(table.select([*used, *extra]), missing, train_rows)
+        train, test, dropped = _partition(table.select([*used, *extra]), missing, train_rows, extra)
         products = make_products(terms, train, intercept, levels)
         encoding = Encoding(inputs, products, roles, intercept, pairs)
+        if test and missing == "indicator":
+            encoding.require_known_gaps(test)
 
     dataset = encoding.encode(train, encoding.roles)
     dataset.dropped = dropped
@@ -80,10 +85,10 @@ def prepare(
 
 
 def _partition(
-    table: Table, missing: str, train_rows: int | None
+    table: Table, missing: str, train_rows: int | None, required: Sequence[str] = ()
 ) -> tuple[Table, Table | None, Dropped | None]:
     """The complete rows among the first `train_rows`, the complete rows after, and the dropped."""
-    complete, dropped = table.complete(missing)
+    complete, dropped = table.complete(missing, required)
     if train_rows is None:
         return complete, None, dropped
     if not isinstance(train_rows, Integral) or not 1 <= train_rows <= table.rows:

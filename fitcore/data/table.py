@@ -134,10 +134,18 @@ class Table:
                     gaps.append((name, rows))
         return gaps
 
-    def complete(self, missing: str) -> tuple["Table", Dropped | None]:
-        """The rows without missing cells, and what was dropped to get them."""
-        if missing not in ("error", "drop"):
-            raise InputError(f"missing must be 'error' or 'drop', not {missing!r}.")
+    def complete(
+        self, missing: str, required: Iterable[str] = ()
+    ) -> tuple["Table", Dropped | None]:
+        """The rows without missing cells, and what was dropped to get them.
+
+        With "indicator", missing cells stay, but for those of `vectors` and `required` columns.
+        """
+        if missing not in ("error", "drop", "indicator"):
+            raise InputError(f"missing must be 'error', 'drop' or 'indicator', not {missing!r}.")
+        if missing == "indicator":
+            self.select(required).complete("error")
+            return self, None
         if not (gaps := self.gaps()):
             return self, None
         counts = {name: len(rows) for name, rows in gaps}

@@ -17,9 +17,13 @@ _NUMBERS, _TEXT, _TRUTH = "numbers", "text", "truth values"
 
 
 def kinds_of(table: Table, name: str) -> Kinds:
-    """What each column of a partition with no missing cell holds."""
+    """What each column of a partition holds, besides missing cells."""
 
     def kind(column: Column) -> dict[str, str]:
+        if len(gaps := column.gaps("A column", table.locate)):
+            column = column.take(np.delete(np.arange(table.rows), gaps))
+        if not len(column):
+            return {}
         if isinstance(column, Numbers):
             return {_NUMBERS: f"in {name}"}
         used = [column.levels[code] for code in np.flatnonzero(column.counts())[:100]]
@@ -57,18 +61,28 @@ def stacked(tables: Sequence[Table]) -> Table:
 
 
 def _joined(columns: Sequence[Column]) -> Column:
-    if all(isinstance(column, Numbers) for column in columns):
-        return Numbers([np.concatenate([column.values() for column in columns])])
+    filled = [column for column in columns if not _is_empty(column)]
+    if all(isinstance(column, Numbers) for column in filled):
+        pieces = [np.full(len(x), np.nan) if _is_empty(x) else x.values() for x in columns]
+        return Numbers([np.concatenate(pieces)])
     parts = [column.labels() for column in columns]
+    parts = [part.relabel(x if x == x else None for x in part.levels) for part in parts]  # NaN
     codes: dict[object, int] = {}
     recoded = []
     for part in parts:
-        positions = np.zeros(len(part.levels), np.intp)
-        for code in range(len(part.levels)) if part.declared else np.unique(part.codes):
+        positions = np.full(len(part.levels) + 1, -1)
+        used = np.unique(part.codes[part.codes >= 0])
+        for code in range(len(part.levels)) if part.declared else used:
             positions[code] = codes.setdefault(part.levels[code], len(codes))
         recoded.append(positions[part.codes])
-    declared = all(part.declared for part in parts)
+    declared = all(part.declared for part in parts if part.levels)
     return Labels(np.concatenate(recoded), list(codes), declared, parts[0].notation)
+
+
+def _is_empty(column: Column) -> bool:
+    """Whether it has only missing cells, so that its type was a guess."""
+    cells = column.codes < 0 if isinstance(column, Labels) else np.isnan(column.values())
+    return bool(len(cells) and cells.all())
 
 
 def as_text(table: Table, kinds: Kinds) -> Table:

@@ -19,7 +19,7 @@ from fitcore.data.planning import plan_terms
 from fitcore.data.preparation import NOTHING, prepare
 from fitcore.data.table import Dropped, Names, Table
 from fitcore.errors import InputError
-from fitcore.form.arrays import Indices, evenly_scattered
+from fitcore.form.arrays import Indices, evenly_scattered, is_dense
 from fitcore.form.partitions import NeedsMemory, Partitions, Span, absent
 
 _SAMPLE_CELLS, _MOST_SAMPLE_ROWS = 4_000_000, 200_000
@@ -48,6 +48,8 @@ def prepare_partitions(
     vectors = {role: value for role, value in given.items() if role not in named}
     known = outline(X)
     known.complete(missing)  # which checks the keyword
+    if missing == "indicator" and is_dense(known.matrix):
+        known = known.by_column()
     if known.matrix is not None and not named and features is None and drop is None:
         plan = Plan(None, {}, {}, missing)
     else:
@@ -73,6 +75,7 @@ def prepare_partitions(
         beside.pop(TARGET),
         features=features,
         drop=drop,
+        missing=missing,
         pairs=pairs,
         intercept=intercept,
         columns=beside,

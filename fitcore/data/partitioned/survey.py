@@ -66,7 +66,7 @@ class Plan:
         table, gaps = self._complete(table)
         survey = Survey([0], table.rows, n_rows - table.rows, gaps)
         if table.rows:
-            survey.kinds, survey.witnesses = kinds_of(table, name), self._witnesses(table)
+            survey.witnesses, survey.kinds = self._witnesses(table), kinds_of(table, name)
             table, survey.weight = self._weighted(table)
             survey.counts = [table.rows]
             survey.sample = stacked([table.take(evenly_scattered(quota, table.rows))])
@@ -90,7 +90,8 @@ class Plan:
 
     def _complete(self, table: Table) -> tuple[Table, Counter[str]]:
         if self.missing != "drop":
-            return table.complete(self.missing)[0], Counter()
+            required = [name for source in self.roles.values() for name in source.inputs]
+            return table.complete(self.missing, required)[0], Counter()
         gaps = table.gaps()
         if gaps:  # unlike a whole table, a partition may lose all its rows
             lacking = np.concatenate([rows for _, rows in gaps])
@@ -117,16 +118,23 @@ class Plan:
     def _telling_rows(self, table: Table) -> Iterator[Indices]:
         given = {**table.columns, **table.vectors}
         columns = {name: column for name, column in given.items() if isinstance(column, Labels)}
-        columns |= {name: x.evaluate(table).labels() for name, x in self.categories.items()}
+        sources = {name: Source.column(name) for name in columns.keys() & table.columns.keys()}
+        every = np.arange(table.rows)
+        places = dict.fromkeys(columns, every)
+        for name, source in {**sources, **self.categories}.items():
+            present, observed = source.with_gaps_of(table).observed(table)
+            columns[name], places[name] = source.evaluate(observed).labels(), every[present]
         for name, column in columns.items():
             rows = np.full(len(column.levels), -1)
-            rows[column.codes] = np.arange(table.rows)
+            rows[column.codes] = places[name]
             if np.count_nonzero(rows >= 0) > MAX_LEVELS:
                 raise InputError(
                     f"Column {name} has over {MAX_LEVELS:,} different values, the limit for a "
                     f"category. If it is an identifier, leave it out with drop (--drop {name})."
                 )
             yield rows[rows >= 0]
+        for _, gaps in table.gaps() if self.missing == "indicator" else ():
+            yield np.append(gaps[0], np.delete(every, gaps)[:1])  # a row without, and one with
         if isinstance(target := self._role(TARGET, table), Numbers):
             yield _three_different(target.values())
 
