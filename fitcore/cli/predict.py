@@ -74,6 +74,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="error|drop",
         help="drop leaves the prediction empty for a row with missing cells",
     )
+    add(
+        "--unseen",
+        default="error",
+        metavar="error|reference",
+        help="reference treats a level that the fit never saw as the baseline",
+    )
     add("--offset", metavar="COLUMN", help="the offset, if not the column that the fit used")
     add_scheduler_argument(parser)
     flags.add_flags(parser, flags.READING_TITLE, flags.READING)
@@ -116,7 +122,7 @@ def _with_offset(model: Model, column: str | None) -> Model:
 
 def _batches(model: Model, arguments: argparse.Namespace) -> Iterable[_Batch]:
     data, kept, reading = arguments.data, arguments.keep_columns, flags.given(arguments)
-    predict = partial(_batch, model, arguments.missing)
+    predict = partial(_batch, model, arguments.missing, arguments.unseen)
     if not is_streamed(data, arguments):
         return [predict(read_table(data, verbatim=kept, **reading))]
     if arguments.json:
@@ -124,9 +130,9 @@ def _batches(model: Model, arguments: argparse.Namespace) -> Iterable[_Batch]:
     return for_each_piece(read_folder(data, **reading), predict, kept)
 
 
-def _batch(model: Model, missing: str, file: TableFile) -> _Batch:
+def _batch(model: Model, missing: str, unseen: str, file: TableFile) -> _Batch:
     try:
-        rows = model.encode(file, missing=missing)
+        rows = model.encode(file, missing=missing, unseen=unseen, only_used=True)
         scores, dropped = model.linear_scores(rows), rows.dropped
     except NoCompleteRow as error:
         if missing != "drop":

@@ -13,7 +13,6 @@ from fitcore.data import Dataset, Encoding, prepare
 from fitcore.errors import InputError
 from fitcore.fitting.formulation import Score, count_correct, mean_losses
 from fitcore.fitting.options import Options, Request
-from fitcore.fitting.solving import kept_terms
 from fitcore.fitting.training import Classes, Training
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import is_lazy, require_in_memory
@@ -52,7 +51,7 @@ class FittedModel:
     @property
     def selected(self) -> tuple[str, ...]:
         """The features in use: those kept, and those with a coefficient other than 0."""
-        kept, terms = kept_terms(self.encoding, self.options.keep), self.encoding.terms
+        kept, terms = self.encoding.terms_named(self.options.keep, "keep"), self.encoding.terms
         used = (
             k for k, term in enumerate(terms) if k in kept or self.coef[..., term.indices].any()
         )
@@ -75,34 +74,45 @@ class FittedModel:
         """The options of each quantile in a list of them, or else just the options."""
         return self.options.levels
 
-    def predict(self, X: object, *, offset: ArrayLike | None = None) -> NDArray[Any]:
+    def predict(
+        self, X: object, *, offset: ArrayLike | None = None, unseen: str = "error"
+    ) -> NDArray[Any]:
         """Labels for a classification, and otherwise the score through the inverse of the link.
 
         Columns are matched by name, an array's by position. A list of quantiles gives a column
-        for each level. A Dask collection gives a lazy one.
+        for each level. A Dask collection gives a lazy one. Only the columns that the model uses are
+        needed. `unseen="reference"` treats a new level of a category as its baseline.
         """
         if is_lazy(X):
-            return self._lazily(FittedModel.response, X, offset)
-        return self.response(self.decision_function(X, offset=offset))
+            return self._lazily(FittedModel.response, X, offset, unseen)
+        return self.response(self.decision_function(X, offset=offset, unseen=unseen))
 
-    def predict_proba(self, X: object, *, offset: ArrayLike | None = None) -> Array:
+    def predict_proba(
+        self, X: object, *, offset: ArrayLike | None = None, unseen: str = "error"
+    ) -> Array:
         """Under logistic loss, the probabilities of `classes`: shape (rows, 2)."""
         if not self.has_probabilities:
             raise InputError(f"Probabilities need loss='logistic', not {self.options.loss!r}.")
         if is_lazy(X):
-            return self._lazily(FittedModel.probabilities, X, offset)
-        return self.probabilities(self.decision_function(X, offset=offset))
+            return self._lazily(FittedModel.probabilities, X, offset, unseen)
+        return self.probabilities(self.decision_function(X, offset=offset, unseen=unseen))
 
-    def decision_function(self, X: object, *, offset: ArrayLike | None = None) -> Array:
+    def decision_function(
+        self, X: object, *, offset: ArrayLike | None = None, unseen: str = "error"
+    ) -> Array:
         """intercept + X·coef + offset, before it becomes a label or a count."""
         if is_lazy(X):
-            return self._lazily(lambda _, scores: scores, X, offset)
-        return self.linear_scores(self.encode(X, offset=offset))
+            return self._lazily(lambda _, scores: scores, X, offset, unseen)
+        return self.linear_scores(self.encode(X, offset=offset, unseen=unseen, only_used=True))
 
-    def score(self, X: object, y: object = None, *, offset: ArrayLike | None = None) -> Score:
-        """The loss, and the right labels, on other rows. A table may hold its own target."""
+    def score(
+        self, X: object, y: object = None, *, offset: ArrayLike | None = None, unseen: str = "error"
+    ) -> Score:
+        """The loss, and the right labels, on other rows. `y` is by default the table's own target."""
         require_in_memory("score", X)
-        return self._score(self.encode(X, y, with_target=True, offset=offset))
+        return self._score(
+            self.encode(X, y, with_target=True, offset=offset, unseen=unseen, only_used=True)
+        )
 
     @cached_property
     def train(self) -> Score | None:
@@ -129,16 +139,23 @@ class FittedModel:
         with_target: bool = False,
         offset: ArrayLike | None = None,
         missing: str = "error",
+        unseen: str = "error",
+        only_used: bool = False,
     ) -> Dataset:
-        """New rows, encoded as the training rows were."""
+        """New rows, encoded as the training rows were. `only_used` skips what no coefficient needs."""
         wants_offset = self.needs_offset and offset is None
         if wants_offset and "offset" not in self.encoding.roles:
             raise InputError("The model was fitted with an offset, so give offset= for these rows.")
         dataset = self.encoding.apply(
-            X, missing=missing, target=with_target and y is None, columns=["offset"] * wants_offset
+            X,
+            missing=missing,
+            unseen=unseen,
+            needed=np.atleast_2d(self.coef).any(axis=0) if only_used else None,
+            target=with_target and y is None,
+            columns=["offset"] * wants_offset,
         )
         if y is not None or offset is not None:
-            given = prepare(np.empty((dataset.matrix.shape[0], 0)), y, columns={"offset": offset})
+            given = _vectors(X, dataset.matrix.shape[0], y, offset)
             dataset.columns = {**dataset.columns, **given.columns}
             dataset.target = dataset.target if y is None else given.target
         return dataset
@@ -163,14 +180,16 @@ class FittedModel:
         """What `predict_proba` makes of linear scores."""
         return self.options.family.mean(np.column_stack((-scores, scores)))
 
-    def _lazily(self, finish: Callable[..., Any], X: object, offset: object) -> NDArray[Any]:
+    def _lazily(
+        self, finish: Callable[..., Any], X: object, offset: object, unseen: str
+    ) -> NDArray[Any]:
         """`finish(model, scores)` for each partition."""
         from fitcore.fitting.lazy_predictions import lazily
 
         model = replace(self, request=None)
 
         def predict(part: object, offset: ArrayLike | None) -> Any:
-            return finish(model, model.decision_function(part, offset=offset))
+            return finish(model, model.decision_function(part, offset=offset, unseen=unseen))
 
         nothing = finish(model, np.empty((0, *self.coef.shape[:-1])))
         names = self.classes if finish is FittedModel.probabilities else self.options.quantile
@@ -210,3 +229,13 @@ class FittedModel:
             f"<Model: {self.options.loss} loss, {self.coef.shape[-1]} features, "
             f"objective {self.objective:.6g}, {self.status} on {self.backend}>"
         )
+
+
+def _vectors(X: object, n_rows: int, y: object, offset: object) -> Dataset:
+    """The target and the offset alone. Each is a vector, or text that refers to the table."""
+    columns = {"offset": offset}
+    if isinstance(y, str) and "~" in y:
+        return prepare(X, y.partition("~")[0] + "~ 1", columns=columns)
+    if isinstance(y, str) or isinstance(offset, str):
+        return prepare(X, y, features=[], columns=columns)
+    return prepare(np.empty((n_rows, 0)), y, columns=columns)

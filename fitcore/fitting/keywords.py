@@ -138,7 +138,7 @@ PER_ROW = (
 TABLE = (
     Keyword("features", NAMES, "A,B", "the columns to use (default: all the others)"),
     Keyword("drop", NAMES, "A,B", "columns to leave out"),
-    Keyword("missing", TEXT, "error|drop", "what to do about rows with missing cells", "error"),
+    Keyword("missing", TEXT, "error|drop|indicator", "what to do about missing cells", "error"),
     Keyword("pairs", SWITCH, "", "replace the features by all their pairwise products", False),
     Keyword("train_rows", COUNT, "N", "fit to the first so many rows, and test on the rest"),
     Keyword("intercept", SWITCH, "", "fit an intercept (default: yes)", True),

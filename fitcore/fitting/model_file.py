@@ -81,7 +81,7 @@ def save(model: FittedModel, path: FilePath) -> None:
     needs_link = link != _LINKS_IN_VERSION_1.get(options.loss, "identity")
     document = {
         "format": FORMAT,
-        "version": 2 if needs_link else 1,
+        "version": 2 if needs_link else model.encoding.format_version,
         **model.record(),
         "link": link,
         "needs_offset": model.needs_offset,

@@ -9,8 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fitcore.data import Dataset, TableFile, prepare
-from fitcore.data.table import listing
+from fitcore.data import Dataset, Encoding, TableFile, prepare
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.families import BUILT_IN, FAMILIES, LINKS, Family, OfResidual, named_family
 from fitcore.fitting.keywords import (
@@ -226,7 +225,7 @@ def request(X: object, y: object, keywords: Mapping[str, Any]) -> Request:
     else:
         dataset = prepare(X, y, columns=columns, **table)
     for key, values in named.items():
-        ordered: Any = {key: penalty(key, _in_order(values, dataset.encoding.feature_names))}
+        ordered: Any = {key: per_feature(key, values, dataset.encoding, 0.0)}
         options = replace(options, **ordered)
     return Request(dataset, options, replace(settings, as_stored=True))
 
@@ -245,14 +244,10 @@ def _sorted(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:
     return groups
 
 
-def _in_order(penalties: Any, features: tuple[str, ...]) -> object:
-    """A mapping or series by feature name. A series that names no feature goes by position."""
-    names = set(penalties.keys())
-    if names.isdisjoint(features) and not isinstance(penalties, Mapping):
-        return penalties
-    if unknown := sorted(map(str, names.difference(features))):
-        hint = did_you_mean(unknown[0], features)
-        raise InputError(f"A penalty is given for {unknown[0]!r}, which is no feature.{hint}")
-    if lacking := [name for name in features if name not in names]:
-        raise InputError(f"Penalties by name must cover every feature. Add {listing(lacking)}.")
-    return [penalties[name] for name in features]
+def per_feature(name: str, given: Any, encoding: Encoding, default: float) -> PerRow:
+    """Penalties by the name of a feature or a term. A series that names none goes by position."""
+    names = {*encoding.feature_names, *(term.name for term in encoding.terms)}
+    is_by_name = isinstance(given, Mapping) or not names.isdisjoint(given.keys())
+    return penalty(
+        name, encoding.per_feature(dict(given.items()), default, name) if is_by_name else given
+    )

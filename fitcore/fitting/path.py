@@ -23,7 +23,7 @@ from fitcore.fitting.fit import fit_request, model_of, warn_about_data
 from fitcore.fitting.formulation import Formulation, is_correct, mean_losses
 from fitcore.fitting.keywords import with_keywords
 from fitcore.fitting.model import Model
-from fitcore.fitting.options import KEYWORDS, Request, penalty, request
+from fitcore.fitting.options import KEYWORDS, Request, penalty, per_feature, request
 from fitcore.fitting.resampling import threads_pay
 from fitcore.fitting.training import Training, classes_of, training_rows
 from fitcore.form.arrays import Array
@@ -192,7 +192,8 @@ def path(
         l1: The penalties, in any order. By default there are `points` of them, from the least
             that makes every coefficient zero down to 1/10,000 of that (1/100 for wide data),
             or further if the columns' units differ widely.
-        l1_weights: Each feature's share of the penalty. 0 leaves a feature unpenalised.
+        l1_weights: Each feature's share of the penalty. 0 leaves a feature unpenalised. A mapping
+            may name some features or terms, and leave the rest at 1.
         cv: Cross-validate over so many folds, which are stratified for classes and keep `groups`
             whole; or over those of a scikit-learn splitter, or a list of (training, held-out) rows.
         time_ordered: Take the rows to be in order of time, and predict only from earlier ones.
@@ -209,8 +210,13 @@ def path(
         raise InputError("l1 lists no penalties.")
     require_in_memory("path", X)
     with own_threads(), explained_memory_errors():
-        shares = l1_weights if hasattr(l1_weights, "keys") else penalty("l1_weights", l1_weights)
-        call = request(X, y, {**keywords, "l1": shares})
+        is_named = hasattr(l1_weights, "keys")
+        call = request(
+            X, y, {**keywords, "l1": 1.0 if is_named else penalty("l1_weights", l1_weights)}
+        )
+        if is_named:
+            shares = per_feature("l1_weights", l1_weights, call.dataset.encoding, 1.0)
+            call = replace(call, options=replace(call.options, l1=shares))
         folds = None
         if cv is not None:
             classes = classes_of(call.dataset.target, call.options)

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fitcore.certify.redundancy import redundant_variables
-from fitcore.data import Encoding
-from fitcore.errors import InfeasibleError, InputError, SolveError, did_you_mean
+from fitcore.errors import InfeasibleError, InputError, SolveError
 from fitcore.fitting.formulation import Formulation
 from fitcore.fitting.options import Options
 from fitcore.fitting.quantiles import solve_apart, solve_together
@@ -41,7 +40,7 @@ def _best_subset(formulation: Formulation, settings: Settings) -> Result:
     options, form = formulation.options, formulation.form
     encoding, limit = formulation.training.dataset.encoding, options.max_features
     assert limit is not None
-    kept = kept_terms(encoding, options.keep)
+    kept = encoding.terms_named(options.keep, "keep")
     if len(kept) > limit:
         raise InputError(
             f"keep names {len(kept)} features, but max_features={limit} counts them too."
@@ -88,18 +87,3 @@ def _is_unnamed(rules: Form) -> Mask:
 
 def _is_unhindered(level: Formulation, result: Result) -> bool:
     return result.status == "optimal" and not any(r.binds for r in level.rule_reports(result))
-
-
-def kept_terms(encoding: Encoding, keep: Sequence[str]) -> set[int]:
-    """A feature is named as a whole, or by any one of its columns."""
-    places = {
-        name: index
-        for index, (term, columns) in enumerate(encoding.terms)
-        for name in (term, *encoding.feature_names[columns.start : columns.stop])
-    }
-    for name in keep:
-        if name not in places:
-            raise InputError(
-                f"keep names {name!r}, which is no feature.{did_you_mean(name, places)}"
-            )
-    return {places[name] for name in keep}
