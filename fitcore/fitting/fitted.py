@@ -108,7 +108,7 @@ class FittedModel:
     def score(
         self, X: object, y: object = None, *, offset: ArrayLike | None = None, unseen: str = "error"
     ) -> Score:
-        """The loss, and the right labels, on other rows. `y` is by default the table's own target."""
+        """The loss, and the right labels, on other rows. By default `y` is the table's own."""
         require_in_memory("score", X)
         return self._score(
             self.encode(X, y, with_target=True, offset=offset, unseen=unseen, only_used=True)
@@ -142,7 +142,7 @@ class FittedModel:
         unseen: str = "error",
         only_used: bool = False,
     ) -> Dataset:
-        """New rows, encoded as the training rows were. `only_used` skips what no coefficient needs."""
+        """New rows, encoded as in training. `only_used` skips what no coefficient needs."""
         wants_offset = self.needs_offset and offset is None
         if wants_offset and "offset" not in self.encoding.roles:
             raise InputError("The model was fitted with an offset, so give offset= for these rows.")
