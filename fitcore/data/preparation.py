@@ -78,6 +78,8 @@ def prepare(
         train, test, dropped = _split(table.select([*used, *extra]), missing, train_rows, extra)
         products = make_products(terms, train, intercept, levels)
         encoding = Encoding(inputs, products, roles, intercept, pairs)
+        if test and missing == "indicator":
+            encoding.require_known_gaps(test)
 
     dataset = encoding.encode(train, encoding.roles)
     dataset.dropped, dataset.index = dropped, index

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import time
 from dataclasses import asdict
 from functools import partial
@@ -13,6 +14,7 @@ from benchmarks.harness import (
     Contestant,
     Outcome,
     Python,
+    R,
     Race,
     Report,
     Suite,
@@ -21,8 +23,8 @@ from benchmarks.harness import (
     contestant,
     output,
     page,
-    published,
     race_table,
+    runners,
     speedup_target,
 )
 from benchmarks.objectives import Objective
@@ -48,6 +50,17 @@ def test_a_peer_that_hangs_crashes_fails_or_is_missing_stays_in_the_table():
     assert race.is_lower_bound
     notes = " ".join(race_table([race]).notes)
     assert "table.csv" in notes and "/no/such" not in notes
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_r_starts_again_after_a_call_that_hangs():
+    try:
+        with R("Sys.sleep(60)", "0", "base").started() as calls, pytest.raises(TimeoutError):
+            calls(1, 0.2)
+        with R("2 * x", "fit", "base", {"x": np.array([1.0, 2.0])}).started() as calls:
+            assert calls(1, 60.0).answer.tolist() == [2.0, 4.0]
+    finally:
+        runners.R_SESSION.stop()
 
 
 def test_a_peer_is_timed_at_its_loosest_accurate_setting():
@@ -115,7 +128,7 @@ def test_one_section_can_be_renewed_alone(tmp_path, monkeypatch):
         return page.publish(["one", "two", "three"], tmp_path).read_text("utf-8")
 
     monkeypatch.setattr(output, "OUTPUT", tmp_path)
-    monkeypatch.setattr(published, "title_of", str.title)
+    monkeypatch.setattr(page, "title_of", str.title)
     (tmp_path / "full").mkdir()
     for name in ("one", "two", "three"):
         save(name, "old", 1.0, "slow")

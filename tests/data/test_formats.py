@@ -124,7 +124,8 @@ def test_categories_and_the_index_are_as_in_memory(tmp_path, write):
     assert prepare(file, "y ~ firm").encoding.feature_names == ("firm[q]",)
     for X in (read_folder(tmp_path), pa.table(frame.reset_index(drop=True))):
         assert_same_fit(X, frame)
-    pl.DataFrame({"size": met_before[::-1]}).write_parquet(tmp_path / "t")
+    unordered = pl.DataFrame({"size": met_before[::-1]})
+    (unordered.write_parquet if write == "to_parquet" else unordered.write_ipc)(tmp_path / "t")
     assert prepare(fc.read_table(tmp_path / "t")).encoding.feature_names == ("size[mid]",)
 
 

@@ -14,7 +14,7 @@ from fitcore.data.columns import Column, Labels, Numbers
 from fitcore.data.conversion.vectors import declared
 from fitcore.data.features.encoding import TARGET
 from fitcore.data.features.expressions import Source
-from fitcore.data.features.levels import MAX_LEVELS
+from fitcore.data.features.terms import MAX_LEVELS
 from fitcore.data.partitioned.sources import open_partition
 from fitcore.data.table import Table
 from fitcore.errors import InputError
@@ -138,15 +138,16 @@ class Scan:
     def _telling_rows(self, table: Table) -> Iterator[Indices]:
         given = {**table.columns, **table.vectors}
         columns = {name: column for name, column in given.items() if isinstance(column, Labels)}
-        spelt = table.as_spelt(self.categories)
-        columns |= {name: x.evaluate(spelt).labels() for name, x in self.categories.items()}
-        if self.missing == "indicator":  # a missing cell, and one that is not
-            for name, values in table.columns.items():
-                gaps = values.gaps(name, table.locate)
-                yield np.concatenate([gaps[:1], np.delete(np.arange(table.rows), gaps)[:1]])
+        every, spelt = np.arange(table.rows), table.as_spelt(self.categories)
+        places = dict.fromkeys(columns, every)
+        for name, source in self.categories.items():
+            present, observed = source.with_gaps_of(spelt).observed(spelt)
+            columns[name], places[name] = source.evaluate(observed).labels(), every[present]
+        for _, gaps in table.gaps() if self.missing == "indicator" else ():
+            yield np.append(gaps[0], np.delete(every, gaps)[:1])  # a row without, and one with
         for name, column in columns.items():
             rows = np.full(len(column.levels) + 1, -1)
-            rows[column.codes] = np.arange(table.rows)
+            rows[column.codes] = places[name]
             if np.count_nonzero(rows >= 0) > MAX_LEVELS:
                 raise InputError(
                     f"Column {name} has over {MAX_LEVELS:,} different values, the limit for a "
@@ -207,12 +208,21 @@ def stacked(tables: Sequence[Table]) -> Table:
 
 
 def _joined(columns: Sequence[Column]) -> Column:
+    if any(isinstance(column, Numbers) for column in columns):
+        columns = [_untyped_as_numbers(column) for column in columns]
     numeric = [column for column in columns if isinstance(column, Numbers)]
     if len(numeric) == len(columns):
         texts = [column.text for column in numeric if column.text is not None]
         spelling = _joined_labels(texts) if len(texts) == len(columns) else None
         return Numbers([np.concatenate([column.values() for column in numeric])], spelling)
     return _joined_labels([(isinstance(x, Numbers) and x.text) or x.labels() for x in columns])
+
+
+def _untyped_as_numbers(column: Column) -> Column:
+    """With only missing cells, a column's type was a guess."""
+    if isinstance(column, Labels) and not column.counts().any():
+        return Numbers([np.full(len(column), np.nan)], column)
+    return column
 
 
 def _joined_labels(parts: Sequence[Labels]) -> Labels:

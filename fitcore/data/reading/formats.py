@@ -1,5 +1,6 @@
 """Files that state their own columns and types. A library reads all but PROBEN1."""
 
+import base64
 import io
 import json
 import re
@@ -25,6 +26,8 @@ _PROBEN1_SIZES = ("bool_in", "real_in", "bool_out", "real_out")
 _PROBEN1_COUNTS = ("training_examples", "validation_examples", "test_examples")
 _PROBEN1_KEYS = (*_PROBEN1_SIZES, *_PROBEN1_COUNTS)
 PROBEN1 = rb"\s*(%b)\s*=" % "|".join(_PROBEN1_KEYS).encode()
+_WRITTEN_BY_POLARS = b"_PL_"
+"""In a stored schema. Polars lists a category's levels as it met them, which nobody chose."""
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _FEWEST_SPARSE_FEATURES, _MOST_SPARSE_SHARE = 200, 0.1
 _Retyping: TypeAlias = Mapping[str, Callable[[Column], Column]]
@@ -79,22 +82,17 @@ def _category(column: Column, order: Sequence[object] = ()) -> Labels:
     return declared(column.labels(), order)
 
 
-def _orders(frame: Any, read_arrow: Callable[[], Any]) -> _Retyping:
+def _orders(frame: Any, schema: bytes, read_arrow: Callable[[], Any]) -> _Retyping:
     """How to give each category the order that the file declares, which Polars forgets."""
     import polars as pl
-
-    keys = [key for key, kind in frame.schema.items() if kind == pl.Categorical]
-    if not keys or not frame.height:
-        return {}
     from arro3.core import dictionary_dictionary
 
+    keys = [key for key, kind in frame.schema.items() if kind == pl.Categorical]
+    if not keys or not frame.height or _WRITTEN_BY_POLARS in schema:
+        return {}
     batch = read_arrow().read_next_batch()
-    return {
-        key: partial(_category, order=dictionary_dictionary(batch[key]).to_pylist())
-        for key in keys
-        # Polars' own categories come in the order that it met them.
-        if not any(mark.startswith(b"_PL_") for mark in batch.schema.field(key).metadata)
-    }
+    levels = {key: dictionary_dictionary(batch[key]).to_pylist() for key in keys}
+    return {key: partial(_category, order=order) for key, order in levels.items()}
 
 
 def read_parquet(
@@ -111,13 +109,15 @@ def read_parquet(
         return io.BytesIO(source) if isinstance(source, bytes) else source
 
     with reading_as("Parquet", options.name):
-        notes = json.loads(pl.read_parquet_metadata(opened()).get("pandas", "{}"))
+        metadata = pl.read_parquet_metadata(opened())
+        notes = json.loads(metadata.get("pandas", "{}"))
+        schema = base64.b64decode(metadata.get("ARROW:schema", ""))
         scan = pl.scan_parquet(opened(), glob=False, hive_partitioning=False)
         keys = [key for key in scan.collect_schema() if not _UNNAMED_INDEX.fullmatch(key)]
         keys = [key for key in keys if not columns or cells.clean(key) in columns]
         scan = scan if rows is None else scan.slice(rows.start, len(rows))
         frame = scan.select(pl.selectors.by_name(keys)).collect()
-        orders = _orders(frame, lambda: read_arrow(opened(), batch_size=1))
+        orders = _orders(frame, schema, lambda: read_arrow(opened(), batch_size=1))
         return _as_pandas_had_it(frame, notes, orders, options, rows.start if rows else 0)
 
 
@@ -159,7 +159,8 @@ def read_feather(content: bytes, options: ReadOptions) -> TableFile:
         frame = frame.drop(key for key in frame.columns if _UNNAMED_INDEX.fullmatch(key))
         stored = read_ipc(io.BytesIO(content)).schema
         notes = json.loads(stored.metadata.get(b"pandas", "{}"))
-        orders = _orders(frame, lambda: read_ipc(io.BytesIO(content)))
+        schema = b"".join(key for name in stored.names for key in stored.field(name).metadata)
+        orders = _orders(frame, schema, lambda: read_ipc(io.BytesIO(content)))
         return _as_pandas_had_it(frame, notes, orders, options)
 
 
