@@ -21,7 +21,7 @@ test: .venv/installed-test
 floors: $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
-	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable ".[sklearn,dask]"
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable ".[sklearn,stata,dask]"
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --editable ".[test]"
 	$(FLOORS)/bin/python -m fitcore_backends.native
 	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/python -m pytest --quiet $(ARGS)

@@ -34,11 +34,16 @@ READING = (
     Keyword("encoding", TEXT, "NAME", "the text encoding, such as cp1250"),
     Keyword("header", SWITCH, "", "whether the first row holds the columns' names"),
     Keyword("skip_rows", COUNT, "N", "lines above the table"),
+    Keyword("skip_footer", COUNT, "N", "lines below the table"),
+    Keyword("comment", TEXT, "CHAR", 'what starts a comment line (default: #); "" for none'),
+    Keyword("text_columns", NAMES, "A,B", "columns of codes, kept as they are spelt"),
     Keyword("date_format", TEXT, "FORMAT", "how dates are written, such as %d/%m/%Y"),
     Keyword(
         "missing_values", NAMES, "A,B", "the texts that mean a missing cell, in place of NA etc."
     ),
     Keyword("sheet", LABEL, "NAME", "a workbook's sheet, by name or counted from 1"),
+    Keyword("n_features", COUNT, "N", "a LIBSVM file's number of features"),
+    Keyword("zero_based", SWITCH, "", "whether a LIBSVM file counts its features from 0"),
 )
 READING_TITLE = "reading the file (needed only where it is ambiguous)"
 ERRORS = (

@@ -50,7 +50,7 @@ def add_job_arguments(
         "data",
         nargs="?",
         metavar="DATA",
-        help="delimited text, xlsx, Parquet or PROBEN1, gzipped or not; - is standard input",
+        help="delimited text, xlsx, Parquet, Stata, LIBSVM or PROBEN1; - is standard input",
     )
     parser.add_argument(
         "--config", metavar="FILE", help="take settings from here, not the nearest fitcore.toml"

@@ -26,7 +26,7 @@ from fitcore.cli.terminal import print_json, tell
 from fitcore.data import Dropped, TableFile
 from fitcore.data.features.expressions import Source
 from fitcore.data.partitioned.folder import read_folder
-from fitcore.data.reading.files import read_table
+from fitcore.data.reading.files import read_table, write_parquet
 from fitcore.data.table import NoCompleteRow
 from fitcore.errors import InputError, warn
 from fitcore.files import atomic_write, csv_text
@@ -106,7 +106,7 @@ def run(arguments: argparse.Namespace) -> None:
         else:
             with atomic_write(output) as file:
                 if output.lower().endswith(".parquet"):
-                    _write_parquet(batches, example, file)
+                    write_parquet(batches, example, file)
                 else:
                     _write_csv(batches, file)
 
@@ -179,23 +179,3 @@ def _write_csv(batches: Iterable[Columns], file: BinaryIO) -> None:
     for number, columns in enumerate(batches):
         rows = chain([] if number else [columns], zip(*columns.values(), strict=True))
         file.writelines(csv_text(rows).encode(errors="replace").splitlines(keepends=True))
-
-
-def _write_parquet(batches: Iterator[Columns], example: dict[str, Any], file: BinaryIO) -> None:
-    """The first batch sets the types, but for columns that are empty there."""
-    import pyarrow as pa
-    from pyarrow.parquet import ParquetWriter
-
-    tables = map(pa.table, batches)
-    first = next(tables)
-    known = {name: pa.array(values.tolist()).type for name, values in example.items()}
-    schema = pa.schema(
-        field.with_type(known.get(field.name, pa.string())) if field.type == pa.null() else field
-        for field in first.schema
-    )
-    with ParquetWriter(file, schema) as writer:
-        for table in chain([first], tables):
-            try:
-                writer.write_table(table.cast(schema))
-            except pa.ArrowException as error:
-                raise InputError(f"A kept column differs in type between files: {error}") from None

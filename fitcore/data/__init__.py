@@ -1,8 +1,7 @@
 """From files, frames and arrays to a design matrix, and the encoding that repeats the step."""
 
 from fitcore.data.conversion.tables import require_aligned
-from fitcore.data.dataset import Dataset
-from fitcore.data.features.encoding import Encoding, Term
+from fitcore.data.features.encoding import Dataset, Encoding, Term
 from fitcore.data.preparation import prepare
 from fitcore.data.table import Dropped, TableFile
 

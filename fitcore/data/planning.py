@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fitcore.data import cells
 from fitcore.data.features.encoding import TARGET
 from fitcore.data.features.expressions import Source, parse
-from fitcore.data.features.terms import FactorSpec as Request
+from fitcore.data.features.terms import FactorSpec
 from fitcore.data.table import Names, Table
 from fitcore.errors import InputError
 from fitcore.form.clock import loading
@@ -18,7 +18,7 @@ def plan_terms(
     drop: Names,
     offered: Sequence[str] | None,
     intercept: bool,
-) -> tuple[list[tuple[Request, ...]], dict[str, Source], bool]:
+) -> tuple[list[tuple[FactorSpec, ...]], dict[str, Source], bool]:
     """The terms, the source of each role, and whether there is an intercept."""
     target = named.get(TARGET, "")
     is_formula = "~" in target and target not in table.columns
@@ -44,10 +44,10 @@ def plan_terms(
         intercept = intercept and formula.intercept
         unwanted |= set(table.columns).difference(chosen) if features is not None else set()
     else:
-        terms = [(Request.column(name),) for name in chosen]
+        terms = [(FactorSpec.column(name),) for name in chosen]
 
     for term in terms:
-        if TARGET in roles and [request.name for request in term] == [roles[TARGET].name]:
+        if TARGET in roles and [factor.name for factor in term] == [roles[TARGET].name]:
             raise InputError(f"{term[0].name} is the target, so it cannot be a feature too.")
         if clash := unwanted.intersection(name for part in term for name in part.source.inputs):
             raise InputError(f"The formula uses {min(clash)}, which features or drop leaves out.")

@@ -1,6 +1,7 @@
 """`prepare`: from whatever the user passed to `fit`, to a dataset."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any
@@ -8,15 +9,27 @@ from typing import Any
 import numpy as np
 
 from fitcore.data import cells
+from fitcore.data.columns import Place
 from fitcore.data.conversion.tables import as_table, require_aligned
 from fitcore.data.conversion.vectors import to_column
-from fitcore.data.dataset import Dataset
-from fitcore.data.features.encoding import TARGET, Encoding
+from fitcore.data.features.encoding import TARGET, Dataset, Encoding
 from fitcore.data.table import Dropped, Names, Table, TableFile
 from fitcore.errors import InputError
 from fitcore.form.arrays import is_dense
+from fitcore.form.partitions import Partitions
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+@dataclass(slots=True)
+class PartitionedDataset(Dataset):
+    """A dataset whose `matrix`, `target` and `columns` are absent: its rows are in `parts`."""
+
+    parts: Partitions[Dataset] = field(kw_only=True)
+    total_weight: float = field(kw_only=True)
+    excerpt: Dataset = field(kw_only=True)
+    """Some rows, which hold every label of the target or else its lowest and highest values."""
+    locate_excerpt: Place = field(kw_only=True)
 
 
 def prepare(
@@ -71,7 +84,7 @@ def prepare(
         table = table.by_column()
         offered = X.features if isinstance(X, TableFile) else None
         terms, roles, intercept = plan_terms(table, named, features, drop, offered, intercept)
-        used = {name: None for term in terms for request in term for name in request.source.inputs}
+        used = {name: None for term in terms for factor in term for name in factor.source.inputs}
         order = listed_names(features) or table.columns
         inputs = tuple([name for name in order if name in used] if table.named else table.columns)
         extra = [name for source in roles.values() for name in source.inputs]

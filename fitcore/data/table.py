@@ -149,7 +149,7 @@ class Table:
         return gaps
 
     def complete(
-        self, missing: str, required: Collection[str] = ()
+        self, missing: str, required: Collection[str] = (), note: str = ""
     ) -> tuple["Table", Dropped | None]:
         """The rows without missing cells, and what was dropped to get them.
 
@@ -171,7 +171,7 @@ class Table:
             limit = " An indicator stands in only for a feature of a table or a dense array."
             raise InputError(
                 f"Missing cells (empty, NA or NaN): {_per(counts)}; the first is at "
-                f"{self.locate(lacking[0])}. Fill them in, or leave their rows out with "
+                f"{self.locate(lacking[0])}.{note} Fill them in, or leave their rows out with "
                 f'missing="drop" (--missing drop).{limit * (missing == "indicator")}'
                 + self._on_markers(counts)
             )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fitcore.certify.certificate import Certificate
-from fitcore.data import Dataset, Encoding, prepare
+from fitcore.data import Dataset, Encoding, TableFile, prepare, require_aligned
 from fitcore.errors import InputError
 from fitcore.fitting.formulation import Score, count_correct, mean_losses
 from fitcore.fitting.options import Options, Request
@@ -143,6 +143,9 @@ class FittedModel:
         only_used: bool = False,
     ) -> Dataset:
         """New rows, encoded as in training. `only_used` skips what no coefficient needs."""
+        require_aligned({"X": X, "y": y, "offset": offset})
+        if with_target and isinstance(X, TableFile) and (y is None or isinstance(y, str)):
+            y = X.table.vectors.get(y or X.target or "", y)  # as beside a sparse matrix
         wants_offset = self.needs_offset and offset is None
         if wants_offset and "offset" not in self.encoding.roles:
             raise InputError("The model was fitted with an offset, so give offset= for these rows.")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fitcore.data import Dataset, prepare
+from fitcore.data import Dataset, prepare, require_aligned
 from fitcore.errors import InputError
 from fitcore.files import working_folder
 from fitcore.form.arrays import Indices
@@ -34,6 +34,7 @@ def cluster_labels(dataset: Dataset, clusters: object) -> NDArray[Any]:
     """One label for each row of the dataset, from a column's name or a vector."""
     if isinstance(clusters, str):
         return _named(dataset, clusters)
+    require_aligned({"clusters": clusters}, dataset.index)
     n_used, dropped = dataset.matrix.shape[0], dataset.dropped
     n_kept = n_used + (dataset.held_out.matrix.shape[0] if dataset.held_out else 0)
     n_given = n_kept + (dropped.count if dropped else 0)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fitcore.data import Dataset
 from fitcore.data.columns import Place
-from fitcore.data.dataset import PartitionedDataset
+from fitcore.data.preparation import PartitionedDataset
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.families import Family
 from fitcore.fitting.options import Options

@@ -160,7 +160,7 @@ def test_workbooks(read):
         (b"%PDF-1.7", "is a PDF document"),
         (b"\x89HDF\r\n\x1a\n", "is an HDF5 file"),
         (gzip.compress(b"RDX3\nX\n"), "is an R data file"),
-        ('{"y": [1, 2]}', "is JSON whose 'y' holds lists"),
+        ('{"y": [1, 2]}', "is a JSON file"),
         (b"<stata_dta>", "as a Stata file"),
         (b"PAR1\0\0", "as Parquet"),
         (b"PK\x03\x04\0", "as a workbook"),

@@ -44,12 +44,6 @@ def random_frame(seed):
     return frame[["y", *random.permutation(frame.columns[:-1])]].set_axis(random.permutation(n))
 
 
-def to_spss(frame, path):
-    import pyreadstat
-
-    pyreadstat.write_sav(frame.astype({"flag": int}), path)
-
-
 def to_excel(frame, path):
     with path.open("wb") as file:
         frame.to_excel(file, engine="xlsxwriter")
@@ -63,13 +57,8 @@ WRITERS = {
     "gzip": lambda frame, path: frame.to_csv(path, na_rep="?", compression="gzip"),
     "xlsx": to_excel,
     "parquet": lambda frame, path: frame.rename_axis("id").to_parquet(path),
-    "feather": lambda frame, path: frame.to_feather(path),
-    "json": lambda frame, path: pl.from_pandas(frame).write_json(path),
-    "json-lines": lambda frame, path: pl.from_pandas(frame).write_ndjson(path),
-    "avro": lambda frame, path: pl.from_pandas(frame).write_avro(path),
     "stata": lambda frame, path: frame.to_stata(path, write_index=False, version=118),
     "old-stata": lambda frame, path: frame.to_stata(path, write_index=False, version=114),
-    "spss": to_spss,
 }
 
 
@@ -84,7 +73,7 @@ def assert_same_fit(X, frame, target="y"):
 def test_every_format_gives_the_fit_of_the_frame(tmp_path, kind, seed):
     WRITERS[kind](frame := random_frame(seed), tmp_path / "table")
     assert_same_fit(file := fc.read_table(tmp_path / "table"), frame)
-    if kind not in ("stata", "old-stata", "spss"):  # which have no truth values
+    if kind not in ("stata", "old-stata"):  # which have no truth values
         assert prepare(file, "flag", missing="drop").target.dtype == bool
 
 
@@ -112,21 +101,38 @@ def test_digits_that_were_text_stay_levels_on_dask():
     assert_same_fit(dd.from_pandas(frame, npartitions=2).astype({"code": str}), text)
 
 
-@pytest.mark.parametrize("write", ["to_parquet", "to_feather"])
-def test_categories_and_the_index_are_as_in_memory(tmp_path, write):
+def test_categories_and_the_index_are_as_in_memory(tmp_path):
     met_before = pl.Series(["hi", "mid"], dtype=pl.Categorical)
     size = pd.Categorical([*met_before, "lo"] * 4, ["lo", "unused", "mid", "hi"])
     frame = pd.DataFrame({"size": size, "n": pd.Categorical([8, 4, 6, 4] * 3), "y": range(12)})
     frame = frame.set_axis(pd.Index(list("pq") * 6, name="firm"))
-    getattr(frame, write)(tmp_path / "t")
+    frame.to_parquet(tmp_path / "t")
     file = fc.read_table(tmp_path / "t")
     assert prepare(file, "y").encoding.feature_names == ("size[mid]", "size[hi]", "n[6]", "n[8]")
     assert prepare(file, "y ~ firm").encoding.feature_names == ("firm[q]",)
     for X in (read_folder(tmp_path), pa.table(frame.reset_index(drop=True))):
         assert_same_fit(X, frame)
     unordered = pl.DataFrame({"size": met_before[::-1]})
-    (unordered.write_parquet if write == "to_parquet" else unordered.write_ipc)(tmp_path / "t")
+    unordered.write_parquet(tmp_path / "t")
     assert prepare(fc.read_table(tmp_path / "t")).encoding.feature_names == ("size[mid]",)
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        (pd.DataFrame.to_feather, "Feather"),
+        (pd.DataFrame.to_json, "JSON"),
+        (pd.DataFrame.to_pickle, "pickle"),
+        (lambda frame, path: pl.from_pandas(frame).write_avro(path), "Avro"),
+        (lambda frame, path: pytest.importorskip("pyreadstat").write_sav(frame, path), "SPSS"),
+        (lambda frame, path: pytest.importorskip("pyreadstat").write_xport(frame, path), "SAS"),
+        (lambda frame, path: np.save(path, frame.to_numpy()), "NumPy"),
+    ],
+)
+def test_another_format_is_named(tmp_path, write, name):
+    write(pd.DataFrame({"x": [1.0, 2.0], "y": [3.0, 5.0]}), path := tmp_path / "t.npy")
+    with pytest.raises(InputError, match=f"is an? [^,]*{name}"):
+        fc.read_table(path)
 
 
 def test_value_labels_are_levels_if_every_value_has_one(tmp_path):
@@ -139,17 +145,6 @@ def test_value_labels_are_levels_if_every_value_has_one(tmp_path):
     )
 
 
-def test_arff_and_numpy_files(tmp_path):
-    path = tmp_path / "t.npy"
-    path.write_text(
-        "% A\n@relation r\n@attribute y real\n@attribute g {q,p}\n@data\n1,p\n2,?\n3,q\n"
-    )
-    data = prepare(fc.read_table(path), "y", missing="drop")
-    assert (data.encoding.feature_names, data.target.tolist()) == (("g[p]",), [1, 3])
-    np.save(path, np.eye(2))
-    assert prepare(fc.read_table(path), "x2").matrix.tolist() == [[1], [0]]
-
-
 @pytest.mark.parametrize(("width", "zero_based"), [(4, False), (4, True), (300, False)])
 def test_libsvm(tmp_path, width, zero_based):
     X, y = np.eye(width)[:, ::-1] * 1.5, np.arange(width)
@@ -158,6 +153,8 @@ def test_libsvm(tmp_path, width, zero_based):
     assert sparse.issparse(data.matrix) == (width == 300)
     assert_array_equal(sparse.csr_array(data.matrix).toarray(), X)
     assert_array_equal(data.target, y)
+    model = fc.fit(file, loss="squared", l2=1.0)
+    assert model.score(file).loss == pytest.approx(model.train.loss)
     dump_svmlight_file(X[1:2], y[1:2], path, zero_based=zero_based)
     with pytest.raises(InputError):
         data.encoding.transform(fc.read_table(path))
@@ -174,7 +171,7 @@ def test_a_missing_extra_gets_the_install_command(tmp_path, monkeypatch):
 
 def test_files_are_fitted_without_pandas_or_arrow(tmp_path):
     frame = random_frame(0).astype({"word": "category"})
-    for kind in ("csv", "xlsx", "parquet", "feather", "json", "stata"):
+    for kind in ("csv", "xlsx", "parquet", "stata"):
         WRITERS[kind](frame, tmp_path / kind)
     script = """
 import pathlib, sys

@@ -101,3 +101,24 @@ def test_penalties_name_whole_terms_and_leave_out_others():
     path = fc.path(FRAME, "y", loss="squared", l1=[100.0], l1_weights={"region": 0})
     assert path[0].options.l1.tolist() == [100.0, 100.0, 0.0, 0.0, 100.0]
     assert path[0].selected == ("region",)
+
+
+def test_vectors_in_another_order_than_their_frame_are_refused():
+    X, shuffled = FRAME[["x"]], FRAME.sample(frac=1.0, random_state=0)
+    model = fc.fit(X, FRAME.y, loss="squared", offset=FRAME.noise)
+    for call in (
+        lambda: model.standard_errors(clusters=shuffled.region),
+        lambda: model.score(X, shuffled.y, offset=FRAME.noise),
+        lambda: model.predict(X, offset=shuffled.noise),
+    ):
+        with pytest.raises(fc.InputError, match="same index labels in another order"):
+            call()
+
+
+def test_a_level_that_looks_missing_stays_the_level_that_a_model_knows(tmp_path):
+    marked = FRAME.assign(region=FRAME.region.replace("b", "?"))
+    model = fc.fit(marked.astype({"region": "category"}), "y ~ x + region")
+    assert "?" in model.encoding.to_json()["products"][1]["factors"][0]["levels"]
+    expected = fc.fit(FRAME, "y ~ x + region").objective
+    for rows in (marked, from_file(marked, tmp_path)):
+        assert np.abs(FRAME.y - model.predict(rows)).mean() == pytest.approx(expected)

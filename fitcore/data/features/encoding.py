@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from fitcore.data.columns import Column, Labels, Numbers, Place, Vector, as_number
 from fitcore.data.conversion.tables import as_table
-from fitcore.data.dataset import Dataset
 from fitcore.data.features import new_rows, serialization
 from fitcore.data.features.expressions import Source
 from fitcore.data.features.products import (
@@ -23,9 +22,9 @@ from fitcore.data.features.products import (
     pairwise_products,
     refuse_oversized,
 )
-from fitcore.data.table import Table, default_names
+from fitcore.data.table import Dropped, Table, default_names
 from fitcore.errors import InputError, did_you_mean
-from fitcore.form.arrays import Array, Matrix, is_dense
+from fitcore.form.arrays import Array, Matrix, Rows, is_dense, take_rows
 
 TARGET = "y"
 """The target's role, beside those of the extra columns."""
@@ -157,7 +156,7 @@ class Encoding:
         needed: ArrayLike | None = None,
         target: bool = False,
         columns: Iterable[str] = (),
-    ) -> Dataset:
+    ) -> "Dataset":
         """New rows as a dataset, with the target and the extra `columns` ("offset", …) if asked.
 
         `unseen="reference"` treats a new level as the baseline. `needed` is a mask over the
@@ -222,11 +221,11 @@ class Encoding:
             matrix = design_matrix(self._products, wanted, table, unseen)
         return pairwise_products(matrix, table.locate) if self.pairs else matrix
 
-    def encode(self, table: Table, roles: Iterable[str]) -> Dataset:
+    def encode(self, table: Table, roles: Iterable[str]) -> "Dataset":
         """The dataset of such a table, with its own vectors and those of these roles."""
         return self._dataset(self.matrix(table), table, roles)
 
-    def _dataset(self, matrix: Matrix, table: Table, roles: Iterable[str]) -> Dataset:
+    def _dataset(self, matrix: Matrix, table: Table, roles: Iterable[str]) -> "Dataset":
         vectors = {
             role: _role_values(role, role, column, table.locate)
             for role, column in table.vectors.items()
@@ -256,6 +255,60 @@ class Encoding:
         if encoding.products or encoding.pairs or encoding.width > _MAX_WIDTH:
             refuse_oversized(min(encoding.width, sys.maxsize), 0, "The encoding")
         return encoding
+
+
+@dataclass(slots=True)
+class Dataset:
+    """A design matrix, the vectors that go with its rows, and the encoding that made it.
+
+    `matrix` holds doubles and no intercept column. `target` holds doubles, or labels as they
+    were given; it is empty if no target was. `columns` holds the weights, offset and so on.
+    `source` is the table itself, kept only if `split` needs it to learn the encoding again.
+    `index` is the pandas index of the rows as they were given, if they had one.
+    """
+
+    matrix: Matrix
+    target: Vector
+    columns: Mapping[str, Vector]
+    encoding: Encoding
+    dropped: Dropped | None = None
+    held_out: "Dataset | None" = None
+    source: Table | None = None
+    index: Any = None
+
+    @property
+    def target_name(self) -> str | None:
+        """The target's column or expression, such as `log(wage)`; None if it was a vector."""
+        return self.encoding.target_name
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the features were encoded for a fit with an intercept."""
+        return self.encoding.intercept
+
+    def take(self, rows: Rows) -> "Dataset":
+        """These rows, under the same encoding."""
+        if not isinstance(rows, slice):
+            rows = np.arange(self.matrix.shape[0])[rows]
+        matrix = take_rows(self.matrix, rows)
+        return Dataset(
+            matrix.copy("K") if is_dense(matrix) and not matrix.flags.forc else matrix,
+            self.target[rows] if len(self.target) else self.target,
+            {name: values[rows] for name, values in self.columns.items()},
+            self.encoding,
+            source=self.source and self.source.take(rows),
+        )
+
+    def split(self, train: Rows, test: Rows) -> tuple["Dataset", "Dataset"]:
+        """Two parts with the same features, whose knots, centres and scales are `train`'s alone."""
+        first, second = self.take(train), self.take(test)
+        if first.source is None or second.source is None:
+            return first, second
+        encoding = self.encoding.learn(first.source)
+        return (
+            replace(first, matrix=encoding.matrix(first.source), encoding=encoding),
+            replace(second, matrix=encoding.matrix(second.source), encoding=encoding),
+        )
 
 
 def _role_values(role: str, name: str, column: Column, place: Place) -> Vector:

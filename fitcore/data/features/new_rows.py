@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fitcore.data.columns import surely_finite
 from fitcore.data.features.expressions import Source
+from fitcore.data.features.factors import Category
 from fitcore.data.features.products import Product, pair_count
 from fitcore.data.table import Dropped, Table, default_names, listing
 from fitcore.errors import InputError
@@ -73,6 +74,8 @@ def usable_columns(
     sources = [*(factor.source for product in products for factor in product.factors), *roles]
     table = table.select(name for source in sources for name in source.inputs)
     table = table.as_spelt(name for product in products for name in product.text_categories)
+    factors = (factor for product in products for factor in product.factors)
+    table = table.with_levels({f.source.name: f.levels for f in factors if isinstance(f, Category)})
     strict = [name for source in sources for name in source.inputs if name not in source.gaps]
     complete, dropped = _complete(table.select(strict), missing)
     if complete.width == table.width:
@@ -82,14 +85,5 @@ def usable_columns(
 
 def _complete(table: Table, missing: str) -> tuple[Table, Dropped | None]:
     """As `Table.complete`, but it is too late to add an indicator."""
-    if missing not in ("error", "indicator"):
-        return table.complete(missing)
-    if gaps := table.gaps():
-        counts = listing([f"{len(rows):,} in {name}" for name, rows in gaps])
-        raise InputError(
-            f"Missing cells (empty, NA or NaN): {counts}; the first is at "
-            f"{table.locate(min(rows[0] for _, rows in gaps))}. The training rows had none there, "
-            "so the model has no indicator for them. Fill them in, or leave their rows out with "
-            'missing="drop" (--missing drop).'
-        )
-    return table, None
+    late = " The training rows had none there, so the model has no indicator for them."
+    return table.complete("error" if missing == "indicator" else missing, note=late)

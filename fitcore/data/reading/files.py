@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,19 +30,9 @@ _WORKBOOK = rb"PK\x03\x04|\xd0\xcf\x11\xe0"
 _READERS: Mapping[bytes, Callable[[bytes, ReadOptions], TableFile]] = {
     PARQUET: formats.read_parquet,
     formats.PROBEN1: formats.read_proben1,
-    rb"ARROW1\0": formats.read_feather,
-    rb"Obj\x01": formats.read_avro,
-    rb"(?i)(%.*\n|\s)*+@relation\s": formats.read_arff,
-    rb"\x93NUMPY": formats.read_npy,
-    rb'\s*(\[\s*[\[{]|\{\s*")': formats.read_json,
     rb"(#.*\n|\s)*+([-+.\deE]+[ \t\r]*\n)*+[-+.\deE]+([ \t]+qid:\d+)?"
     rb"([ \t]+([1-9]\d*|0):[-+.\deE]+)+[ \t\r]*(#|\n|$)": formats.read_libsvm,
-    rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01": partial(
-        formats.read_statistical, "Stata", "read_dta"
-    ),
-    rb"\$FL[23]": partial(formats.read_statistical, "SPSS", "read_sav"),
-    rb"\0{12}\xc2\xea\x81\x60": partial(formats.read_statistical, "SAS", "read_sas7bdat"),
-    rb"HEADER RECORD\*{7}LIB": partial(formats.read_statistical, "SAS", "read_xport"),
+    rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01": formats.read_stata,
 }
 _UNREAD = {
     rb"RD[ABX][23]\n|[XB]\n\0\0\0[\x02\x03]": "an R data file (RData or RDS)",
@@ -54,8 +43,13 @@ _UNREAD = {
     rb"SQLite format 3\0": "an SQLite database",
     rb"(?s).{8}DUCK.\0": "a DuckDB database",
     rb"ORC[\0-\x1f]": "an ORC file",
-    rb"FEA1": "a Feather file of version 1",
-    rb"\xff{4}": "an Arrow stream",
+    rb"FEA1|ARROW1\0|\xff{4}": "a Feather or Arrow file",
+    rb"Obj\x01": "an Avro file",
+    rb"(?i)(%.*\n|\s)*+@relation\s": "an ARFF file",
+    rb"\x93NUMPY": "a NumPy array (.npy)",
+    rb'\s*(\[\s*[\[{]|\{\s*")': "a JSON file",
+    rb"\$FL[23]": "an SPSS file",
+    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}LIB": "a SAS file",
     rb"\x80[\x02-\x05]": "a Python pickle",
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard",
     rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]": "an archive (7z, RAR or tar)",
@@ -84,7 +78,7 @@ def read_table(
     zero_based: bool | None = None,
     verbatim: Sequence[str] = (),
 ) -> TableFile:
-    """Read delimited text, a workbook, Parquet, Stata, LIBSVM and more; `-` is standard input.
+    """Read delimited text, a workbook, Parquet, Stata or LIBSVM; `-` is standard input.
 
     The keywords settle what the file leaves in doubt: its `delimiter` (" " for any run of
     spaces), `decimal` mark and text `encoding`; whether it has a `header` of names, how many lines

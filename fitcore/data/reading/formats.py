@@ -122,11 +122,7 @@ def read_parquet(
 
 
 def _as_pandas_had_it(
-    frame: Any,
-    notes: Mapping[str, Any],
-    orders: _Retyping,
-    options: ReadOptions,
-    first_row: int = 0,
+    frame: Any, notes: Mapping[str, Any], orders: _Retyping, options: ReadOptions, first_row: int
 ) -> TableFile:
     """The file with what only pandas' notes tell: its index, and its categories of numbers."""
     kinds = {note["field_name"]: note["pandas_type"] for note in notes.get("columns", ())}
@@ -148,73 +144,10 @@ def count_parquet_rows(path: Path, name: str) -> int:
         return int(scan.select(pl.len()).collect().item())
 
 
-def read_feather(content: bytes, options: ReadOptions) -> TableFile:
-    """An Arrow IPC file."""
-    import polars as pl
-    from arro3.io import read_ipc
-
-    with reading_as("Feather", options.name):
-        # Polars' own reader refuses the code -1 that pandas leaves under a missing level.
-        frame = pl.DataFrame(read_ipc(io.BytesIO(content)).read_all())
-        frame = frame.drop(key for key in frame.columns if _UNNAMED_INDEX.fullmatch(key))
-        stored = read_ipc(io.BytesIO(content)).schema
-        notes = json.loads(stored.metadata.get(b"pandas", "{}"))
-        schema = b"".join(key for name in stored.names for key in stored.field(name).metadata)
-        orders = _orders(frame, schema, lambda: read_ipc(io.BytesIO(content)))
-        return _as_pandas_had_it(frame, notes, orders, options)
-
-
-def read_json(content: bytes, options: ReadOptions) -> TableFile:
-    """A list of records, or one record a line."""
-    import polars as pl
-
-    read: Any = pl.read_json if content.lstrip().startswith(b"[") else pl.read_ndjson
-    with reading_as("JSON records, in a list or one a line", options.name):
-        frame = read(io.BytesIO(content), infer_schema_length=None)
-    if nested := [key for key, kind in frame.schema.items() if kind.is_nested()]:
-        raise InputError(
-            f"{options.name} is JSON whose {nested[0]!r} holds lists or objects. Write it as a "
-            'list of flat records, as pandas\' to_json(orient="records") does.'
-        )
-    return _file(frame, options)
-
-
-def read_avro(content: bytes, options: ReadOptions) -> TableFile:
-    """An Avro file."""
-    import polars as pl
-
-    with reading_as("Avro", options.name):
-        return _file(pl.read_avro(io.BytesIO(content)), options)
-
-
-def read_npy(content: bytes, options: ReadOptions) -> TableFile:
-    """An array that NumPy saved. Pickled objects are refused."""
-    with reading_as("a NumPy array", options.name):
-        table = as_table(np.load(io.BytesIO(content), allow_pickle=False)).by_column()
-    file = _file({name: column.values() for name, column in table.columns.items()}, options)
-    return replace(file, table=replace(file.table, named=table.named))
-
-
-def read_arff(content: bytes, options: ReadOptions) -> TableFile:
-    """Weka's format, with numeric, nominal and date attributes."""
-    from scipy.io.arff import loadarff
-
-    with reading_as("ARFF", options.name):
-        rows, notes = loadarff(io.StringIO(content.decode(options.encoding or "utf-8")))
-    orders = {key: notes[key][1] for key in notes if notes[key][0] == "nominal"}
-    data = {key: np.char.decode(rows[key]) if key in orders else rows[key] for key in notes}
-    categories = {key: partial(_nominal, order) for key, order in orders.items()}
-    return _file(data, options, categories)
-
-
-def _nominal(order: Sequence[str], column: Column) -> Labels:
-    return _category((isinstance(column, Numbers) and column.text) or column, order)
-
-
-def read_statistical(kind: str, reader: str, content: bytes, options: ReadOptions) -> TableFile:
-    """A file of Stata, SPSS or SAS. A column is a category if all its values have labels."""
-    read = getattr(_extra("pyreadstat", "pyreadstat", kind), reader)
-    with reading_as(f"a {kind} file", options.name):
+def read_stata(content: bytes, options: ReadOptions) -> TableFile:
+    """A column is a category if all its values have labels."""
+    read = _extra("pyreadstat", "pyreadstat", "Stata").read_dta
+    with reading_as("a Stata file", options.name):
         data, notes = read(io.BytesIO(content), output_format="dict", encoding=options.encoding)
     labelled = notes.variable_value_labels
     return _file(data, options, {key: partial(_labelled, labelled[key]) for key in labelled})

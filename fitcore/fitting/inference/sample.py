@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.certify.redundancy import redundant_variables
-from fitcore.data.dataset import PartitionedDataset
+from fitcore.data.preparation import PartitionedDataset
 from fitcore.data.table import listing
 from fitcore.errors import InputError
 from fitcore.fitting.fitted import FittedModel
