@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from math import inf
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -141,8 +141,7 @@ class Smooth(ABC):
     @property
     def kind(self) -> Hashable:
         """What losses have in common if their rows can share a block."""
-        names = {*vars(self), *(field.name for field in fields(self))}.difference(self.per_row)
-        values = (getattr(self, name) for name in sorted(names))
+        values = (v for name, v in sorted(self._attributes().items()) if name not in self.per_row)
         return type(self), *(v if isinstance(v, int | float | str) else id(v) for v in values)
 
     @property
@@ -188,10 +187,14 @@ class Smooth(ABC):
     def __copy__(self) -> Self:
         """A subclass may have any constructor. The general copy would slow every pass."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        for name in getattr(self, "__slots__", ()):
-            setattr(other, name, getattr(self, name))
+        for name, value in self._attributes().items():
+            setattr(other, name, value)
         return other
+
+    def _attributes(self) -> dict[str, Any]:
+        """Those in its dictionary, and those in the slots of any of its classes."""
+        state: Any = object.__getstate__(self)
+        return (state[0] or {}) | state[1] if isinstance(state, tuple) else state or {}
 
 
 class Logistic(Smooth):

@@ -107,7 +107,10 @@ def in_parallel(
     items: Sequence[Item],
     on_failure: Callable[[], None] = lambda: None,
 ) -> list[Outcome]:
-    """`function` of each item, in order. With no thread to spare, the caller does it all."""
+    """`function` of each item, in order. With no thread to spare, the caller does it all.
+
+    `on_failure` may be called from any thread, and more than once, to cut short the items in hand.
+    """
     outcomes: dict[int, Outcome] = {}
     waiting = iter(range(len(items)))
 
@@ -115,9 +118,16 @@ def in_parallel(
         for index in waiting:
             outcomes[index] = function(items[index])
 
+    def cancel() -> None:
+        deque(waiting, maxlen=0)  # leave the other threads nothing more to do
+        on_failure()
+
     def help_out() -> None:
         try:
             work()
+        except BaseException:
+            cancel()
+            raise
         finally:
             with cores.lock:
                 cores.busy_helpers -= 1
@@ -132,8 +142,7 @@ def in_parallel(
         for helper in helpers:
             helper.result()
     except BaseException:
-        deque(waiting, maxlen=0)  # leave the helpers nothing more to do
-        on_failure()
+        cancel()
         wait(helpers)
         raise
     return [outcomes[index] for index in range(len(items))]

@@ -113,7 +113,7 @@ class CurvedProgram:
         for block in smooth:  # a new column for each residual
             first, count = program.cost.size, block.n_rows
             between = sparse.coo_array((count, first - form.n_variables))
-            rows = [sparse.coo_array(block.design.matrix), between, -sparse.eye_array(count)]
+            rows = [sparse.coo_array(block.design.to_matrix()), between, -sparse.eye_array(count)]
             program = program.with_columns(np.zeros(count), -np.inf, np.inf)
             program = program.with_rows(sparse.hstack(rows), block.offset, block.offset)
             curves.append(_Curve(first + np.arange(count), block.loss, []))
