@@ -53,7 +53,7 @@ class Checked:
     """What no feasible point can beat; −∞ if nothing is proved."""
     tolerance: float
     """The excess of `objective` over `bound` that counts as none."""
-    is_delicate: bool = False
+    is_ill_conditioned: bool = False
     """Whether so much cancels that a Newton step may add digits to x though it has passed."""
     has_cancellation: bool = False
     """Whether x is so large that rounding shows in the objective."""

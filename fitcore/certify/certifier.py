@@ -10,7 +10,7 @@ from fitcore.certify.certificate import TOLERANCE, Certificate, Checked
 from fitcore.certify.redundancy import redundant_variables
 from fitcore.certify.repair import GRADIENT_ROUNDING, repair_duals, repair_point
 from fitcore.certify.stacks import StackChecker, suits_stacks
-from fitcore.certify.state import EVALUATION, HOPELESS, LEAST_BUDGET, State
+from fitcore.certify.state import EVALUATION, LEAST_BUDGET, MOST_TO_REPAIR, State
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form, Point
@@ -19,7 +19,7 @@ from fitcore.form.penalty import Penalty
 _REFINED_ROUNDING = GRADIENT_ROUNDING / 10_000
 """What a refinement aims for, which only extended precision can reach."""
 _MOST_ROWS_AT_ONCE = 20_000
-_SHARP = 1e-9
+_MOST_OBJECTIVE_NOISE = 1e-9
 _ONCE = np.ones(1)
 
 
@@ -61,7 +61,7 @@ class Certifier:
             return [self._check(points.row(k), penalty.row(k)) for k in range(len(points.x))]
         found = self._stacks.gaps(points.x, penalty)
         sizes, errors = np.abs(found.objective), found.stationarity
-        budgets = TOLERANCE * np.minimum(found.energy, sizes) + LEAST_BUDGET
+        budgets = TOLERANCE * np.minimum(found.scale, sizes) + LEAST_BUDGET
         noise, shares = EVALUATION * (found.terms + sizes), TOLERANCE * found.gap / budgets
         numbers = (
             found.objective,
@@ -76,10 +76,12 @@ class Certifier:
                 points.x, found.gradient, np.transpose(numbers).tolist(), strict=True
             )
         ]
-        # A blurred objective is measured again too, with more digits.
-        is_settled = (np.maximum(errors, shares) <= TOLERANCE) & (noise <= _SHARP * sizes)
+        # An objective that rounding shows in is measured again too, with more digits.
+        is_settled = (np.maximum(errors, shares) <= TOLERANCE) & (
+            noise <= _MOST_OBJECTIVE_NOISE * sizes
+        )
         if len(points.x) > 1:  # along a path, these lack a column and will be solved again
-            is_settled |= errors > HOPELESS
+            is_settled |= errors > MOST_TO_REPAIR
         for index in (~is_settled).nonzero()[0].tolist():
             checks[index] = self._check(points.row(index), penalty.row(index), with_floors=False)
         return checks
@@ -106,13 +108,13 @@ class Certifier:
             point = Point(point.x, tuple(duals))
             state = State(form, point, in_full=True)
         rows = state.rows
-        aim = _REFINED_ROUNDING if state.is_delicate else GRADIENT_ROUNDING
+        aim = _REFINED_ROUNDING if state.is_ill_conditioned else GRADIENT_ROUNDING
         repair = repair_duals(
             rows, state.own, state.gradient, state.terms, state.budget, rounding=aim
         )
         slopes, duals = iter(repair.slopes), []
         for block, pieces, dual in zip(form.blocks, state.measures, point.duals, strict=True):
-            repaired = [(piece.witnesses.places, next(slopes)) for piece in pieces]
+            repaired = [(piece.adjustable.places, next(slopes)) for piece in pieces]
             if isinstance(dual, np.ndarray) and block.loss.is_kinked:
                 dual = dual.copy()
                 for places, values in repaired:

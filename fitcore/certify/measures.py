@@ -28,7 +28,7 @@ _MOST_COLUMNS_TO_COMPRESS = 2000
 _MOST_KINKS_KEPT = 20_000
 _NEGLIGIBLE_GAP = 1e-13
 """Below this share of the loss, it is not worth asking how much of a gap is rounding."""
-_IDLE_FORCE = 1e-4
+_IDLE_SLOPE = 1e-4
 """The share of its range of slopes that a row counts for, though its own slope be 0."""
 _TOLD_FROM_ROUNDING = 1e8
 _SATURATED = 1e-12
@@ -38,7 +38,7 @@ _TERMS_PER_RESIDUAL = 1e6
 """With more, rounding shows in the tenth digit of the objective."""
 
 
-class Witnesses(NamedTuple):
+class AdjustableRows(NamedTuple):
     """Rows in memory whose slopes the certificate may adjust."""
 
     rows: Block
@@ -56,24 +56,25 @@ class Measures:
     """Aᵀu."""
     terms: Array
     """|A|ᵀ|u|, the size of what cancels in the gradient."""
-    forces: Array
+    typical_terms: Array
     """The same as if every row had the mean slope, or one that only just tells from rounding."""
-    energy: float
+    scale: float
     """The loss of these slopes at a typical residual. Outliers do not add to it."""
     target: float
     """The size of what the rows are to fit: their largest offset."""
     cancellation: float
     """How many times larger than that a residual's terms are; 0 if there is no target."""
-    is_delicate: bool
+    is_ill_conditioned: bool
     """Whether so much cancels that the products were taken in extended precision."""
-    witnesses: Witnesses
+    adjustable: AdjustableRows
     is_sampled: bool
     gap: float = 0.0
     """Σ φ(r) − u·r over the kinked rows, for the part of each r that is more than rounding."""
-    excused_gap: float = 0.0
+    rounding_gap: float = 0.0
+    """The rest of that sum."""
     broken: Block | None = None
     """The constraints that fail by more than the rounding of their own terms."""
-    excused_violation: float = 0.0
+    rounding_violation: float = 0.0
     """The most that any of the others fails by."""
     most_repair: float = inf
     """A repair that costs more could take a compressed row's slope beyond what its loss allows."""
@@ -82,10 +83,8 @@ class Measures:
 def measure(form: Form, point: Point, *, in_full: bool) -> list[list[Measures]]:
     """The measures of each piece of each block. `in_full` takes none of them from a sample."""
     x = point.x
-    n_moving = int(
-        np.count_nonzero((~form.penalty.is_kinked | (x != 0.0)) & ~form.penalty.is_curved)
-    )
-    count = _LEAST_SAMPLE + _SAMPLE_PER_COLUMN * n_moving
+    is_moving = (~form.penalty.is_kinked | (x != 0.0)) & ~form.penalty.is_curved
+    count = _LEAST_SAMPLE + _SAMPLE_PER_COLUMN * int(np.count_nonzero(is_moving))
     return [
         block.scan(
             partial(_measure, x, count / max(block.n_rows, 1), in_full),
@@ -113,7 +112,7 @@ def _measure(
     x: Array, share: float, in_full: bool, piece: Block, dual: Array | None = None
 ) -> Measures:
     measures = _measure_in(np.float64, x, share, in_full, piece, dual)
-    if measures.is_delicate:
+    if measures.is_ill_conditioned:
         return _measure_in(np.longdouble, x, share, in_full, piece, dual)
     return measures
 
@@ -135,28 +134,28 @@ def _measure_in(
                 measures.most_repair = float(curvature.min(where=curvature > 0.0, initial=inf)) / 4
             root = piece.design.root(curvature).rows
             compressed = Block(Design(root), root @ x, HALF_SQUARE, piece.role)
-            measures.witnesses = Witnesses(compressed, np.zeros(len(root)))
+            measures.adjustable = AdjustableRows(compressed, np.zeros(len(root)))
         return measures
 
-    side, broken, excused = loss.slope(residual), None, 0.0
+    side, broken, by_rounding = loss.slope(residual), None, 0.0
     if loss.is_constraint and (rows := np.isinf(side).nonzero()[0]).size:
         side[rows] = 0.0
         is_broken = np.abs(residual[rows]) > piece.take(rows).rounding(x)
         broken = piece.take(rows[is_broken]) if is_broken.any() else None
-        excused = largest(np.abs(residual[rows[~is_broken]]))
+        by_rounding = largest(np.abs(residual[rows[~is_broken]]))
     slopes = side if dual is None else dual.clip(loss.lower, loss.upper)
     measures = _with_units(precision, piece, x, residual, slopes, float(side.dot(residual)), chosen)
     if chosen is not None and loss.is_constraint:  # a sample would miss the few rows that bind
         binding = slopes.nonzero()[0]
         measures.terms = piece.take(binding).design.magnitudes().rmatvec(np.abs(slopes[binding]))
-    measures.broken, measures.excused_violation = broken, excused
+    measures.broken, measures.rounding_violation = broken, by_rounding
 
     inner = (side != slopes).nonzero()[0]
     sizes, leeway = np.abs(residual[inner]), np.abs(side[inner] - slopes[inner])
     measures.gap = gap = float(leeway.dot(sizes))
-    if gap > _NEGLIGIBLE_GAP * measures.energy:
+    if gap > _NEGLIGIBLE_GAP * measures.scale:
         measures.gap = float(leeway.dot(np.maximum(sizes - piece.take(inner).rounding(x), 0.0)))
-        measures.excused_gap = gap - measures.gap
+        measures.rounding_gap = gap - measures.gap
     if is_long:
         if in_full:
             is_near = (np.abs(residual) <= piece.rounding(x)) | np.isinf(loss.slope(residual))
@@ -164,12 +163,12 @@ def _measure_in(
         most = _MOST_KINKS_KEPT if in_full else int(share * n_rows) + 2 * x.size
         inner = inner if inner.size <= most else inner[evenly_scattered(most, inner.size)]
         kinks = piece.take(inner)
-        measures.witnesses = Witnesses(kinks, slopes[inner], inner + piece.first_row)
+        measures.adjustable = AdjustableRows(kinks, slopes[inner], inner + piece.first_row)
         if measures.is_sampled and not measures.terms.all():  # the sample missed a rare column
             seen = kinks.design.magnitudes().rmatvec(np.abs(slopes[inner]))
             measures.terms = np.maximum(measures.terms, np.maximum(seen, np.abs(measures.gradient)))
     else:
-        measures.witnesses = Witnesses(piece, slopes, np.arange(n_rows) + piece.first_row)
+        measures.adjustable = AdjustableRows(piece, slopes, np.arange(n_rows) + piece.first_row)
     return measures
 
 
@@ -188,7 +187,7 @@ def _with_units(
         piece, residual, slopes = piece.take(chosen), residual[chosen], slopes[chosen]
     loss, count = piece.loss, max(piece.n_rows, 1)
     magnitudes, sizes, offsets = piece.design.magnitudes(), np.abs(slopes), np.abs(piece.offset)
-    force, typical = float(sizes.sum()), order_statistic(np.abs(residual))
+    slope_sum, typical = float(sizes.sum()), order_statistic(np.abs(residual))
     rounding = ROUNDING * (magnitudes.matvec(np.abs(x)) + offsets)
     target = largest(spread(offsets, 1))
     if isinstance(loss, Smooth):  # it has a scale of its own
@@ -196,7 +195,7 @@ def _with_units(
     if not loss.is_kinked:
         idle = _TOLD_FROM_ROUNDING * float(curvature_near(loss, residual, rounding).dot(rounding))
     else:
-        idle = 0.0 if loss.is_constraint else _IDLE_FORCE * total(loss.upper - loss.lower, count)
+        idle = 0.0 if loss.is_constraint else _IDLE_SLOPE * total(loss.upper - loss.lower, count)
     weight, terms = n_rows / count, order_statistic(rounding) / ROUNDING
     cancellation = terms / max(target, 1e-3 * typical) if target else 0.0
     shows = terms > _TERMS_PER_RESIDUAL * typical
@@ -204,11 +203,11 @@ def _with_units(
         value,
         gradient,
         terms=weight * magnitudes.rmatvec(sizes),
-        forces=(weight * (force + idle)) * piece.design.column_sizes(),
-        energy=0.0 if loss.is_constraint else weight * force * typical,
+        typical_terms=(weight * (slope_sum + idle)) * piece.design.column_sizes(),
+        scale=0.0 if loss.is_constraint else weight * slope_sum * typical,
         target=target,
         cancellation=cancellation,
-        is_delicate=cancellation > (_HEAVY_CANCELLATION if shows else _EXTREME_CANCELLATION),
-        witnesses=Witnesses(piece, slopes),
+        is_ill_conditioned=cancellation > (_HEAVY_CANCELLATION if shows else _EXTREME_CANCELLATION),
+        adjustable=AdjustableRows(piece, slopes),
         is_sampled=chosen is not None,
     )

@@ -36,6 +36,9 @@ _BEYOND_CHANCE = 33.0
 """A χ² with one degree of freedom exceeds this once in 1e8 draws."""
 _NOTABLE = 4.0
 _HUBER_STEPS = 12
+_HUBER_LIMIT = 3.0  # in median absolute residuals
+_DECIMAL_ROUNDING = 4e-16  # what parsing a decimal and shifting its point may leave
+_MOST_LEVERAGE = 0.99  # the jackknife says nothing of a column that one cluster holds
 
 
 def storage_steps(values: Array) -> Array:
@@ -76,7 +79,7 @@ def _digits(sizes: Array, exponents: Array) -> int | None:
     with np.errstate(over="ignore", invalid="ignore"):
         for digits in range(1, _MOST_DIGITS + 1):
             shifted = sizes * 10.0 ** (digits - 1 - exponents)
-            if (np.abs(shifted - np.round(shifted)) <= 4e-16 * shifted).all():
+            if (np.abs(shifted - np.round(shifted)) <= _DECIMAL_ROUNDING * shifted).all():
                 return digits
     return None
 
@@ -101,7 +104,7 @@ def relevant_columns(samples: Sequence[Block], basis: Indices, noises: dict[int,
     `noises` gives, for each suspect variable, the most that rounding would leave of it.
     """
     suspects = np.array(sorted(noises), np.intp)
-    span = _Span(_columns(samples, basis))
+    span = _ColumnSpace(_columns(samples, basis))
     residuals = _residuals(span, np.concatenate([_target(sample) for sample in samples]))
     columns = to_dense(_columns(samples, suspects))
     evidence, seen = np.zeros((len(residuals), suspects.size)), np.zeros(columns.T.shape)
@@ -124,7 +127,7 @@ def relevant_columns(samples: Sequence[Block], basis: Indices, noises: dict[int,
     return suspects[is_relevant]
 
 
-class _Span:
+class _ColumnSpace:
     def __init__(self, rows: Matrix) -> None:
         self._rows, self._root = rows, root_of(rows)
         self.rank = self._root.pivots.size
@@ -153,13 +156,13 @@ def _target(block: Block) -> Array:
     return target
 
 
-def _residuals(span: _Span, target: Array) -> list[Array]:
+def _residuals(span: _ColumnSpace, target: Array) -> list[Array]:
     """Those of least squares, and the clipped ones of a Huber fit, which outliers do not drown."""
     plain = robust = span.residual(target)
     if np.linalg.norm(plain) <= ROUNDING * np.linalg.norm(target):
         return []
     for _ in range(_HUBER_STEPS):
-        limit = 3.0 * np.median(np.abs(robust))
+        limit = _HUBER_LIMIT * np.median(np.abs(robust))
         clipped = robust.clip(-limit, limit)
         robust = robust - span.fitted(clipped)
     return [plain, span.residual(clipped)]
@@ -182,7 +185,7 @@ def _chi_square(unit: Array, residual: Array, clusters: Indices, rank: int) -> f
     rest = residual - effect * unit
     leverages, scores = np.bincount(clusters, unit**2), np.bincount(clusters, unit * rest)
     freedom = min(unit.size - rank - 1, leverages.size - 2)
-    if freedom < 1 or leverages.max() > 0.99:
+    if freedom < 1 or leverages.max() > _MOST_LEVERAGE:
         return 0.0
     variance = max(np.sum((scores / (1.0 - leverages)) ** 2), rest @ rest / (unit.size - rank - 1))
     return float(freedom * np.log1p(effect**2 / (freedom * variance + 1e-300)))

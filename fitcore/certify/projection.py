@@ -30,7 +30,7 @@ _MOST_ROUNDS = 40
 _MOST_RELEASES = 4
 _STALLED = 0.03
 """A round that leaves more than this share of the miss calls for a more careful solver."""
-_WILD = 1e5
+_LONGEST_STEP = 1e5
 """A step of more than this many sizes is no repair."""
 _DAMPINGS = (1e-6, 1e-10, 1e-14)
 """Singular values below these are left alone. The first allows a Cholesky factor."""
@@ -38,7 +38,7 @@ _MOST_DENSE_COLUMNS = 400
 _MOST_CELLS_FOR_QR = 2_000_000
 _OPERATIONS_PER_SPARSE_ENTRY = 3e4
 """What BLAS could do while a sparse factorisation deals with one entry, if little fills in."""
-_ITERATIVE_STEPS = 60
+_ITERATIVE_STEPS, _ITERATIVE_TOLERANCE, _ITERATIVE_DAMPING = 60, 1e-6, 1e-12
 
 _Solver = Callable[[Array], tuple[Array, Array]]
 """From a target t, to the shortest change η with ηᵀ·B near t, and the s with η = B·s."""
@@ -100,7 +100,7 @@ def project(
         if solve is None:
             break
         step, prices[is_equation] = solve(-excess[is_equation])
-        if not (np.abs(step) <= _WILD * sizes).all():
+        if not (np.abs(step) <= _LONGEST_STEP * sizes).all():
             break
         multipliers += prices
         unclipped, last_miss = change + step, own_miss
@@ -188,10 +188,12 @@ def _by_iteration(matrix: Matrix) -> _Solver:
     from scipy.sparse.linalg import LinearOperator, cg
 
     transposed, size = matrix.T, matrix.shape[1]
-    gram = LinearOperator((size, size), lambda s: transposed @ (matrix @ s) + 1e-12 * s)
+    gram = LinearOperator(
+        (size, size), lambda s: transposed @ (matrix @ s) + _ITERATIVE_DAMPING * s
+    )
 
     def solve(target: Array) -> tuple[Array, Array]:
-        prices = cg(gram, target, rtol=1e-6, maxiter=_ITERATIVE_STEPS)[0]
+        prices = cg(gram, target, rtol=_ITERATIVE_TOLERANCE, maxiter=_ITERATIVE_STEPS)[0]
         return matrix @ prices, prices
 
     return solve

@@ -31,13 +31,16 @@ _DOUBLE = 1e-10
 """Steps below this share of a value are those of arithmetic in double precision."""
 _MOST_ROWS_TO_TEST = 50_000
 _MOST_CELLS_TO_TEST = 2_000_000
+_SAMPLE_PER_COLUMN, _LEAST_SAMPLE = 4, 256
+_NOISE_MARGIN = 4.0  # for the rows that were not inspected
+_CANCELLATION = 3.5  # terms that are so many times their sum show that it is a difference
 
 
 class _Repeat(NamedTuple):
     place: int
     direction: Array
     """A combination with earlier columns that moves no row by 1."""
-    doubtful_noise: float
+    suspect_noise: float
     """The most that is left of it, if that may be data; 0 if it is only arithmetic's rounding."""
 
 
@@ -57,7 +60,7 @@ def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
     if not (columns.size and data):
         return columns[:0]
 
-    count = 256 + 4 * columns.size
+    count = _LEAST_SAMPLE + _SAMPLE_PER_COLUMN * columns.size
     samples = [_sample(block, count) for block in data]
     require_time_to_factorise(samples, columns.size)
     is_whole = all(sample is block for sample, block in zip(samples, data, strict=True))
@@ -88,7 +91,7 @@ def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
 def _repeats(rows: Matrix, as_stored: bool) -> tuple[Indices, Array, dict[int, float]]:
     """The columns that repeat earlier ones, and a direction among them that moves no row by 1.
 
-    Last comes the noise of each repeat that is in doubt.
+    Last comes the noise of each repeat that may be data.
     """
     size = rows.shape[1]
     if not is_dense(rows) and size > _MOST_SPARSE_COLUMNS:
@@ -101,8 +104,8 @@ def _repeats(rows: Matrix, as_stored: bool) -> tuple[Indices, Array, dict[int, f
     while (found := _first_rounded_repeat(rows, root, kept, start, as_stored)) is not None:
         start = found.place
         directions[kept[start]] = found.direction
-        if found.doubtful_noise:
-            noises[kept[start]] = found.doubtful_noise
+        if found.suspect_noise:
+            noises[kept[start]] = found.suspect_noise
         # R has the same Gram matrix as the rows, and so stands for them.
         kept, root = np.delete(kept, start), root_of(np.delete(root.rows, start, axis=1))
     if root.pivots.size == size:
@@ -136,11 +139,11 @@ def _first_rounded_repeat(
         steps = np.column_stack([storage_steps(column) for column in some.T])
         if not as_stored:
             steps = np.where(steps <= _DOUBLE * np.abs(some), steps, 0.0)
-        has_cancellation = contributions.sum() > 3.5 * root.norms[place]
+        has_cancellation = contributions.sum() > _CANCELLATION * root.norms[place]
         noise = _noise(some, steps, combination[used], has_cancellation)
-        if noise and np.abs(values @ combination[used]).max() <= 4.0 * noise:
+        if noise and np.abs(values @ combination[used]).max() <= _NOISE_MARGIN * noise:
             direction = np.zeros(rows.shape[1])
-            direction[kept] = combination / (4.0 * noise)
+            direction[kept] = combination / (_NOISE_MARGIN * noise)
             fine = np.minimum(steps, np.column_stack([arithmetic_steps(c) for c in some.T]))
             is_certain = _noise(some, fine, combination[used], has_cancellation) > 0.0
             return _Repeat(place, direction, 0.0 if is_certain else noise)

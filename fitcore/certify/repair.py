@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fitcore.certify.measures import Witnesses, curvature_near, rounding_of
+from fitcore.certify.measures import AdjustableRows, curvature_near, rounding_of
 from fitcore.certify.projection import Limits, natural_sizes, project
 from fitcore.form.arrays import (
     ROUNDING,
@@ -63,63 +63,50 @@ class VariableTerms:
         least[x >= upper], most[x <= lower] = -np.inf, np.inf
         return cls(x, penalty, lower, upper, Limits(least, most))
 
-    def gaps(self, imbalance: Array) -> Array:
+    def gaps(self, kkt_residual: Array) -> Array:
         """The most that each variable could gain against the unbalanced part of its gradient.
 
         That is infinite unless a bound, a kink or a ridge stops it.
         """
-        size = np.abs(imbalance)
-        reach = np.abs(self.stops(imbalance) - self.x)
-        ridge = np.divide(
-            size,
-            2.0 * self.penalty.l2,
-            out=np.full(size.shape, np.inf),
-            where=self.penalty.l2 > 0.0,
-        )
+        size = np.abs(kkt_residual)
+        reach = np.abs(self.stops(kkt_residual) - self.x)
+        ridge = np.full(size.shape, np.inf)
+        np.divide(size, 2.0 * self.penalty.l2, out=ridge, where=self.penalty.is_curved)
         reach = np.minimum(reach, ridge)
         return np.asarray(np.multiply(size, reach, out=np.zeros(size.shape), where=size > 0.0))
 
-    def stops(self, imbalance: Array) -> Array:
+    def stops(self, kkt_residual: Array) -> Array:
         """The bound or kink at which each variable would come to rest, or an infinity."""
-        bound = np.where(imbalance > 0.0, self.lower, self.upper)
-        is_stopped_at_zero = (imbalance * self.x > 0.0) & (
-            np.abs(imbalance) <= 2.0 * self.penalty.l1
-        )
+        bound = np.where(kkt_residual > 0.0, self.lower, self.upper)
+        is_weak = np.abs(kkt_residual) <= 2.0 * self.penalty.l1
+        is_stopped_at_zero = (kkt_residual * self.x > 0.0) & is_weak
         return np.where(is_stopped_at_zero & (np.sign(bound) == -np.sign(self.x)), 0.0, bound)
 
     def affordable(self, gap: float) -> Limits:
-        """The imbalance, either way, at which a bound or kink keeps each one's gap below this."""
-        sides = []
-        for sign in (-1.0, 1.0):
-            reach, to_zero = (
-                np.abs((self.lower if sign > 0.0 else self.upper) - self.x),
-                sign * self.x,
-            )
+        """The KKT residual, either way, at which a bound or kink keeps each gap below this."""
+        sides, jump = [], 2.0 * self.penalty.l1
+        for sign, bound in ((-1.0, self.upper), (1.0, self.lower)):
+            reach, to_zero = np.abs(bound - self.x), sign * self.x
             with np.errstate(divide="ignore", over="ignore"):
-                by_kink = np.where(
-                    to_zero > 0.0, np.minimum(gap / to_zero, 2.0 * self.penalty.l1), 0.0
-                )
+                by_kink = np.where(to_zero > 0.0, np.minimum(gap / to_zero, jump), 0.0)
                 sides.append(sign * np.maximum(np.where(reach > 0.0, gap / reach, 0.0), by_kink))
         return Limits(*sides)
 
     def smooth_range(self) -> Limits:
         """How far each variable can move before it meets a kink or a bound; nowhere if at one."""
         x, is_held = self.x, self.balanced.lower < self.balanced.upper
-        lowest = np.where(
-            self.penalty.is_kinked & (x > 0.0), np.maximum(self.lower, 0.0), self.lower
-        )
-        highest = np.where(
-            self.penalty.is_kinked & (x < 0.0), np.minimum(self.upper, 0.0), self.upper
-        )
+        has_kink = self.penalty.is_kinked
+        lowest = np.where(has_kink & (x > 0.0), np.maximum(self.lower, 0.0), self.lower)
+        highest = np.where(has_kink & (x < 0.0), np.minimum(self.upper, 0.0), self.upper)
         return Limits(np.where(is_held, x, lowest), np.where(is_held, x, highest))
 
 
 class Repair(NamedTuple):
     gap: float
     """What the rows' and the variables' gaps grow by; infinite if the gradient is left over."""
-    excused_gap: float
+    rounding_gap: float
     slopes: list[Array]
-    """The new slopes of each set of witnesses."""
+    """The new slopes of each set of adjustable rows."""
     step: Array
     """The Newton step that would give the curved rows their new slopes."""
     is_short: bool
@@ -128,7 +115,7 @@ class Repair(NamedTuple):
 
 @dataclass(slots=True)
 class StackedRows:
-    """Witnesses one below another, at a point."""
+    """Adjustable rows, one below another, at a point."""
 
     matrix: Matrix
     residual: Array
@@ -143,9 +130,9 @@ class StackedRows:
     ends: Indices
 
     @classmethod
-    def of(cls, witnesses: Sequence[Witnesses], x: Array) -> "StackedRows":
+    def of(cls, adjustable: Sequence[AdjustableRows], x: Array) -> "StackedRows":
         matrices, columns = [np.zeros((0, x.size))], [np.zeros((8, 0))]
-        for rows, slopes, _ in witnesses:
+        for rows, slopes, _ in adjustable:
             loss, residual = rows.loss, rows.residual(x)
             rounding = rounding_of(rows, x)
             curvature = 0.0 if loss.is_kinked else curvature_near(loss, residual, rounding)
@@ -155,7 +142,7 @@ class StackedRows:
             columns.append(np.array((residual, rounding, slopes, *per_row)))
             matrices.append(rows.design.to_matrix())
         *values, is_kinked = np.concatenate(columns, axis=1)
-        ends = np.cumsum([rows.n_rows for rows, _, _ in witnesses])
+        ends = np.cumsum([rows.n_rows for rows, _, _ in adjustable])
         return cls(stack_rows(matrices[1:] or matrices), *values, is_kinked > 0.0, ends)  # type: ignore[call-arg]
 
     @property
@@ -172,11 +159,11 @@ def repair_duals(
     budget: float,
     *,
     rounding: float = GRADIENT_ROUNDING,
-    leans_on_bounds: bool = False,
+    uses_bounds: bool = False,
 ) -> Repair:
     """The cheapest slopes at which the gradient is balanced. `budget` is the gap that will do.
 
-    With `leans_on_bounds`, a variable need not be balanced if a bound or kink is near enough.
+    With `uses_bounds`, a variable need not be balanced if a bound or kink is near enough.
     """
     is_curved = ~rows.is_kinked
     if (np.abs(rows.slope) <= rows.curvature * rows.rounding)[is_curved].all():
@@ -186,9 +173,10 @@ def repair_duals(
     # A ridge can absorb a little of the gradient by itself. For more, it takes part as a row.
     share = _SHARE_FOR_VARIABLES * budget / own.penalty.l2.size
     leeway = np.sqrt(own.penalty.l2 * share)
-    ridged = ((np.abs(own.balanced.excess(gradient)) > leeway) & own.penalty.is_curved).nonzero()[0]
+    is_beyond = np.abs(own.balanced.excess(gradient)) > leeway
+    ridged = (is_beyond & own.penalty.is_curved).nonzero()[0]
     leeway[ridged] = 0.0
-    below, above = own.affordable(share) if leans_on_bounds else (0.0, 0.0)
+    below, above = own.affordable(share) if uses_bounds else (0.0, 0.0)
     wanted = Limits(
         own.balanced.lower - gradient - leeway + below,
         own.balanced.upper - gradient + leeway + above,
@@ -206,19 +194,19 @@ def repair_duals(
     found = project(matrix, sizes, room, wanted, terms, rounding)
 
     change = found.change[: rows.slope.size]
-    imbalance = own.balanced.excess(gradient + change @ rows.matrix)
+    kkt_residual = own.balanced.excess(gradient + change @ rows.matrix)
     leeway[ridged] = np.abs(found.change[change.size :])
-    imbalance = np.where(
-        found.excess == 0.0, imbalance.clip(below - leeway, above + leeway), imbalance
+    kkt_residual = np.where(
+        found.excess == 0.0, kkt_residual.clip(below - leeway, above + leeway), kkt_residual
     )
-    gap, excused = _cost(rows, change)
+    gap, by_rounding = _cost(rows, change)
     slopes = np.where(change <= rows.lower - rows.slope, rows.lower, rows.slope + change)
     slopes = np.where(change >= rows.upper - rows.slope, rows.upper, slopes)
     slopes[np.abs(slopes) <= _CANCELLED * np.abs(rows.slope)] = 0.0
     parts = np.split(slopes, rows.ends[:-1])
-    gap += float(own.gaps(imbalance).sum())
+    gap += float(own.gaps(kkt_residual).sum())
     is_short = bool((np.abs(change) <= rows.reach).all())
-    return Repair(gap, excused, parts, found.multipliers * budget, is_short)
+    return Repair(gap, by_rounding, parts, found.multipliers * budget, is_short)
 
 
 def _sizes_of_slopes(rows: StackedRows, terms: Array, budget: float) -> tuple[Array, PerRow]:
@@ -257,9 +245,8 @@ def repair_point(rows: StackedRows, own: VariableTerms, terms: Array, step: Arra
     x, matrix, row_terms = own.x, rows.matrix, rows.rounding / ROUNDING
     side = np.where(rows.residual > 0.0, rows.upper, rows.lower)
     nearness = np.minimum(np.abs(rows.residual) / (row_terms + 1e-300), _SURELY_HELD)
-    is_held = np.abs(np.where(np.isinf(side), 0.0, side) - rows.slope) > nearness * natural_sizes(
-        matrix, terms
-    )
+    slack = np.abs(np.where(np.isinf(side), 0.0, side) - rows.slope)
+    is_held = slack > nearness * natural_sizes(matrix, terms)
     is_held |= (rows.lower == -np.inf) & (rows.upper == np.inf)
     is_held &= rows.is_kinked
     has_floor = is_held | rows.is_kinked & (rows.lower == -np.inf)

@@ -33,23 +33,24 @@ from fitcore.form.form import Form, Point
 
 EVALUATION = ROUNDING / 16
 """The share of its terms by which the objective as computed may be off."""
-_LEAST_SHARE_OF_ENERGY = 1e-6
+_LEAST_SHARE_OF_SCALE = 1e-6
 """An objective that is smaller than this share of its moving parts is 0 by cancellation."""
-_MOST_BLUR = 1e-3
+_MOST_ROUNDING = 1e-3
 """Nothing is proved if rounding is more than this share of the data."""
-_MOST_BLUR_AS_A_LAST_RESORT = 2e-2
+_MOST_ROUNDING_AS_A_LAST_RESORT = 2e-2
 _VISIBLE_CANCELLATION = 300.0
 _MOST_INFLATION = 1e9
-_MOST_FORCE = 1e3
+_MOST_TERMS_PER_COST = 1e3
 _MOST_ENTRIES_TO_REPAIR_TWICE = 20_000
 _MOST_ENTRIES_FOR_FLOORS = 3_000_000
 _OPERATIONS_TO_PREPARE_A_REPAIR = 2000
 """What BLAS could do in the time that copying and scaling one entry takes."""
-_PRESSED = 1e-5
+_UNBALANCED = 1e-5
+"""A variable whose KKT residual is more than this share of its terms may belong at a bound."""
 _NEAR_BOUND = 10.0
-"""In budgets: what moving a pressed variable to its bound may be worth, if it is only rounding."""
+"""In budgets: what moving such a variable to its bound may be worth, if it is only rounding."""
 LEAST_BUDGET = 1e-100
-HOPELESS = 1e-6
+MOST_TO_REPAIR = 1e-6
 """With a stationarity above this, no repair is tried."""
 _HIGHEST_FLOOR = 1e3
 """Whatever its neighbours, a number such as 1e-9 was written by someone who meant it."""
@@ -79,25 +80,35 @@ class State:
         sizes = np.abs(x)
         self.objective = float(form.own_terms(x))
         self.gradient = form.linear + form.penalty.smooth_gradient(x)
-        self.terms = self.own_terms = forces = np.abs(form.linear) + form.penalty.slope_sizes(x)
-        energy = float(forces.dot(sizes * (own.balanced.lower == own.balanced.upper)))
-        self.gap = self.excused_gap = 0.0
+        self.terms = self.own_terms = typical_terms = np.abs(
+            form.linear
+        ) + form.penalty.slope_sizes(x)
+        scale = float(typical_terms.dot(sizes * (own.balanced.lower == own.balanced.upper)))
+        self.gap = self.rounding_gap = 0.0
         for piece in self.pieces:
             self.objective += piece.loss
             self.gradient = self.gradient + piece.gradient
-            self.terms, forces = self.terms + piece.terms, forces + piece.forces
-            energy += piece.energy
-            self.gap, self.excused_gap = self.gap + piece.gap, self.excused_gap + piece.excused_gap
-        self.imbalance = own.balanced.excess(self.gradient)
-        self.stationarity = largest(np.abs(self.imbalance) / (forces + self.terms + 1e-300))
+            self.terms, typical_terms = (
+                self.terms + piece.terms,
+                typical_terms + piece.typical_terms,
+            )
+            scale += piece.scale
+            self.gap, self.rounding_gap = (
+                self.gap + piece.gap,
+                self.rounding_gap + piece.rounding_gap,
+            )
+        self.kkt_residual = own.balanced.excess(self.gradient)
+        self.stationarity = largest(
+            np.abs(self.kkt_residual) / (typical_terms + self.terms + 1e-300)
+        )
         self.noise = EVALUATION * (float(self.terms.dot(sizes)) + abs(self.objective))
-        movable = min(energy, max(abs(self.objective), _LEAST_SHARE_OF_ENERGY * energy))
+        movable = min(scale, max(abs(self.objective), _LEAST_SHARE_OF_SCALE * scale))
         self.budget = TOLERANCE * movable + LEAST_BUDGET
         """The gap that counts as none."""
 
     @cached_property
     def rows(self) -> StackedRows:
-        return StackedRows.of([piece.witnesses for piece in self.pieces], self.point.x)
+        return StackedRows.of([piece.adjustable for piece in self.pieces], self.point.x)
 
     @cached_property
     def floors(self) -> Floors:
@@ -106,52 +117,53 @@ class State:
 
     def judged(self, with_floors: bool, *, by_gap_alone: bool = False) -> Checked:
         violation = self._violation(0.0)
-        most_blur = _MOST_BLUR_AS_A_LAST_RESORT if with_floors else _MOST_BLUR
+        most_rounding = _MOST_ROUNDING_AS_A_LAST_RESORT if with_floors else _MOST_ROUNDING
         with_floors = with_floors and self._is_small_with_rules()
         if with_floors and 0.0 < violation < inf:
             violation = self._violation(self.floors.x)
-        gap, excused = inf, 0.0
+        gap, by_rounding = inf, 0.0
         if not (
             violation
-            or (self.stationarity > HOPELESS and not by_gap_alone)
-            or self._is_blurred(most_blur)
+            or (self.stationarity > MOST_TO_REPAIR and not by_gap_alone)
+            or self._is_lost_in_rounding(most_rounding)
             or self.has_inflated_duals()
         ):
-            gap, excused = self._gap(self.terms)
+            gap, by_rounding = self._gap(self.terms)
             if with_floors and gap > self.budget:
-                gap, excused = self._gap(self.terms + self.floors.terms / 16)
+                gap, by_rounding = self._gap(self.terms + self.floors.terms / 16)
         # Once repaired, the slopes leave only rounding.
         stationarity = GRADIENT_ROUNDING if by_gap_alone and gap < inf else self.stationarity
         certificate = Certificate(violation, stationarity, TOLERANCE * gap / self.budget)
-        noise = self.noise + self.excused_gap + excused
+        noise = self.noise + self.rounding_gap + by_rounding
         if 0.0 < self.objective < ROUNDING / EVALUATION * self.noise:  # the fit may be perfect
             noise = max(noise, self.objective)
         proved = self.objective - gap - noise, self.budget + 2.0 * noise
-        doubts = self.is_delicate, any(p.cancellation > _VISIBLE_CANCELLATION for p in self.pieces)
-        return Checked(self.point, self.objective, certificate, self.gradient, *proved, *doubts)
+        has_cancellation = any(p.cancellation > _VISIBLE_CANCELLATION for p in self.pieces)
+        flags = self.is_ill_conditioned, has_cancellation
+        return Checked(self.point, self.objective, certificate, self.gradient, *proved, *flags)
 
     @property
-    def is_delicate(self) -> bool:
-        is_all_rounding = self.budget < self.objective <= 2.0 * self.excused_gap
+    def is_ill_conditioned(self) -> bool:
+        is_all_rounding = self.budget < self.objective <= 2.0 * self.rounding_gap
         return any(
-            piece.is_delicate and (is_all_rounding or not piece.witnesses.rows.loss.is_kinked)
+            piece.is_ill_conditioned
+            and (is_all_rounding or not piece.adjustable.rows.loss.is_kinked)
             for piece in self.pieces
         )
 
     def _is_small_with_rules(self) -> bool:
-        has_rules = bool(self.form.constraints)
-        return has_rules and self._n_entries() <= _MOST_ENTRIES_FOR_FLOORS
+        return bool(self.form.constraints) and self._n_entries() <= _MOST_ENTRIES_FOR_FLOORS
 
     def _n_entries(self) -> int:
-        return sum(piece.witnesses.rows.design.n_entries for piece in self.pieces)
+        return sum(piece.adjustable.rows.design.n_entries for piece in self.pieces)
 
     def snapped(self) -> Array:
         """x, with the variables that an interior point leaves just short of a bound moved there."""
-        x, stops = self.point.x, self.own.stops(self.imbalance)
-        is_pressed = np.abs(self.imbalance) > _PRESSED * self.terms
+        x, stops = self.point.x, self.own.stops(self.kkt_residual)
+        is_unbalanced = np.abs(self.kkt_residual) > _UNBALANCED * self.terms
         with np.errstate(invalid="ignore"):
-            is_near = np.abs(self.imbalance * (stops - x)) <= _NEAR_BOUND * self.budget
-        return np.where(is_pressed & is_near, stops, x) if (is_pressed & is_near).any() else x
+            is_near = np.abs(self.kkt_residual * (stops - x)) <= _NEAR_BOUND * self.budget
+        return np.where(is_unbalanced & is_near, stops, x) if (is_unbalanced & is_near).any() else x
 
     def may_gain(self) -> bool:
         """Whether measuring in full might prove what a sample has not."""
@@ -166,37 +178,34 @@ class State:
         for rows in (piece.broken for piece in self.pieces if piece.broken is not None):
             rounding = rows.rounding(np.maximum(np.abs(x), floor)) + 1e-300
             worst = max(worst, largest(np.abs(rows.residual(x)) / rounding - 1.0))
-        return ROUNDING * max(worst, float(self._is_excused_too_much()))
+        return ROUNDING * max(worst, float(self._hides_a_contradiction()))
 
-    def _is_excused_too_much(self) -> bool:
+    def _hides_a_contradiction(self) -> bool:
         """Whether x has drifted so far that rounding hides a contradiction in the constraints."""
-        excused = max((piece.excused_violation for piece in self.pieces), default=0.0)
+        by_rounding = max((piece.rounding_violation for piece in self.pieces), default=0.0)
         target = max((piece.target for piece in self.pieces), default=0.0)
-        if not (excused > _MOST_BLUR * target > 0.0 and self.form.is_linear):
+        if not (by_rounding > _MOST_ROUNDING * target > 0.0 and self.form.is_linear):
             return False
         bounds = np.nan_to_num(np.abs((self.form.lower, self.form.upper)), posinf=0.0).max(axis=0)
-        return excused > _MOST_BLUR * largest(
-            abs(self.rows.matrix) @ np.minimum(bounds, np.abs(self.point.x))
-        )
+        terms = abs(self.rows.matrix) @ np.minimum(bounds, np.abs(self.point.x))
+        return by_rounding > _MOST_ROUNDING * largest(terms)
 
     def _gap(self, terms: Array) -> tuple[float, float]:
         """The bound on the objective's error beyond rounding, and what repairs leave within it."""
-        is_real = np.abs(self.imbalance) > GRADIENT_ROUNDING * terms
+        is_real = np.abs(self.kkt_residual) > GRADIENT_ROUNDING * terms
         if not is_real.any():
             return self.gap, 0.0
-        gap = self.gap + float(self.own.gaps(self.imbalance * is_real).sum())
+        gap = self.gap + float(self.own.gaps(self.kkt_residual * is_real).sum())
         if gap <= self.budget or not has_time(_OPERATIONS_TO_PREPARE_A_REPAIR * self._n_entries()):
             return gap, 0.0
         repaired = partial(repair_duals, self.rows, self.own, self.gradient, terms, self.budget)
         repair = repaired()
-        if (
-            self.gap + repair.gap > self.budget
-            and self._n_entries() <= _MOST_ENTRIES_TO_REPAIR_TWICE
-        ):
-            repair = min(repair, repaired(leans_on_bounds=True), key=lambda found: found.gap)
+        is_small = self._n_entries() <= _MOST_ENTRIES_TO_REPAIR_TWICE
+        if is_small and self.gap + repair.gap > self.budget:
+            repair = min(repair, repaired(uses_bounds=True), key=lambda found: found.gap)
         is_sound = repair.is_short and all(repair.gap <= piece.most_repair for piece in self.pieces)
         if is_sound and self.gap + repair.gap < gap:
-            return max(self.gap + repair.gap, 0.0), repair.excused_gap
+            return max(self.gap + repair.gap, 0.0), repair.rounding_gap
         return gap, 0.0
 
     @cached_property
@@ -204,7 +213,9 @@ class State:
         if not self.form.constraints:
             return self.pieces
         # Constraints that only hold the objective up have duals that add up to its costs.
-        most = np.where(self.form.linear == 0.0, inf, _MOST_FORCE * np.abs(self.form.linear))
+        most = np.where(
+            self.form.linear == 0.0, inf, _MOST_TERMS_PER_COST * np.abs(self.form.linear)
+        )
         return [
             piece
             for pieces, block in zip(self.measures, self.form.blocks, strict=True)
@@ -213,8 +224,8 @@ class State:
             and (not block.loss.is_constraint or (piece.terms <= most).all())
         ]
 
-    def _is_blurred(self, most: float) -> bool:
-        """Whether x is so large that rounding would excuse any answer."""
+    def _is_lost_in_rounding(self, most: float) -> bool:
+        """Whether x is so large that rounding would hide any error."""
         cancellations = [piece.cancellation for piece in self._data if piece.cancellation]
         return ROUNDING * min(cancellations, default=0.0) > most
 
@@ -225,9 +236,8 @@ class State:
         sizes = np.abs(self.point.x)
         of_objective = float(sum((piece.terms for piece in self._data), self.own_terms).dot(sizes))
         of_rules = float(self.terms.dot(sizes)) - of_objective
-        return (
-            of_rules > _MOST_INFLATION * (of_objective + abs(self.objective)) and of_objective > 0.0
-        )
+        limit = _MOST_INFLATION * (of_objective + abs(self.objective))
+        return of_rules > limit and of_objective > 0.0
 
 
 def floors_of(matrix: Matrix, x: Array, terms: Array) -> Floors:
@@ -238,10 +248,8 @@ def floors_of(matrix: Matrix, x: Array, terms: Array) -> Floors:
     graph = sparse.block_array([[None, entries.T], [entries, None]])
     groups = connected_components(graph, directed=False)[1][: x.size]
     sizes = equilibrating_sizes(entries)
-    of_x, of_terms = (
-        sizes * _medians(np.abs(x) / sizes, groups),
-        _medians(terms * sizes, groups) / sizes,
-    )
+    of_x = sizes * _medians(np.abs(x) / sizes, groups)
+    of_terms = _medians(terms * sizes, groups) / sizes
     return Floors(np.minimum(of_x, _HIGHEST_FLOOR), np.minimum(of_terms, _HIGHEST_FLOOR))
 
 

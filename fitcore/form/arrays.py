@@ -19,6 +19,9 @@ Matrix: TypeAlias = Any
 ROUNDING = 64 * float(np.finfo(np.float64).eps)
 """The relative error that a stable computation in double precision may leave."""
 
+_MOST_CELLS_PER_ENTRY, _FEW_CELLS = 4, 4096  # up to here, dense arrays are the quicker
+_EQUILIBRATION_ROUNDS = 20
+
 
 def pick(values: PerRow, rows: Rows) -> PerRow:
     return values[rows] if isinstance(values, np.ndarray) else values
@@ -87,7 +90,7 @@ def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
         return matrices[0]
     stored = sum(matrix.size for matrix in matrices)
     cells = sum(matrix.shape[0] for matrix in matrices) * matrices[0].shape[1]
-    if cells <= 4 * stored + 4096:
+    if cells <= _MOST_CELLS_PER_ENTRY * stored + _FEW_CELLS:
         return np.concatenate([to_dense(matrix) for matrix in matrices])
     return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
 
@@ -109,7 +112,7 @@ def equilibrating_sizes(matrix: Matrix) -> Array:
     column_logs = np.zeros(matrix.shape[1])
     per_row = np.maximum(np.bincount(rows), 1)
     per_column = np.maximum(np.bincount(columns, minlength=column_logs.size), 1)
-    for _ in range(20):
+    for _ in range(_EQUILIBRATION_ROUNDS):
         row_logs = np.bincount(rows, logs - column_logs[columns]) / per_row
         column_logs = np.bincount(columns, logs - row_logs[rows], column_logs.size) / per_column
     return np.exp(-column_logs)

@@ -77,6 +77,16 @@ class Form:
         return [block for block in self.blocks if not block.loss.is_constraint]
 
     @property
+    def kinked_blocks(self) -> list[Block]:
+        """The piecewise linear blocks, constraints among them. Only these have duals."""
+        return [block for block in self.blocks if block.loss.is_kinked]
+
+    @property
+    def curved_blocks(self) -> list[Block]:
+        """The differentiable blocks: those with softness, and the smooth."""
+        return [block for block in self.blocks if not block.loss.is_kinked]
+
+    @property
     def smooth_blocks(self) -> list[Block]:
         return [block for block in self.blocks if isinstance(block.loss, Smooth)]
 
@@ -90,8 +100,7 @@ class Form:
 
     @property
     def is_linear(self) -> bool:
-        is_kinked = all(block.loss.is_kinked for block in self.blocks)
-        return is_kinked and not np.count_nonzero(self.penalty.l2)
+        return not (self.curved_blocks or np.count_nonzero(self.penalty.l2))
 
     @property
     def kinked_variables(self) -> Mask:

@@ -24,6 +24,10 @@ from fitcore.form.form import Form
 from fitcore.form.root import root_of
 
 _MOST_SPARSE_COLUMNS_TO_CHECK_FOR_RANK = 3000
+_NEARLY_EXPLAINED = 1e-3  # with less of its size left, a column's spread is measured directly
+_SQUARED_NOISE = 1e-20  # a column of the rules below this share of its terms is only rounding
+_LONGEST_CHAIN = 3  # of rules through which a unit is passed on
+_COLUMNS_PER_BORDER_ROW, _FEW_COLUMNS = 8, 64  # up to here a dense transform is the quicker
 
 
 @dataclass(slots=True)
@@ -48,10 +52,8 @@ class Bordered:
     def tocsr(self) -> Matrix:
         places, columns = self.rows.nonzero()
         entries = self.rows[places, columns], (self.border[places], columns)
-        size = self.scales.size
-        return sparse.csr_array(entries, (size, size)) + sparse.diags_array(
-            self.scales, format="csr"
-        )
+        diagonal = sparse.diags_array(self.scales, format="csr")
+        return sparse.csr_array(entries, diagonal.shape) + diagonal
 
     def with_columns_scaled(self, factors: Array) -> Self:
         return replace(self, scales=self.scales * factors, rows=self.rows * factors)
@@ -87,7 +89,7 @@ class Basis:
     """Dense, sparse or `Bordered`."""
     unseen: Mask
     """The z that move no row of the data: their columns are zero or depend on earlier ones."""
-    anchors: Mask
+    whitened: Mask
     """The z whose columns are orthogonal to each other."""
     column_sizes: Array
     """The root mean square of each column of the data, before the change."""
@@ -116,24 +118,24 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     if root.pivots.size == n_columns:
         return Basis(whitening, ~free, free, root.norms / root_n)
 
-    anchors = mixed[root.pivots]
-    orthogonal = rows[:, anchors] @ whitening
+    whitened = mixed[root.pivots]
+    orthogonal = rows[:, whitened] @ whitening
     shares = orthogonal.T.dot(rows) / root_n**2
     sizes = np.sqrt(squared_norms(rows, 0)) / root_n
     spreads = np.sqrt(np.maximum(sizes**2 - squared_norms(shares, 0), 0.0))
     # Pythagoras loses the digits of a column that the free ones nearly explain.
-    if (close := ((spreads < 1e-3 * sizes) & ~free).nonzero()[0]).size:
+    if (close := ((spreads < _NEARLY_EXPLAINED * sizes) & ~free).nonzero()[0]).size:
         remainder = rows[:, close] - orthogonal @ shares[:, close]
         spreads[close] = np.sqrt(squared_norms(remainder, 0)) / root_n
     centring = -whitening @ shares
-    noise = ROUNDING * (sizes + sizes[anchors] @ np.abs(centring))
+    noise = ROUNDING * (sizes + sizes[whitened] @ np.abs(centring))
     unseen = free | (spreads <= noise)
     centring = _without_noise(centring, whitening, noise * unseen)
     spreads[unseen] = np.where(sizes > 0.0, sizes, 1.0)[unseen]
-    spreads[anchors], unseen[anchors] = np.inf, False
+    spreads[whitened], unseen[whitened] = np.inf, False
     centring /= spreads
-    centring[:, anchors] = whitening
-    return Basis(_assemble(1.0 / spreads, anchors, centring), unseen, free & ~unseen, sizes)
+    centring[:, whitened] = whitening
+    return Basis(_assemble(1.0 / spreads, whitened, centring), unseen, free & ~unseen, sizes)
 
 
 def _without_noise(combinations: Array, whitening: Array, noise: Array) -> Array:
@@ -153,9 +155,10 @@ def sizes_by_rules(basis: Basis, rules: Matrix) -> Array:
     """
     entries = rules @ basis.transform
     noise = abs(rules) @ abs(basis.transform)
-    is_waiting = basis.unseen & (squared_norms(entries, 0) > 1e-20 * squared_norms(noise, 0))
+    is_real = squared_norms(entries, 0) > _SQUARED_NOISE * squared_norms(noise, 0)
+    is_waiting = basis.unseen & is_real
     sizes = (~basis.unseen).astype(float)
-    for _ in range(3):
+    for _ in range(_LONGEST_CHAIN):
         norms = row_norms(entries, sizes)
         weights = np.divide(1.0, norms, out=np.zeros(norms.size), where=norms > 0.0)
         reach = np.sqrt(squared_norms(scale_rows(entries, weights), 0))
@@ -169,12 +172,12 @@ def sizes_by_rules(basis: Basis, rules: Matrix) -> Array:
     return sizes
 
 
-def _assemble(diagonal: Array, anchors: Indices, anchor_rows: Array) -> Matrix:
-    """A diagonal matrix with the rows `anchors` replaced."""
-    if diagonal.size > 8 * anchors.size + 64:
-        return Bordered(diagonal, anchors, anchor_rows)
+def _assemble(diagonal: Array, whitened: Indices, whitened_rows: Array) -> Matrix:
+    """A diagonal matrix with the rows `whitened` replaced."""
+    if diagonal.size > _COLUMNS_PER_BORDER_ROW * whitened.size + _FEW_COLUMNS:
+        return Bordered(diagonal, whitened, whitened_rows)
     transform = np.diag(diagonal)
-    transform[anchors] = anchor_rows
+    transform[whitened] = whitened_rows
     return transform
 
 
@@ -199,9 +202,9 @@ def _sparse_basis(rows: Matrix, free: Mask) -> Basis:
             places = mixed[root.pivots], mixed[dependent]
             transform += transform @ _embed(explained, *places, n_columns)
             unseen[mixed[dependent]] = True
-    anchors = np.zeros(n_columns, bool)
-    anchors[filled] = inner.anchors
-    return Basis(sparse.csr_array(transform), unseen, anchors & ~unseen, sizes)
+    whitened = np.zeros(n_columns, bool)
+    whitened[filled] = inner.whitened
+    return Basis(sparse.csr_array(transform), unseen, whitened & ~unseen, sizes)
 
 
 def _embed(matrix: Matrix, rows: Indices, columns: Indices, size: int) -> Matrix:

@@ -37,6 +37,7 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise, Smooth
 from fitcore.reductions.basis import basis_of
+from fitcore.reductions.programs import point_from_slopes
 
 _FAR = 1e5
 """Kinks and slopes are cut short at this many units."""
@@ -51,6 +52,9 @@ _RIGID = 1e-8
 """A row with less softness than this is solved as a kinked one."""
 _LONGEST_SMOOTH_STEP = 3.0
 _NOISE = ROUNDING / 16
+_LEAST_CURVATURE = 1e-8  # of a smooth row, over its slope, so that its parabola's vertex is finite
+_LEAST_REACH = 1e6  # in roundings: a row that is weighted more finely would be all noise
+_IDLE_REACH = 1e3  # a rule that does not bind counts as so many times further off
 
 
 class Focus(NamedTuple):
@@ -63,7 +67,7 @@ class Focus(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Rows:
+class _RowsAt:
     """Every term of a form as a piecewise row, at a point."""
 
     residual: Array
@@ -97,37 +101,38 @@ class Correction:
     """`form` is the problem to solve, and its numbers are near 1."""
 
     def __init__(
-        self, form: Form, point: Point, gradient: Array, energy: float, focus: Focus
+        self, form: Form, point: Point, gradient: Array, scale: float, focus: Focus
     ) -> None:
-        """`gradient` is the certificate's, and `energy` the part of the objective that can move."""
+        """`gradient` is the certificate's, and `scale` the part of the objective that can move."""
         self._original, self._x = form, point.x
         self._moving = (form.lower < form.upper).nonzero()[0]
         parts = [_rows_of(*pair, point.x) for pair in zip(form.blocks, point.duals, strict=True)]
-        own, self._owners, self._kinks, imbalance = _variable_rows(form, point.x, gradient)
+        own, self._owners, self._kinks, kkt_residual = _variable_rows(form, point.x, gradient)
         matrices = [block.design.to_matrix() for block in form.blocks]
         matrix = stack_rows([*matrices, selector(self._owners, form.n_variables)])[:, self._moving]
-        self._rows = rows = _Rows.stacked([*parts, own])
+        self._rows = rows = _RowsAt.stacked([*parts, own])
         rows.residual[np.abs(rows.residual) <= _NOISE * rows.terms] = 0.0
         cancelled = (np.abs(rows.slope) @ abs(matrix)) + np.abs(form.linear[self._moving])
-        imbalance = imbalance[self._moving]
-        imbalance[np.abs(imbalance) <= _NOISE * cancelled] = 0.0
+        kkt_residual = kkt_residual[self._moving]
+        kkt_residual[np.abs(kkt_residual) <= _NOISE * cancelled] = 0.0
 
         width = self._moving.size
         if width <= _MOST_COLUMNS_TO_WHITEN and matrix.shape[0] * width <= _MOST_CELLS_TO_WHITEN:
             matrix = to_dense(matrix)
-        per_row = energy / max(form.n_rows, 1)
+        per_row = scale / max(form.n_rows, 1)
         if isinstance(matrix, np.ndarray):
             weights = _weights(rows, per_row, form.n_rows, focus)
             product, transform = _whitened(matrix, weights)
             units = per_row**0.5, per_row**0.5
         else:
             sizes = equilibrating_sizes(matrix)
-            product, transform = scale_columns(matrix, sizes), scale_columns(_eye(width), sizes)
+            identity = selector(np.arange(width), width)
+            product, transform = scale_columns(matrix, sizes), scale_columns(identity, sizes)
             units = _typical_units(rows, product, per_row)
         lengths = np.sqrt(squared_norms(product, 1))
         lengths[lengths == 0.0] = 1.0
-        linear = imbalance @ transform
-        linear[np.abs(linear) <= _NOISE * (np.abs(imbalance) @ abs(transform))] = 0.0
+        linear = kkt_residual @ transform
+        linear[np.abs(linear) <= _NOISE * (np.abs(kkt_residual) @ abs(transform))] = 0.0
         step, slope = _magnified(rows, lengths, largest(np.abs(linear)), units, focus)
 
         self._transform = transform * step
@@ -181,37 +186,31 @@ class Correction:
 
         step = np.zeros(form.n_variables)
         step[self._moving] = self._transform @ found.x
-        smooth = (block for block in form.blocks if isinstance(block.loss, Smooth))
-        longest = max((largest(np.abs(block.design.matvec(step))) for block in smooth), default=0.0)
+        moves = (largest(np.abs(block.design.matvec(step))) for block in form.smooth_blocks)
+        longest = max(moves, default=0.0)
         x = self._x + step * (_LONGEST_SMOOTH_STEP / max(longest, _LONGEST_SMOOTH_STEP))
         # Whitening can make a long way look short, so the variable must be near its kink too.
-        owners, misses = self._owners, np.abs(x[self._owners] - self._kinks)
-        is_near = misses * self._effects[owners] <= _NEAR_KINK
-        is_near |= misses <= ROUNDING * (np.abs(self._x[owners]) + np.abs(self._kinks))
+        owners, distances = self._owners, np.abs(x[self._owners] - self._kinks)
+        is_near = distances * self._effects[owners] <= _NEAR_KINK
+        is_near |= distances <= ROUNDING * (np.abs(self._x[owners]) + np.abs(self._kinks))
         is_held = is_near & (is_at_kink & rows.is_kinked)[form.n_rows :]
         x[owners[is_held]] = self._kinks[is_held]
-        parts = np.split(slopes, np.cumsum([block.n_rows for block in form.blocks]))
-        duals = (u if b.loss.is_kinked else None for b, u in zip(form.blocks, parts, strict=False))
-        return Point(form.clip(x), tuple(duals))
+        return point_from_slopes(form, form.clip(x), slopes)
 
 
-def _eye(size: int) -> Matrix:
-    return selector(np.arange(size), size)
-
-
-def _rows_of(block: Block, dual: Array | None, x: Array) -> _Rows:
+def _rows_of(block: Block, dual: Array | None, x: Array) -> _RowsAt:
     loss, residual, terms = block.loss, block.residual(x), block.rounding(x) / ROUNDING
     if isinstance(loss, Smooth):
         slope, curvature = loss.derivatives(residual)
-        softness = 1.0 / np.maximum(curvature, 1e-8 * np.abs(slope) + 1e-150)
-        return _Rows.of(block.n_rows, softness * slope, 0.0, slope, -np.inf, np.inf, softness)
+        softness = 1.0 / np.maximum(curvature, _LEAST_CURVATURE * np.abs(slope) + 1e-150)
+        return _RowsAt.of(block.n_rows, softness * slope, 0.0, slope, -np.inf, np.inf, softness)
     slope = loss.slope(residual) if dual is None else dual.clip(loss.lower, loss.upper)
     slope[np.isinf(slope)] = 0.0
     terms = terms if loss.is_kinked else 0.0 * terms  # its slope follows from its residual as it is
-    return _Rows.of(block.n_rows, residual, terms, slope, loss.lower, loss.upper, loss.softness)
+    return _RowsAt.of(block.n_rows, residual, terms, slope, loss.lower, loss.upper, loss.softness)
 
 
-def _variable_rows(form: Form, x: Array, gradient: Array) -> tuple[_Rows, Indices, Array, Array]:
+def _variable_rows(form: Form, x: Array, gradient: Array) -> tuple[_RowsAt, Indices, Array, Array]:
     """The penalties and bounds as rows, with the slopes that best balance the gradient.
 
     Also each row's variable and kink, and the gradient that is left.
@@ -219,7 +218,7 @@ def _variable_rows(form: Form, x: Array, gradient: Array) -> tuple[_Rows, Indice
     is_moving, left, zeros = form.lower < form.upper, gradient.copy(), np.zeros(x.size)
     parts, owners, kinks = [], [], []
     for is_present, kink, lower, upper in (
-        (form.penalty.l1 > 0.0, zeros, -form.penalty.l1, form.penalty.l1),
+        (form.penalty.is_kinked, zeros, -form.penalty.l1, form.penalty.l1),
         (form.lower > -np.inf, form.lower, zeros - np.inf, zeros),
         (form.upper < np.inf, form.upper, zeros, zeros + np.inf),
     ):
@@ -229,29 +228,31 @@ def _variable_rows(form: Form, x: Array, gradient: Array) -> tuple[_Rows, Indice
         slope = np.where(residual == 0.0, np.clip(-left[j], lower, upper), side)
         left[j] += slope
         terms = np.abs(x[j]) + np.abs(kink[j])
-        parts.append(_Rows.of(j.size, residual, terms, slope, lower, upper, 0.0))
+        parts.append(_RowsAt.of(j.size, residual, terms, slope, lower, upper, 0.0))
         owners.append(j)
         kinks.append(kink[j])
     j = (form.penalty.is_curved & is_moving).nonzero()[0]
-    parts.append(
-        _Rows.of(
-            j.size, x[j], 0.0, form.penalty.l2[j] * x[j], -np.inf, np.inf, 1.0 / form.penalty.l2[j]
-        )
+    l2 = form.penalty.l2[j]
+    parts.append(_RowsAt.of(j.size, x[j], 0.0, l2 * x[j], -np.inf, np.inf, 1.0 / l2))
+    return (
+        _RowsAt.stacked(parts),
+        np.concatenate([*owners, j]),
+        np.concatenate([*kinks, x[j]]),
+        left,
     )
-    return _Rows.stacked(parts), np.concatenate([*owners, j]), np.concatenate([*kinks, x[j]]), left
 
 
-def _weights(rows: _Rows, per_row: float, n_block_rows: int, focus: Focus) -> Array:
+def _weights(rows: _RowsAt, per_row: float, n_block_rows: int, focus: Focus) -> Array:
     """Each row's curvature, or that of a parabola that reaches `per_row` about where it does."""
     distance = np.abs(rows.residual)
     gentler = np.minimum(np.abs(rows.lower), np.abs(rows.upper))
-    force = np.maximum(np.abs(rows.slope), np.where(np.isinf(gentler), 0.0, gentler))
+    steepness = np.maximum(np.abs(rows.slope), np.where(np.isinf(gentler), 0.0, gentler))
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        reach = np.maximum(distance + per_row / force, 1e6 * ROUNDING * rows.terms)
-        idle = (distance + rows.terms) * (1.0 if focus.heeds_idle_rules else 1e3)
+        reach = np.maximum(distance + per_row / steepness, _LEAST_REACH * ROUNDING * rows.terms)
+        idle = (distance + rows.terms) * (1.0 if focus.heeds_idle_rules else _IDLE_REACH)
         if not focus.heeds_idle_rules:
             idle[n_block_rows:] = np.inf
-        reach = np.where((force == 0.0) & (idle > 0.0), idle, reach)
+        reach = np.where((steepness == 0.0) & (idle > 0.0), idle, reach)
         is_on_tail = (rows.slope <= rows.lower) | (rows.slope >= rows.upper)
         secant = np.minimum(
             np.maximum(np.abs(rows.slope) / distance, per_row / distance**2), 1.0 / rows.softness
@@ -276,33 +277,28 @@ def _whitened(matrix: Array, weights: Array) -> tuple[Array, Array]:
     return product, transform
 
 
-def _typical_units(rows: _Rows, matrix: Matrix, per_row: float) -> tuple[float, float]:
+def _typical_units(rows: _RowsAt, matrix: Matrix, per_row: float) -> tuple[float, float]:
     """A typical step and a typical entry of the gradient."""
     lengths = np.sqrt(squared_norms(matrix, 1))
     if not rows.is_kinked.all():
-        curvature = order_statistic(
-            (lengths**2 / (rows.softness + rows.is_kinked))[~rows.is_kinked]
-        )
-        return (per_row / (curvature or 1.0)) ** 0.5, (per_row * (curvature or 1.0)) ** 0.5
+        is_soft = ~rows.is_kinked
+        curvature = order_statistic(lengths[is_soft] ** 2 / rows.softness[is_soft]) or 1.0
+        return (per_row / curvature) ** 0.5, (per_row * curvature) ** 0.5
     steps, slopes = np.abs(rows.residual) / (lengths + 1e-300), np.abs(rows.slope) * lengths
     step, slope = (order_statistic(sizes[sizes > 0.0]) or 1.0 for sizes in (steps, slopes))
     return step, slope
 
 
 def _magnified(
-    rows: _Rows, lengths: Array, imbalance: float, units: tuple[float, float], focus: Focus
+    rows: _RowsAt, lengths: Array, kkt_residual: float, units: tuple[float, float], focus: Focus
 ) -> tuple[float, float]:
     """The units of a step and of the gradient in which the errors in focus are near 1."""
     step, slope = units
     # A row whose slope is not that of its side has the wrong residual or else the wrong slope.
-    misses = np.abs(rows.residual) / (lengths * step) * rows.is_kinked
-    strays = np.abs(rows.side - rows.slope) * lengths / slope
-    errors = np.array(
-        (
-            largest(misses[misses < strays]),
-            max(largest(strays[misses >= strays]), imbalance / slope),
-        )
-    )
+    primal_errors = np.abs(rows.residual) / (lengths * step) * rows.is_kinked
+    dual_errors = np.abs(rows.side - rows.slope) * lengths / slope
+    of_slopes = max(largest(dual_errors[primal_errors >= dual_errors]), kkt_residual / slope)
+    errors = np.array((largest(primal_errors[primal_errors < dual_errors]), of_slopes))
     if not rows.is_kinked.all() and focus.residuals and focus.slopes:
         errors[:] = errors.max()  # which keeps the curvature near 1
     factors = np.clip(_HEADROOM * errors, 1.0 / _GREATEST_MAGNIFICATION, 1.0)

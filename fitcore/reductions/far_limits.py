@@ -41,8 +41,7 @@ def without_far_limits(form: Form) -> Relaxed | None:
 
 def with_hard_rows(form: Form) -> Form | None:
     """The penalties alone, where no row has any loss. None unless every row is kinked."""
-    is_kinked = form.is_in_memory and all(block.loss.is_kinked for block in form.blocks)
-    if not (is_kinked and form.penalty) or form.linear.any():
+    if form.curved_blocks or not (form.is_in_memory and form.penalty) or form.linear.any():
         return None
 
     def hardened(block: Block) -> Block:

@@ -14,8 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.form.arrays import Array, Indices, Matrix, selector, spread
-from fitcore.form.block import Block, Role, join
-from fitcore.form.design import Design
+from fitcore.form.block import Block, join
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
 from fitcore.form.program import Program
@@ -30,10 +29,8 @@ class Joined:
 
     @classmethod
     def of(cls, form: Form) -> Self:
-        piecewise = [block for block in form.blocks if isinstance(block.loss, Piecewise)]
-        kinked = [block for block in piecewise if block.loss.is_kinked]
-        soft = [block for block in piecewise if not block.loss.is_kinked]
-        joined = (join(group) for group in (kinked, soft) if group)
+        soft = [block for block in form.curved_blocks if isinstance(block.loss, Piecewise)]
+        joined = (join(group) for group in (form.kinked_blocks, soft) if group)
         return cls(form.with_blocks((*joined, *form.smooth_blocks)), form)
 
     @property
@@ -47,15 +44,7 @@ class Joined:
 
     def restore(self, x: Array, slopes: Array | None) -> Point:
         """A point of the original form, from the slopes of the kinked rows."""
-        duals: list[Array | None] = []
-        first = 0
-        for block in self.original.blocks:
-            last = first + block.n_rows * block.loss.is_kinked
-            duals.append(
-                slopes[first:last] if slopes is not None and block.loss.is_kinked else None
-            )
-            first = last
-        return Point(x, tuple(duals))
+        return point_from_slopes(self.original, x, slopes, only_kinked=True)
 
 
 @dataclass(slots=True)
@@ -144,20 +133,18 @@ def dual_program(form: Form) -> Program:
     )
 
 
-def point_from_slopes(form: Form, x: Array, slopes: Array | None) -> Point:
-    """The point whose duals are the slopes of all the form's rows, given in order."""
+def point_from_slopes(
+    form: Form, x: Array, slopes: Array | None, *, only_kinked: bool = False
+) -> Point:
+    """The point with these slopes, given in order for all the form's rows or only the kinked."""
     if slopes is None:
         return form.point(x)
     duals, first = [], 0
     for block in form.blocks:
         duals.append(slopes[first : first + block.n_rows] if block.loss.is_kinked else None)
-        first += block.n_rows
+        if block.loss.is_kinked or not only_kinked:
+            first += block.n_rows
     return Point(x, tuple(duals))
-
-
-def selector_block(columns: Indices, n_variables: int, loss: Piecewise) -> Block:
-    """A loss on each of some variables."""
-    return Block(Design(selector(columns, n_variables)), 0.0, loss, Role.PENALTY)
 
 
 def _stacked(form: Form, selected: Indices) -> Matrix:

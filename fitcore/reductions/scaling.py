@@ -142,7 +142,7 @@ def _over_new_variables(units: Units, transform: Matrix, kept: Indices) -> tuple
     integer = form.integer[kept]
     steps = np.where(integer, 1.0, np.abs(units.diagonal * units.sizes)[kept])
     z, lower, upper = ((x - origin)[kept] / steps for x in (units.centre, form.lower, form.upper))
-    z *= units.is_anchored[kept]
+    z *= units.keeps_zero[kept]
     if not integer.any():
         lower[(lower < -FAR) & (lower > -np.inf) & (z > -0.5 * FAR)] = -FAR
         upper[(upper > FAR) & (upper < np.inf) & (z < 0.5 * FAR)] = FAR

@@ -35,6 +35,15 @@ _MOST_COLUMNS_TO_CHECK_FOR_RANK = 1000
 _NOISE_BESIDE_BOUNDS = 1e-12
 """Right-hand sides below this share of the bounds are rounding errors that were meant to be 0."""
 _AS_GOOD_AS_INFINITE = 1e15
+_SLOPE_NOISE = 1e-10  # as a share of the terms that cancel in it
+_CLIP, _DEVIATION_SHARE = 8.0, 0.7  # winsorising, for the rough fit
+# The residuals' unit is at least these shares: of how far a penalty might pull a variable,
+_SHARE_OF_REACH, _SHARE_OF_REACH_IF_KINKED = 1e-2, 1e-3
+# of the largest residual whose loss has no limit to its slope,
+_SHARE_OF_STEEPEST = 0.1
+# and of the targets, whose rounding is in every residual.
+_SHARE_OF_TARGET, _SHARE_OF_TARGET_IF_WARM = 1e-7, 1e-12
+_MOST_UNIT_PER_RANGE = 100.0  # for a variable between two bounds
 
 
 @dataclass(slots=True)
@@ -59,7 +68,7 @@ class Units:
         self, form: Form, start: Array | None, widening: float, pinned: Mask | bool
     ) -> None:
         self.form, free = form, form.free_variables & np.logical_not(pinned)
-        self.is_anchored: Mask = form.penalty.is_kinked | form.integer | pinned
+        self.keeps_zero: Mask = form.penalty.is_kinked | form.integer | pinned
         self.all_free = bool(free.all())
         require_time_to_factorise(form.blocks, int(np.count_nonzero(free)))
         self._change_basis(free)
@@ -90,8 +99,13 @@ class Units:
         self.sizes *= self.residual
         self.objective = self._objective_unit()
         if not self.all_free:
-            self._temper(reach)
+            self._shrink_restrained(reach)
             self._keep_kinks_at_zero()
+
+    @property
+    def steps(self) -> Array:
+        """How far a unit of each z moves its own variable."""
+        return np.abs(self.diagonal) * self.sizes
 
     def _change_basis(self, free: Mask) -> None:
         form = self.form
@@ -133,11 +147,13 @@ class Units:
         """The linear term in the new basis, without what is only rounding."""
         linear, transform = self.form.linear, self.basis.transform
         slope = linear @ transform
-        return np.where(np.abs(slope) > 1e-10 * (np.abs(linear) @ abs(transform)), slope, 0.0)
+        return np.where(
+            np.abs(slope) > _SLOPE_NOISE * (np.abs(linear) @ abs(transform)), slope, 0.0
+        )
 
     def _drop_dependent_columns(self, free: Mask) -> None:
         """Drop the free variables that repeat others in the data, the rules and the objective."""
-        candidates = np.flatnonzero(free & ~self.basis.anchors & (self.sizes > 0.0))
+        candidates = np.flatnonzero(free & ~self.basis.whitened & (self.sizes > 0.0))
         is_table_dense = all(is_dense(rows.matrix) for rows in self._data)
         if not is_table_dense:  # the basis has dealt with those that only the data see
             candidates = candidates[self.basis.unseen[candidates]]
@@ -156,8 +172,8 @@ class Units:
         """Least squares over the free variables, with outlying residuals pulled in."""
         step = np.zeros(x.size)
         for rows in self._data:
-            step -= winsorised(rows.block.residual(x), 8.0, 0.7)[0] @ rows.matrix
-        return np.asarray(x + self.basis.transform @ (step * self.basis.anchors / self._n_rows))
+            step -= winsorised(rows.block.residual(x), _CLIP, _DEVIATION_SHARE)[0] @ rows.matrix
+        return np.asarray(x + self.basis.transform @ (step * self.basis.whitened / self._n_rows))
 
     def _distances_to_zero(self) -> Array:
         """How far a penalty might pull each variable, however well the data fit where it is."""
@@ -165,25 +181,25 @@ class Units:
             return np.zeros(0)
         form, may_be_pulled = self.form, self.sizes > 0.0
         if self._data:
-            may_be_pulled &= self.is_anchored | form.penalty.is_curved
-        steps = np.abs(self.diagonal) * self.sizes
-        return np.where(may_be_pulled, np.abs(self.centre) * _inverse(steps), 0.0)
+            may_be_pulled &= self.keeps_zero | form.penalty.is_curved
+        return np.where(may_be_pulled, np.abs(self.centre) * _inverse(self.steps), 0.0)
 
     def _residual_unit(self, reach: float, start: Array | None) -> float:
         """A typical residual, but not so small that the optimum or rounding would dwarf it."""
-        unit = reach * (1e-3 if all(block.loss.is_kinked for block in self.form.blocks) else 1e-2)
+        unit = reach * (_SHARE_OF_REACH if self.form.curved_blocks else _SHARE_OF_REACH_IF_KINKED)
         fallback = 0.0
         for rows, residual in zip(self.blocks, self.residuals, strict=True):
             loss, sizes = rows.block.loss, np.abs(residual)
             if loss.is_constraint or not loss.is_kinked:
                 is_steep = np.abs(np.where(residual > 0.0, loss.upper, loss.lower)) == np.inf
-                unit = max(unit, 0.1 * largest(sizes * rows.factor * is_steep))
+                unit = max(unit, _SHARE_OF_STEEPEST * largest(sizes * rows.factor * is_steep))
             if rows.is_data and (sizes.size > 1 or len(self.blocks) == 1):
                 offsets = order_statistic(np.abs(spread(rows.block.offset, 1)))
                 typical = order_statistic(sizes)
                 if typical <= ROUNDING * offsets:  # most rows are fitted exactly
                     typical = order_statistic(sizes[sizes > ROUNDING * offsets], 0.25)
-                unit = max(unit, typical, (1e-7 if start is None else 1e-12) * offsets)
+                share = _SHARE_OF_TARGET if start is None else _SHARE_OF_TARGET_IF_WARM
+                unit = max(unit, typical, share * offsets)
             if not unit:
                 distances = sizes * rows.factor
                 fallback = max(fallback, order_statistic(distances[distances > 0.0], 0.25))
@@ -196,7 +212,7 @@ class Units:
     def _typical_room(self) -> float:
         """How far variables can go before they meet a bound; 0 if none has one."""
         distances = np.abs(np.array((self.form.lower, self.form.upper)) - self.centre)
-        steps = np.abs(self.diagonal) * self.sizes
+        steps = self.steps
         is_real = (distances > 0.0) & (distances < _AS_GOOD_AS_INFINITE) & (steps > 0.0)
         return order_statistic((distances * _inverse(steps))[is_real], 0.25)
 
@@ -214,29 +230,27 @@ class Units:
             whole += self.residual * total(slope, rows.block.n_rows)
         if whole:
             return whole / self._n_rows
-        form, steps = self.form, np.abs(self.diagonal) * self.sizes
+        form, steps = self.form, self.steps
         pulls = np.abs(form.linear @ self.basis.transform) * self.sizes
         pulls += form.penalty.slope_sizes(steps) * steps
         return float(largest(pulls) / self._n_rows**0.5) or 1.0
 
-    def _temper(self, reach: Array) -> None:
-        """Shrink the unit of a variable that its penalty or its bounds hold on a short leash."""
+    def _shrink_restrained(self, reach: Array) -> None:
+        """Shrink the unit of a variable that its penalty or its bounds keep from moving far."""
         form, sizes, whole_loss = self.form, self.sizes, self.objective * self._n_rows
-        steps = np.abs(self.diagonal) * sizes
-        penalty = form.penalty.in_units(steps, whole_loss)
-        stiffness = 1.0 + penalty.l1**2 + penalty.l2
+        penalty = form.penalty.in_units(self.steps, whole_loss)
+        curvature = 1.0 + penalty.l1**2 + penalty.l2
         room = (form.upper - form.lower) / np.abs(self.diagonal)
-        tempered = np.minimum(
-            sizes / np.sqrt(stiffness), np.where(room > 0.0, 100.0 * room, np.inf)
-        )
-        tempered = np.maximum(tempered, sizes * np.minimum(1e-2 * reach / self.residual, 1.0))
-        self.sizes = np.where(form.integer, 1.0 / self.diagonal, tempered)
+        most = np.where(room > 0.0, _MOST_UNIT_PER_RANGE * room, np.inf)
+        least = sizes * np.minimum(_SHARE_OF_REACH * reach / self.residual, 1.0)
+        shrunk = np.maximum(np.minimum(sizes / np.sqrt(curvature), most), least)
+        self.sizes = np.where(form.integer, 1.0 / self.diagonal, shrunk)
 
     def _keep_kinks_at_zero(self) -> None:
         form = self.form
-        is_anchored = self.is_anchored & (self.sizes > 0.0)
-        if self.centre[is_anchored].any():
-            self.origin = self._moved(self.centre, np.zeros(form.n_variables), is_anchored)
+        keeps_zero = self.keeps_zero & (self.sizes > 0.0)
+        if self.centre[keeps_zero].any():
+            self.origin = self._moved(self.centre, np.zeros(form.n_variables), keeps_zero)
             self.residuals = [_residual(block, self.origin) for block in form.blocks]
 
 

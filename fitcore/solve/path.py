@@ -25,7 +25,7 @@ from fitcore.solve.routing import Solver, on_first_able_backend
 from fitcore.solve.settings import Settings
 from fitcore.strategies.newton import compress, has_long_curved_rows
 from fitcore.strategies.subsolver import NoOptimum
-from fitcore.strategies.working_sets import pressure
+from fitcore.strategies.working_sets import entry_penalties
 
 _LEAST_NUMBERS_TO_SPLIT = 300_000
 _LEAST_NUMBERS_TO_COMPRESS = 15_000
@@ -105,10 +105,10 @@ class EmptyFit:
 
     def lowest_penalty(self) -> float:
         """A multiple of the L1 penalty that gives this fit: the least, unless duals are tied."""
-        pressures = pressure(self._form, self._form.gradient(self.point))
+        penalties = entry_penalties(self._form, self._form.gradient(self.point))
         # At the threshold itself rounding, or a tie under a kinked loss, could let a variable in.
         is_kinked = any(block.loss.is_kinked for block in self._form.blocks)
-        return largest(pressures) * (1.0 + (1e-4 if is_kinked else 1e-9)) or 1.0
+        return largest(penalties) * (1.0 + (1e-4 if is_kinked else 1e-9)) or 1.0
 
 
 class Sweep(NamedTuple):

@@ -13,14 +13,13 @@ from fitcore.form.arrays import Array
 from fitcore.form.clock import on_timeout, until
 from fitcore.form.form import Form, Point
 from fitcore.form.threads import own_threads
-from fitcore.reductions.centring import Centred, centre
-from fitcore.reductions.row_space import InRowSpace, in_row_space
+from fitcore.reductions.substitutions import Centred, InRowSpace, centre, in_row_space
 from fitcore.solve.auto import candidates
 from fitcore.solve.calls import SolverCalls
 from fitcore.solve.settings import Settings
-from fitcore.strategies.constraint_generation import generate_constraints, is_long_constraint
 from fitcore.strategies.cutting_planes import cutting_planes
 from fitcore.strategies.newton import has_long_curved_rows, newton
+from fitcore.strategies.rows import generate_constraints, is_long_constraint
 from fitcore.strategies.screening import is_long_loss, screen_rows
 from fitcore.strategies.subsolver import Stage
 from fitcore.strategies.working_sets import Priced, is_wide, working_sets

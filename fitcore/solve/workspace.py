@@ -71,7 +71,7 @@ class Workspace:
         if not self.solver.settings.polish:
             return checked.certificate.passed or self._offer(point).certificate.passed
         for count in range(_MOST_REFINEMENTS):
-            if self.has_passed and (count or not checked.is_delicate):
+            if self.has_passed and (count or not checked.is_ill_conditioned):
                 return True
             self.solver.check_clock(None)
             self.solver.note("refinement")

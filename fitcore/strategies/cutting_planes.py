@@ -11,13 +11,13 @@ from functools import partial
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Indices, is_dense, largest, pick, spread
-from fitcore.form.block import Block
+from fitcore.form.arrays import Array, Indices, is_dense, largest, pick, selector, spread
+from fitcore.form.block import Block, Role
 from fitcore.form.clock import has_deadline, on_timeout, require_time_left, require_time_to_repeat
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Piecewise
-from fitcore.reductions.programs import Joined, selector_block
+from fitcore.reductions.programs import Joined
 from fitcore.reductions.tangents import Envelope
 from fitcore.strategies.polish import polish
 from fitcore.strategies.subsolver import NoOptimum, Subsolver
@@ -27,7 +27,11 @@ _DISTANCES = 3.0 ** -np.arange(5)
 _SPACING = np.concatenate((-_DISTANCES, [0.0], _DISTANCES[::-1]))
 _ENTRIES_TO_TIME = 500_000
 _PASSES_OVER_TANGENTS = 3.0
-"""Tangents are of no use unless there is also time to scale and survey them."""
+"""Tangents are of no use unless there is also time to scale and sample them."""
+# How far from the best point the tangents reach. A linear program can resolve no less than 1e-6.
+_FIRST_RADIUS, _LEAST_RADIUS, _LARGEST_RADIUS = 4.0, 1e-6, 1e9
+_RADIUS_JUMP, _FASTEST_NARROWING = 100.0, 20.0
+_MOST_GAIN_BY_POLISH = 1e-3  # for each row and variable
 
 
 def cutting_planes(form: Form, start: Array | None, solver: Subsolver) -> Point:
@@ -50,13 +54,13 @@ def _require_time_for_tangents(blocks: Sequence[Block], n_variables: int) -> Non
 
 def _refine(form: Form, x: Array, solver: Subsolver) -> Point:
     joined, penalty = Joined.of(form), form.penalty
-    kinked = [block for block in form.blocks if block.loss.is_kinked]
-    soft = [block for block in form.blocks if not block.loss.is_kinked]
+    kinked, soft = form.kinked_blocks, form.curved_blocks
     if (ridged := penalty.l2.nonzero()[0]).size:
-        soft.append(selector_block(ridged, x.size, HALF_SQUARE.weighted(penalty.l2[ridged])))
+        ridge = HALF_SQUARE.weighted(penalty.l2[ridged])
+        soft.append(Block(Design(selector(ridged, x.size)), 0.0, ridge, Role.PENALTY))
     flat = form.with_penalty(replace(penalty, l2=np.zeros(x.size)))
 
-    radius = 4.0
+    radius = _FIRST_RADIUS
     for _ in range(_MOST_ROUNDS):
         _require_time_for_tangents(soft, x.size)
         envelopes = [_envelope(block, x, radius) for block in soft]
@@ -64,9 +68,9 @@ def _refine(form: Form, x: Array, solver: Subsolver) -> Point:
         try:
             found = solver.solve(flat.with_blocks((*kinked, *hinges)), x)
         except NoOptimum as claim:
-            if claim.is_infeasible or radius > 1e9:
+            if claim.is_infeasible or radius > _LARGEST_RADIUS:
                 raise
-            radius *= 100.0  # the outermost tangents were too flat to hold it
+            radius *= _RADIUS_JUMP  # the outermost tangents were too flat to hold it
             continue
         duals = [dual for dual in found.duals[: len(kinked)] if dual is not None]
         slopes = np.concatenate([np.zeros(0), *duals]) if len(duals) == len(kinked) else None
@@ -75,15 +79,17 @@ def _refine(form: Form, x: Array, solver: Subsolver) -> Point:
             return joined.restore(*exact)
         centre = found.x if exact is None else exact[0]
         move = max(largest(np.abs(block.design.matvec(centre - x))) for block in soft)
-        x, radius = centre, radius / 100.0 if exact is not None else max(move, radius / 20.0)
-        if radius < 1e-6:  # the linear program can resolve no more
+        radius = max(move, radius / _FASTEST_NARROWING) if exact is None else radius / _RADIUS_JUMP
+        x = centre
+        if radius < _LEAST_RADIUS:
             break
     return joined.restore(found.x, slopes)
 
 
 def _is_near(form: Form, found: Array, exact: Array) -> bool:
     """Whether the solver's own point is close enough that polishing does not stand in for it."""
-    return form.objective(found) - form.objective(exact) <= 1e-3 * (form.n_rows + found.size)
+    gain = form.objective(found) - form.objective(exact)
+    return gain <= _MOST_GAIN_BY_POLISH * (form.n_rows + found.size)
 
 
 def _envelope(block: Block, x: Array, radius: float) -> Block:

@@ -33,11 +33,14 @@ from fitcore.form.losses import Piecewise
 from fitcore.form.root import quasi_definite_solver
 from fitcore.reductions.programs import Joined
 
-_EXACT = 1e-11
+_ROUNDING, _EXACT, _TOLERANCE = 1e-14, 1e-11, 1e-9  # no gain is left; at a kink; optimal
+_NEAR_KINK = 1e-6  # what a solver's own tolerances leave
+_MOST_ACTIVE_SETS, _MOST_NEWTON_STEPS, _MOST_REPAIRS, _MOST_DAMPINGS = 4, 30, 6, 8
+_RUNAWAY, _DIVERGED = 1e4, 1e12  # for x and for the KKT residual, each in its own unit
+_STALLED, _STALE = 0.9, 0.01  # a step that leaves this share of the error: stop, or refactorise
 _MOST_DENSE_COLUMNS = 3000
-_LEAST_DAMPING = 1e-12
-_STIFFNESS = 1e6
-"""How much harder a held row pulls than the rest of the objective curves."""
+_LEAST_DAMPING, _RELATIVE_DAMPING, _FLAT_DAMPING = 1e-12, 1e-13, 1e-7
+_AUGMENTATION = 1e6  # the augmented Lagrangian's penalty, over the objective's curvature
 
 
 def polish(joined: Joined, x: Array, dual: Array | None) -> tuple[Array, Array] | None:
@@ -47,7 +50,7 @@ def polish(joined: Joined, x: Array, dual: Array | None) -> tuple[Array, Array] 
     # Slopes are near 1, except those of a nearly perfect fit under a weak penalty.
     slopes = dual, *(block.loss.slope(block.residual(x)) for block in problem.curved)
     weak = 3.0 * max(largest(np.abs(values)) for values in slopes)
-    for unit in (weak, 1.0) if 1e-9 < weak < 1.0 else (1.0,):
+    for unit in (weak, 1.0) if _TOLERANCE < weak < 1.0 else (1.0,):
         if exact := problem.settle(x, dual, unit):
             return exact
     return None
@@ -76,7 +79,7 @@ class _ActiveSetProblem:
     def __init__(self, joined: Joined) -> None:
         self.form = form = joined.form
         self.kinked = kinked = joined.kinked or _no_rows(form.n_variables)
-        self.curved = [block for block in form.blocks if block is not kinked]
+        self.curved = form.curved_blocks
         self._smooth = form.with_blocks(self.curved)
         self.lower = spread(kinked.loss.lower, kinked.n_rows)
         self.upper = spread(kinked.loss.upper, kinked.n_rows)
@@ -84,13 +87,13 @@ class _ActiveSetProblem:
         self.slope_unit = self.gradient_unit = self.x_unit = 1.0
 
     def settle(self, x: Array, dual: Array, slope_unit: float) -> tuple[Array, Array] | None:
-        """Solve on the active set, and let a few weakly active rows change their minds."""
+        """Solve on the active set, and let a few weakly active rows join or leave it."""
         self.slope_unit = slope_unit
         self.gradient_unit = slope_unit * max(self.form.n_rows, 1) ** 0.5
         self.x_unit = 1.0 + 1e-3 * largest(np.abs(x))
-        for _ in range(4):
+        for _ in range(_MOST_ACTIVE_SETS):
             x, dual, is_optimal = self.solve_on_active_set(x, dual)
-            if not largest(np.abs(x)) < 1e4 * self.x_unit:
+            if not largest(np.abs(x)) < _RUNAWAY * self.x_unit:
                 return None
             if is_optimal:
                 return x, dual
@@ -105,23 +108,28 @@ class _ActiveSetProblem:
         residual = self.kinked.residual(x)
         side = np.where(residual > 0.0, self.upper, self.lower)
         # A row is held if its residual is nearer to zero than its dual is to that side's slope.
-        is_held = np.abs(residual) <= np.abs(side - dual) / self.slope_unit + 1e-9
+        is_held = np.abs(residual) <= np.abs(side - dual) / self.slope_unit + _TOLERANCE
         held = is_held.nonzero()[0]
         dual = np.where(is_held, dual, side)
         rows = take_rows(self.kinked.design.matrix, held)
-        unheld_pull = self.kinked.design.rmatvec(np.where(is_held, 0.0, side)) + variables.slope
+        unheld_gradient = self.kinked.design.rmatvec(np.where(is_held, 0.0, side)) + variables.slope
 
         x, dual[held], error = self._newton(
-            x, dual[held], rows, spread(self.kinked.offset, dual.size)[held], unheld_pull, variables
+            x,
+            dual[held],
+            rows,
+            spread(self.kinked.offset, dual.size)[held],
+            unheld_gradient,
+            variables,
         )
-        if not error <= 1e-9:
+        if not error <= _TOLERANCE:
             return x, dual, False
         if ((dual < self.lower) | (dual > self.upper)).any():
             repaired = self._repair(dual[held], held, rows[:, variables.moving])
             if repaired is None:
                 return x, dual, False
             dual[held] = repaired
-        dual[np.abs(dual) < 1e-14 * self.slope_unit] = 0.0
+        dual[np.abs(dual) < _ROUNDING * self.slope_unit] = 0.0
         new_residual = self.kinked.residual(x)
         has_crossed = (new_residual * residual < 0.0) & ~is_held & (np.abs(new_residual) > _EXACT)
         if has_crossed.any():
@@ -129,8 +137,8 @@ class _ActiveSetProblem:
         if not self.has_kinked_variables:
             return x, dual, True
         snapped = self._hold_variables(x, dual)[0]
-        is_optimal = largest(np.abs(self._proximal_step(x, dual) - x) / (1.0 + np.abs(x))) <= 1e-9
-        return (snapped, dual, True) if is_optimal else (x, dual, False)
+        move = largest(np.abs(self._proximal_step(x, dual) - x) / (1.0 + np.abs(x)))
+        return (snapped, dual, True) if move <= _TOLERANCE else (x, dual, False)
 
     def _proximal_step(self, x: Array, dual: Array) -> Array:
         """A step against the gradient that stops at kinks and bounds. It fixes only the optimum."""
@@ -144,18 +152,21 @@ class _ActiveSetProblem:
             return x, _Variables(slice(None), 0.0)
         form, stepped = self.form, self._proximal_step(x, dual)
         is_held = form.integer.copy()
-        for kink in (
-            np.where(form.penalty.is_kinked, form.clip(np.zeros(x.size)), np.inf),
-            form.lower,
-            form.upper,
-        ):
+        zero = np.where(form.penalty.is_kinked, form.clip(np.zeros(x.size)), np.inf)
+        for kink in (zero, form.lower, form.upper):
             is_at_kink = np.abs(stepped - kink) <= _EXACT
             stepped, is_held = np.where(is_at_kink, kink, stepped), is_held | is_at_kink
         moving = (~is_held).nonzero()[0]
         return np.where(is_held, stepped, x), _Variables(moving, np.sign(stepped) * form.penalty.l1)
 
     def _newton(
-        self, x: Array, dual: Array, rows: Matrix, offset: Array, pull: Array, variables: _Variables
+        self,
+        x: Array,
+        dual: Array,
+        rows: Matrix,
+        offset: Array,
+        unheld_gradient: Array,
+        variables: _Variables,
     ) -> tuple[Array, Array, float]:
         """Solve rows·x = offset and gradient = 0 by the method of multipliers.
 
@@ -166,27 +177,26 @@ class _ActiveSetProblem:
         moving_rows = rows[:, moving]
         is_quadratic = all(block.loss.is_square for block in self.curved)
         solve, previous, error = None, np.inf, np.inf
-        for _ in range(30):
+        for _ in range(_MOST_NEWTON_STEPS):
             residual = rows @ x - offset
-            gradient = (self.smooth_gradient(x) + pull + dual @ rows)[moving]
+            gradient = (self.smooth_gradient(x) + unheld_gradient + dual @ rows)[moving]
             error = max(largest(np.abs(residual)), largest(np.abs(gradient)) / self.gradient_unit)
             error /= self.x_unit
-            has_stalled = error > 0.9 * previous and (is_quadratic or error < 1e-9)
-            if error <= 1e-14 or has_stalled or not gradient.size or not error < 1e12:
+            has_stalled = error > _STALLED * previous and (is_quadratic or error < _TOLERANCE)
+            if error <= _ROUNDING or has_stalled or not gradient.size or not error < _DIVERGED:
                 break
-            if solve is None or (not is_quadratic and error > 0.01 * previous):
+            if solve is None or (not is_quadratic and error > _STALE * previous):
                 require_time(self._cost_of_a_step(moving_rows))
                 hessian = self._hessian(x, moving)
-                stiffness = _STIFFNESS * (
-                    self.slope_unit + (0.0 if hessian is None else _mean_diagonal(hessian))
-                )
+                diagonal = np.zeros(1) if hessian is None else hessian.diagonal()
+                augmentation = _AUGMENTATION * (self.slope_unit + float(diagonal.mean()))
                 # Along a flat direction, rounding in the gradient must not send x drifting.
-                is_flat = True if hessian is None else hessian.diagonal() == 0.0
-                floor = 1e-7 * self.slope_unit * is_flat
-                solve = _factorise_with_rows(hessian, moving_rows, stiffness, floor)
-            step = solve(-gradient - stiffness * (residual @ moving_rows))
+                is_flat = True if hessian is None else diagonal == 0.0
+                floor = _FLAT_DAMPING * self.slope_unit * is_flat
+                solve = _factorise_with_rows(hessian, moving_rows, augmentation, floor)
+            step = solve(-gradient - augmentation * (residual @ moving_rows))
             x[moving] += step
-            dual = dual + stiffness * (residual + moving_rows @ step)
+            dual = dual + augmentation * (residual + moving_rows @ step)
             previous = error
         return x, dual, error
 
@@ -210,13 +220,15 @@ class _ActiveSetProblem:
     def _repair(self, dual: Array, held: Indices, rows: Matrix) -> Array | None:
         """Duals within their bounds that balance as `dual` does, moving those with most room."""
         lower, upper, balance = self.lower[held], self.upper[held], dual @ rows
-        for _ in range(6):
+        for _ in range(_MOST_REPAIRS):
             dual = np.minimum(np.maximum(dual, lower), upper)
-            imbalance = balance - dual @ rows
-            if largest(np.abs(imbalance)) <= 1e-9 * self.gradient_unit:
+            kkt_residual = balance - dual @ rows
+            if largest(np.abs(kkt_residual)) <= _TOLERANCE * self.gradient_unit:
                 return dual
-            room = np.minimum(np.minimum(dual - lower, upper - dual), 1.0 + np.abs(dual)) + 1e-9
-            dual = dual + room * (rows @ _factorise(rows.T @ scale_rows(rows, room))(imbalance))
+            room = (
+                np.minimum(np.minimum(dual - lower, upper - dual), 1.0 + np.abs(dual)) + _TOLERANCE
+            )
+            dual = dual + room * (rows @ _factorise(rows.T @ scale_rows(rows, room))(kkt_residual))
         return None
 
     def recover_dual(self, x: Array) -> Array:
@@ -227,7 +239,7 @@ class _ActiveSetProblem:
 
         form, residual = self.form, self.kinked.residual(x)
         side = np.where(residual > 0.0, self.upper, self.lower)
-        near = 1e-6 * (1.0 + largest(np.abs(x)))
+        near = _NEAR_KINK * (1.0 + largest(np.abs(x)))
         is_held: Mask = (np.abs(residual) <= near) | np.isinf(side)
         dual = np.where(is_held, 0.0, side)
         least, most = form.penalty.kink_slopes(x * (np.abs(x) > near))
@@ -246,22 +258,18 @@ class _ActiveSetProblem:
         return dual
 
 
-def _mean_diagonal(matrix: Matrix) -> float:
-    return float(matrix.diagonal().mean())
-
-
 def _factorise_with_rows(
-    hessian: Matrix | None, rows: Matrix, stiffness: float, floor: PerRow
+    hessian: Matrix | None, rows: Matrix, augmentation: float, floor: PerRow
 ) -> Callable[[Array], Array]:
-    """A solver for hessian + stiffness·rowsᵀ·rows."""
+    """A solver for hessian + augmentation·rowsᵀ·rows."""
     n_rows, size = rows.shape
     if size <= _MOST_DENSE_COLUMNS or is_dense(hessian) or not _has_full_rows(rows):
-        system = stiffness * (rows.T @ rows)
+        system = augmentation * (rows.T @ rows)
         return _factorise(system if hessian is None else hessian + system, floor)
     # A rule on a sum of many variables would fill that matrix, but not this larger one.
     diagonal = sparse.diags_array(spread(floor, size) + _LEAST_DAMPING)
     corner = diagonal if hessian is None else hessian + diagonal
-    solve = quasi_definite_solver(corner, sparse.csr_array(rows).T, 1.0 / stiffness)
+    solve = quasi_definite_solver(corner, sparse.csr_array(rows).T, 1.0 / augmentation)
     if solve is None:
         return np.zeros_like
     return lambda vector: solve(np.append(vector, np.zeros(n_rows)))[:size]
@@ -274,13 +282,13 @@ def _has_full_rows(rows: Matrix) -> bool:
 def _factorise(matrix: Matrix, floor: PerRow = 0.0) -> Callable[[Array], Array]:
     """A solver for a positive semidefinite system, damped just enough to have an answer."""
     diagonal = matrix.diagonal()
-    damping = 1e-13 * (diagonal + 1e-3 * largest(diagonal)) + _LEAST_DAMPING + floor
+    damping = _RELATIVE_DAMPING * (diagonal + 1e-3 * largest(diagonal)) + _LEAST_DAMPING + floor
     if not is_dense(matrix) and diagonal.size > _MOST_DENSE_COLUMNS:
         from scipy.sparse.linalg import splu
 
         solve: Callable[[Array], Array] = splu((matrix + sparse.diags_array(damping)).tocsc()).solve
         return solve
-    for _ in range(8):
+    for _ in range(_MOST_DAMPINGS):
         factor, failed = lapack.dpotrf(to_dense(matrix) + np.diag(damping))
         if not failed:
             break

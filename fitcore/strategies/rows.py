@@ -1,17 +1,22 @@
-"""Picking rows out of a block that can only be read a piece at a time."""
+"""Picking the rows that matter out of a long block, a piece at a time: constraint generation."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import count
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fitcore.form.arrays import Array, Indices, PerRow, evenly_scattered, pick
+from fitcore.form.arrays import Array, Indices, PerRow, evenly_scattered, order_statistic, pick
 from fitcore.form.block import Block, end_to_end
+from fitcore.form.form import Form, Point
+from fitcore.strategies.subsolver import NoOptimum, Subsolver
 
 Column = TypeVar("Column", bound=NDArray[Any])
+_ROWS_PER_COLUMN, _LEAST_ROWS_PER_ROUND = 4, 20  # about one row a column binds at the optimum
+_LEAST_ROWS, _LEAST_ROUNDS_OF_ROWS = 600, 8  # a shorter block is quicker to solve whole
 
 
 @dataclass(slots=True)
@@ -21,16 +26,11 @@ class Selection(Block):
     rows: Indices = field(kw_only=True)
     """Their places in that block, in increasing order."""
     is_final: bool = field(default=True, kw_only=True)
-    """False if they are a generous first choice, to be thinned again."""
+    """False if they are to be screened again."""
 
     @classmethod
-    def of(cls, block: Block, rows: Indices) -> Self:
-        return cls.gathered([block.take(rows)], rows)
-
-    @classmethod
-    def gathered(cls, parts: Sequence[Block], rows: Indices) -> Self:
-        whole = end_to_end(parts)
-        return cls(whole.design, whole.offset, whole.loss, whole.role, rows=rows)
+    def of(cls, taken: Block, rows: Indices, is_final: bool = True) -> Self:
+        return cls(taken.design, taken.offset, taken.loss, taken.role, rows=rows, is_final=is_final)
 
 
 def with_values(column: Column, piece: Block, rows: Indices, values: PerRow) -> Column:
@@ -41,14 +41,14 @@ def with_values(column: Column, piece: Block, rows: Indices, values: PerRow) -> 
 
 
 class RowSubset:
-    """The rows of a long block that have mattered so far. It grows by those that object."""
+    """The rows of a long block that have mattered so far. It grows by the most violated."""
 
     def __init__(self, block: Block, count: int) -> None:
         self.block, self.places = block, evenly_scattered(count, block.n_rows)
 
     @cached_property
     def rows(self) -> Selection:
-        return Selection.of(self.block, self.places)
+        return Selection.of(self.block.take(self.places), self.places)
 
     @property
     def is_whole(self) -> bool:
@@ -89,7 +89,7 @@ class RowSubset:
         )
 
 
-class Found(NamedTuple):
+class ScoredRows(NamedTuple):
     """Rows of a block with their places in it, their scores, and their values in some column."""
 
     block: Block
@@ -97,29 +97,29 @@ class Found(NamedTuple):
     scores: Array
     values: Array
 
-    def take(self, chosen: Indices) -> "Found":
+    def take(self, chosen: Indices) -> "ScoredRows":
         block = self.block.take(chosen)
-        return Found(block, self.rows[chosen], self.scores[chosen], self.values[chosen])
+        return ScoredRows(block, self.rows[chosen], self.scores[chosen], self.values[chosen])
 
 
 def fetch_highest(
     block: Block, score: Callable[[Block, Array], Array | None], limit: int, column: Array
-) -> Found:
+) -> ScoredRows:
     """At most `limit` rows with the highest scores, and their part of `column`: one pass.
 
     `score` gives None for a piece that has no candidates.
     """
 
-    def best_of_piece(piece: Block, values: Array) -> Found:
+    def best_of_piece(piece: Block, values: Array) -> ScoredRows:
         scores = score(piece, values)
         scores = np.zeros(0) if scores is None else scores
         rows = _top(scores, limit)
-        return Found(piece.take(rows), rows + piece.first_row, scores[rows], values[rows])
+        return ScoredRows(piece.take(rows), rows + piece.first_row, scores[rows], values[rows])
 
-    def best_of(parts: Sequence[Found]) -> Found:
+    def best_of(parts: Sequence[ScoredRows]) -> ScoredRows:
         parts = [part for part in parts if part.rows.size] or parts[:1]
         blocks, *columns = zip(*parts, strict=True)
-        found = Found(end_to_end(blocks), *map(np.concatenate, columns))
+        found = ScoredRows(end_to_end(blocks), *map(np.concatenate, columns))
         return found.take(_top(found.scores, limit))
 
     return block.fold(best_of_piece, best_of, column)
@@ -130,3 +130,58 @@ def _top(scores: Array, limit: int) -> Indices:
     if rows.size <= limit:
         return rows
     return rows[np.argpartition(scores[rows], -limit)[-limit:]]
+
+
+def _rows_per_round(block: Block) -> int:
+    return _ROWS_PER_COLUMN * block.design.width + _LEAST_ROWS_PER_ROUND
+
+
+def is_long_constraint(block: Block) -> bool:
+    is_long = block.n_rows > max(_LEAST_ROUNDS_OF_ROWS * _rows_per_round(block), _LEAST_ROWS)
+    return is_long and block.loss.is_constraint and not isinstance(block, Selection)
+
+
+def generate_constraints(form: Form, start: Array | None, solver: Subsolver) -> Point:
+    """For long blocks of constraints, as in minimax: solve with a few, add those that break."""
+    solver.note("constraint generation")
+    subsets = {
+        index: RowSubset(block, _rows_per_round(block))
+        for index, block in enumerate(form.blocks)
+        if is_long_constraint(block)
+    }
+    for round_number in count(1):
+        blocks = [subsets[i].rows if i in subsets else block for i, block in enumerate(form.blocks)]
+        try:
+            point = solver.solve(form.with_blocks(blocks), start)
+        except NoOptimum as claim:
+            if claim.is_infeasible or all(subset.is_whole for subset in subsets.values()):
+                raise
+            for subset in subsets.values():  # some row that was left out may bound it
+                subset.add(evenly_scattered(4 * subset.places.size, subset.block.n_rows))
+            continue
+        if not _add_most_violated(list(subsets.values()), start := point.x, round_number):
+            break
+        solver.check_clock(None)
+    duals = list(point.duals)
+    for index, subset in subsets.items():
+        duals[index] = subset.scattered(0.0 if (dual := duals[index]) is None else dual)
+    return Point(point.x, tuple(duals))
+
+
+def _add_most_violated(subsets: list[RowSubset], x: Array, round_number: int) -> bool:
+    """If x breaks a row, add those that are most broken or nearest to it."""
+    found = {
+        subset: subset.worst(partial(_violations, x), round_number * _rows_per_round(subset.block))
+        for subset in subsets
+    }
+    if not any((e > order_statistic(s.rows.rounding(x))).any() for s, (_, e) in found.items()):
+        return False
+    for subset, (worst, _) in found.items():
+        subset.add(worst)
+    return True
+
+
+def _violations(x: Array, piece: Block) -> Array:
+    residual, loss = piece.residual(x), piece.loss
+    above = np.where(loss.upper == np.inf, residual, -np.inf)
+    return np.maximum(above, np.where(loss.lower == -np.inf, -residual, -np.inf))

@@ -4,7 +4,7 @@ A pilot fit says which side of the optimum most rows are on. There their losses 
 are folded into one row: max(Σ u·r, 0), which is never more than their true loss. If the optimum of
 that smaller problem leaves every folded row on its side, it is the optimum of the whole. Otherwise
 the rows that crossed are unfolded and it is solved again; at worst that ends with all the rows.
-On a very long table the first choice of rows is generous, and is itself screened.
+This is Portnoy and Koenker's preprocessing. On a very long table the kept rows are screened again.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,29 +12,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Indices, evenly_scattered, largest, order_statistic, spread
+from fitcore.form.arrays import Array, Indices, evenly_scattered, largest, spread
 from fitcore.form.block import Block, Role, end_to_end
 from fitcore.form.clock import on_timeout
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
-from fitcore.strategies.band import Band, rows_to_keep, smoothed_slopes
+from fitcore.strategies.band import Band, rows_to_keep, smoothed_slopes, typical_rounding
 from fitcore.strategies.pilot import pilot_fit
 from fitcore.strategies.rows import Selection, fetch_highest, with_values
 from fitcore.strategies.subsolver import NoOptimum, Subsolver
 
 _MOST_COLUMNS = 3000
 """The pilot fit works with dense square matrices of this size."""
+_LEAST_ROWS, _LEAST_SHRINKAGE = 1000, 3  # otherwise the pilot fit costs more than it saves
+_NEARLY_CROSSED = 0.3  # a row that has moved this share of its distance may cross next time
 
 
 def is_long_loss(block: Block) -> bool:
-    if block.n_rows <= 1000 or not block.loss.is_kinked:
+    if block.n_rows <= _LEAST_ROWS or not block.loss.is_kinked:
         return False
     if not 0 < block.design.width <= _MOST_COLUMNS:
         return False
     if isinstance(block, Selection) and block.is_final:
         return False
-    return block.n_rows > 3 * rows_to_keep(block) and not block.loss.is_constraint
+    return block.n_rows > _LEAST_SHRINKAGE * rows_to_keep(block) and not block.loss.is_constraint
 
 
 def screen_rows(form: Form, start: Array | None, solver: Subsolver) -> Point:
@@ -83,7 +85,7 @@ class Screen:
 
     block: Block
     position: Array
-    """Each row's residual at the pilot fit, in half-widths of the band."""
+    """Each row's residual at the pilot fit, in bandwidths of the band."""
     kept: Selection
     kept_slopes: Array
     """The slopes that the kept rows would have been folded with."""
@@ -94,9 +96,9 @@ class Screen:
     def around(cls, band: Band, x: Array) -> "Screen":
         # Tied rows can fill the band at any width. Folded at their smoothed slopes they balance
         # as they did in the pilot, so a sample of them is enough.
-        wanted = band.count if band.is_generous else 2.0 * rows_to_keep(band.block)
+        wanted = band.count if band.is_first_stage else 2.0 * rows_to_keep(band.block)
         screen = cls.of(band.block, band.positions(x), min(wanted / max(band.count, 1.0), 1.0))
-        screen.kept.is_final = not band.is_generous
+        screen.kept.is_final = not band.is_first_stage
         if screen.kept.n_rows < rows_to_keep(band.block) // 3:
             screen.widen()
         return screen
@@ -113,7 +115,7 @@ class Screen:
             return _totals(piece, slopes), near + piece.first_row, slopes[near], piece.take(near)
 
         totals, rows, slopes, parts = zip(*block.scan(split, position), strict=True)
-        kept = Selection.gathered(parts, np.concatenate(rows))
+        kept = Selection.of(end_to_end(parts), np.concatenate(rows))
         return cls(block, position, kept, np.concatenate(slopes), np.sum(totals, axis=0))
 
     def widen(self) -> bool:
@@ -123,7 +125,7 @@ class Screen:
 
     def unfold_crossed(self, pilot: Array, x: Array) -> bool:
         """If folded rows have crossed at x, unfold those that moved most for their distance."""
-        noise, kept = order_statistic(self.kept.take(slice(64)).rounding(x)), self.kept.rows
+        noise, kept = typical_rounding(self.kept, x), self.kept.rows
 
         def speed(piece: Block, position: Array) -> Array | None:
             residual = piece.residual(x)
@@ -132,26 +134,23 @@ class Screen:
                 return None
             before = piece.residual(pilot)
             speeds = np.abs(residual - before) / (np.abs(before) + 1e-100)
-            is_worth_keeping = (has_crossed | (speeds > 0.3)) & (np.abs(residual) > noise)
+            is_worth_keeping = (has_crossed | (speeds > _NEARLY_CROSSED)) & (
+                np.abs(residual) > noise
+            )
             return with_values(np.where(is_worth_keeping, speeds, -np.inf), piece, kept, -np.inf)
 
         return self._unfold(speed)
 
     def _unfold(self, score: Callable[[Block, Array], Array | None]) -> bool:
         kept = self.kept.rows
-        found = fetch_highest(
-            self.block,
-            score,
-            max(kept.size, rows_to_keep(self.block)),
-            self.position,
-        )
+        limit = max(kept.size, rows_to_keep(self.block))
+        found = fetch_highest(self.block, score, limit, self.position)
         if found.rows.size:
             rows = np.concatenate((kept, found.rows))
             slopes = np.concatenate((self.kept_slopes, smoothed_slopes(found.block, found.values)))
             order = rows.argsort()
-            merged, is_final = end_to_end([self.kept, found.block]).take(order), self.kept.is_final
-            self.kept = Selection.gathered([merged], rows[order])
-            self.kept.is_final = is_final
+            merged = end_to_end([self.kept, found.block]).take(order)
+            self.kept = Selection.of(merged, rows[order], self.kept.is_final)
             self.kept_slopes = slopes[order]
         return bool(found.rows.size)
 

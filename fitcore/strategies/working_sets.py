@@ -17,6 +17,11 @@ _FIRST_SIZE = 50
 _MOST_PRUNINGS = 12
 _LEAST_RATIO = 0.6
 """Penalties further apart than this have too little in common to share a working set."""
+# Working sets pay with more optional columns than the rows can use, or with very many.
+_LEAST_COLUMNS, _LEAST_COLUMNS_PER_ROW, _MANY_COLUMNS = 100, 1.5, 1000
+# As shares of the penalty: the limits of the strong rule's threshold, and near misses.
+_LOWEST_THRESHOLD, _HIGHEST_THRESHOLD, _NEARLY_ACTIVE = 0.6, 0.9, 0.95
+_KKT_TOLERANCE = 1e-10
 
 
 class HasGradient(Protocol):
@@ -35,7 +40,7 @@ class Priced(NamedTuple):
     """Of all but the L1 terms and bounds."""
 
 
-def pressure(form: Form, gradient: Array) -> Array:
+def entry_penalties(form: Form, gradient: Array) -> Array:
     """The multiple of its L1 penalty that would hold each variable at zero; 0 if it has none."""
     upwards, downwards = -gradient * (form.upper > 0.0), gradient * (form.lower < 0.0)
     return form.penalty.dual_norms(np.maximum(upwards, downwards))
@@ -46,10 +51,11 @@ def _may_rest_at_zero(form: Form) -> Mask:
 
 
 def is_wide(form: Form) -> bool:
-    if form.n_variables <= 100 or not form.is_in_memory:
+    if form.n_variables <= _LEAST_COLUMNS or not form.is_in_memory:
         return False
     n_optional = np.count_nonzero(_may_rest_at_zero(form))
-    return bool(n_optional > 1000 or n_optional > max(100, 1.5 * form.n_rows))
+    enough = max(_LEAST_COLUMNS, _LEAST_COLUMNS_PER_ROW * form.n_rows)
+    return bool(n_optional > min(enough, _MANY_COLUMNS))
 
 
 def working_sets(
@@ -67,7 +73,7 @@ def working_sets(
     """
     optional = _may_rest_at_zero(form)
     x = form.clip(np.zeros(form.n_variables) if start is None else start)
-    pressures = pressure(form, form.gradient(form.point(x)))
+    scores = entry_penalties(form, form.gradient(form.point(x)))
     done, n_misses, missed = 0, 0, np.zeros(x.size, bool)
     while done < multipliers.size:
         # While the support is small a solve costs little beside a pass over all the columns.
@@ -75,39 +81,39 @@ def working_sets(
         levels = multipliers[done : done + stretch * batch]
         levels = levels[levels >= _LEAST_RATIO**stretch * levels[0]]
         working = ~optional | (x != 0.0) | missed
-        # The strong rule: pressure seldom grows faster than the penalty falls.
+        # The strong rule: a score seldom grows faster than the penalty falls.
         before = multipliers[done - 1] if done else levels[0]
-        is_likely = pressures > min(
-            max(2.0 * levels[-1] - before, 0.6 * levels[-1]), 0.9 * levels[-1]
-        )
+        threshold = max(2.0 * levels[-1] - before, _LOWEST_THRESHOLD * levels[-1])
+        is_likely = scores > min(threshold, _HIGHEST_THRESHOLD * levels[-1])
         if not n_misses:
-            working |= _most_pressed(pressures, is_likely & ~working, working)
+            working |= _highest_scoring(scores, is_likely & ~working, working)
         while (points := _solve_over(form, working, levels, x, solve)) is None:
-            working |= _most_pressed(pressures, ~working, working)  # the rules need more columns
+            working |= _highest_scoring(scores, ~working, working)  # the rules need more columns
 
         examined = examine(points, levels)
-        excess = pressure(form, np.array([one.gradient for one in examined])) / levels[:, None]
-        is_wrong = ((excess > 1.0 + 1e-10) & ~working).any(axis=1)
+        gradients = np.array([one.gradient for one in examined])
+        excess = entry_penalties(form, gradients) / levels[:, None]
+        is_wrong = ((excess > 1.0 + _KKT_TOLERANCE) & ~working).any(axis=1)
         n_right = int(is_wrong.argmax()) if is_wrong.any() else levels.size
         if n_right:
             yield examined[:n_right]
         done, last = done + n_right, min(n_right, levels.size - 1)
-        x, pressures = points.x[last], excess[last] * levels[last]
+        x, scores = points.x[last], excess[last] * levels[last]
         missed = np.zeros(x.size, bool)
         n_misses = 0 if n_right else n_misses + 1
         if n_right < levels.size:
             # After a few misses in a row the set only grows, which is what makes the loop end.
             worst = excess.max(axis=0)
-            missed = working & ((worst > 0.9) | (n_misses > _MOST_PRUNINGS))
-            missed |= _most_pressed(worst, (worst > 0.95) & ~working, missed)
+            missed = working & ((worst > _HIGHEST_THRESHOLD) | (n_misses > _MOST_PRUNINGS))
+            missed |= _highest_scoring(worst, (worst > _NEARLY_ACTIVE) & ~working, missed)
 
 
-def _most_pressed(pressures: Array, candidates: Mask, working: Mask) -> Mask:
-    """The candidates under most pressure, at most enough to double the working set."""
+def _highest_scoring(scores: Array, candidates: Mask, working: Mask) -> Mask:
+    """The candidates with the highest scores, at most enough to double the working set."""
     columns = candidates.nonzero()[0]
     limit = _FIRST_SIZE + int(np.count_nonzero(working))
-    chosen = np.zeros(pressures.size, bool)
-    chosen[columns[np.argsort(-pressures[columns])[:limit]]] = True
+    chosen = np.zeros(scores.size, bool)
+    chosen[columns[np.argsort(-scores[columns])[:limit]]] = True
     return chosen
 
 

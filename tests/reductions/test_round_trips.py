@@ -19,7 +19,6 @@ from fitcore.form.losses import (
     huber,
 )
 from fitcore.form.penalty import Penalty
-from fitcore.reductions.centring import centre
 from fitcore.reductions.correction import Correction, Focus
 from fitcore.reductions.far_limits import with_hard_rows, without_far_limits
 from fitcore.reductions.programs import (
@@ -29,8 +28,8 @@ from fitcore.reductions.programs import (
     point_from_slopes,
     primal_program,
 )
-from fitcore.reductions.row_space import in_row_space
 from fitcore.reductions.scaling import FAR, rescale, unscaled
+from fitcore.reductions.substitutions import centre, in_row_space
 from fitcore.reductions.tangents import CurvedProgram, Envelope
 from tests.reductions.oracle import (
     assert_same_point,

@@ -19,15 +19,26 @@ from fitcore.form.clock import OutOfTime, require_time
 from fitcore.form.form import Form
 from fitcore.reductions.programs import RowTable, point_from_slopes
 from fitcore.solve.backend import Answer, Controls, SolverStatus
-from fitcore_backends.native import cholesky
-from fitcore_backends.native.columns import Columns, add_column, column_dot, columns_of, copy, gram
-from fitcore_backends.native.jit import ZERO, entry, inner
+from fitcore_backends.native.jit import WORK_BETWEEN_CHECKS, ZERO, entry, inner
+from fitcore_backends.native.linear_algebra import (
+    Columns,
+    add_column,
+    cholesky_extend,
+    cholesky_solve,
+    column_dot,
+    columns_of,
+    copy,
+    gram,
+)
 
 _MOST_ITERATIONS = 150
 _TOLERANCE = 1e-10
 _DAMPING = 1e-11
 """Softens each step's rows, for equalities and for constraints that leave no interior."""
-_WORK_BETWEEN_CHECKS = 2e9
+_ACCEPTABLE, _NEARLY_SOLVED = 1e-7, 1e-6  # errors that polishing can finish; that rule out a ray
+_PATIENCE, _PATIENCE_IF_ACCEPTABLE = 25.0, 2.0  # iterations without a better point
+_DIVERGED_SLOPES, _DIVERGED_X = 1e20, 1e24  # squared norms that show a dual or a primal ray
+_DIAGONAL_SHIFT, _DIAGONAL_GROWTH = 1e-14, 2e-15  # keep the normal equations definite
 _RUNNING, _SOLVED, _STALLED, _INFEASIBLE, _UNBOUNDED = range(5)
 _STATUSES: dict[int, SolverStatus] = {
     _RUNNING: "inaccurate",
@@ -39,7 +50,7 @@ _STATUSES: dict[int, SolverStatus] = {
 
 # The rows of the working array. A side whose slope is infinite has part 0 and room 1 throughout.
 _SLOPE, _ABOVE, _BELOW, _UPPER_ROOM, _LOWER_ROOM, _HAS_UPPER, _HAS_LOWER = range(7)
-_MISFIT, _WEIGHT, _TARGET_ABOVE, _TARGET_BELOW, _D_SLOPE, _D_ABOVE, _D_BELOW, _BEST = range(7, 15)
+_RESIDUAL, _WEIGHT, _TARGET_ABOVE, _TARGET_BELOW, _D_SLOPE, _D_ABOVE, _D_BELOW, _BEST = range(7, 15)
 
 
 class _RowProblem(NamedTuple):
@@ -66,7 +77,7 @@ def solve(form: Form, controls: Controls) -> Answer:
         status, x, slopes, error = _run(problem, controls, mu, cost)
         if status == "time_limit":
             return Answer(status, point_from_slopes(form, x, None))
-        if error < 1e-7:
+        if error < _ACCEPTABLE:
             break
     return Answer(status, point_from_slopes(form, x, slopes))
 
@@ -77,7 +88,7 @@ def _run(
     """The verdict, and the best x with its slopes and error."""
     x, best_x = controls.start.copy(), controls.start.copy()
     work, progress = np.empty((_BEST + 1, problem.offset.size)), np.array([np.inf, 0.0])
-    between_checks = int(_WORK_BETWEEN_CHECKS / cost) + 1
+    between_checks = int(WORK_BETWEEN_CHECKS / cost) + 1
     for first in range(0, _MOST_ITERATIONS, between_checks):
         try:
             require_time(2.0 * cost)
@@ -115,17 +126,18 @@ def _iterate(
             copy(x, best_x)
             copy(work[_SLOPE], work[_BEST])
         if outcome != _RUNNING:
-            return outcome if outcome == _SOLVED or progress[0] > 1e-6 else _STALLED
-        if progress[1] > (2.0 if progress[0] < 1e-7 else 25.0) or np.isnan(error):
+            return outcome if outcome == _SOLVED or progress[0] > _NEARLY_SOLVED else _STALLED
+        patience = _PATIENCE_IF_ACCEPTABLE if progress[0] < _ACCEPTABLE else _PATIENCE
+        if progress[1] > patience or np.isnan(error):
             return _STALLED
 
         _factorise(problem, work, factor)
         primal, dual = _direction(problem, work, factor, gradient, step)
-        _aim_at_centre(work, mu, primal, dual)
+        _set_corrector(work, mu, primal, dual)
         primal, dual = _direction(problem, work, factor, gradient, step)
         # Short steps mean that the point is badly centred, and going near the boundary keeps it so.
-        caution = 0.9 + 0.0999 * min(primal, dual, 1.0)
-        _move(x, work, step, min(caution * primal, 1.0), min(caution * dual, 1.0))
+        fraction = 0.9 + 0.0999 * min(primal, dual, 1.0)
+        _move(x, work, step, min(fraction * primal, 1.0), min(fraction * dual, 1.0))
     return _RUNNING
 
 
@@ -152,7 +164,7 @@ def _add_transposed_product(problem: _RowProblem, rows: Array, x: Array) -> None
 @inner
 def _start(problem: _RowProblem, mu: float, x: Array, work: Array) -> None:
     """A point at which every product equals μ, however large some residuals are."""
-    residual, reach = work[_MISFIT], np.sqrt(mu)
+    residual, reach = work[_RESIDUAL], np.sqrt(mu)
     for i in range(residual.size):
         residual[i] = -problem.offset[i]
     _add_product(problem, x, residual)
@@ -180,35 +192,35 @@ def _measure(
     problem: _RowProblem, x: Array, work: Array, gradient: Array
 ) -> tuple[float, float, int]:
     """Fill in the optimality conditions' residuals. Returns μ, their size, and the verdict."""
-    slope, above, below, misfit = work[_SLOPE], work[_ABOVE], work[_BELOW], work[_MISFIT]
+    slope, above, below, residual = work[_SLOPE], work[_ABOVE], work[_BELOW], work[_RESIDUAL]
     products = n_products = slope_size = 0.0
     for i in range(slope.size):
-        misfit[i] = below[i] - above[i] - problem.softness[i] * slope[i] - problem.offset[i]
+        residual[i] = below[i] - above[i] - problem.softness[i] * slope[i] - problem.offset[i]
         products += above[i] * work[_UPPER_ROOM, i] + below[i] * work[_LOWER_ROOM, i]
         n_products += work[_HAS_UPPER, i] + work[_HAS_LOWER, i]
         slope_size += slope[i] * slope[i]
-    _add_product(problem, x, misfit)
+    _add_product(problem, x, residual)
     for j in range(x.size):
         gradient[j] = problem.linear[j] + problem.l2[j] * x[j]
     _add_transposed_product(problem, slope, gradient)
 
-    misfit_size = gradient_size = x_size = 0.0
+    residual_size = gradient_size = x_size = 0.0
     for i in range(slope.size):
-        misfit_size += (misfit[i] / (1.0 + abs(problem.offset[i]))) ** 2
+        residual_size += (residual[i] / (1.0 + abs(problem.offset[i]))) ** 2
     for j in range(x.size):
         gradient_size += gradient[j] * gradient[j]
         x_size += x[j] * x[j]
     mu = products / max(n_products, 1.0)
-    primal_error = np.sqrt(misfit_size / (slope.size + x_size + 1.0))
+    primal_error = np.sqrt(residual_size / (slope.size + x_size + 1.0))
     # Under a weak penalty a fit that is nearly perfect has slopes far below 1.
     slope_unit = min(np.sqrt(slope_size / (slope.size + 1.0)) * 3.0 + 1e-4, 1.0)
     dual_error = np.sqrt(gradient_size / (slope.size + slope_size + 1.0))
     error = max(mu / slope_unit, 0.1 * primal_error, 0.1 * dual_error / slope_unit)
     if error <= _TOLERANCE:
         return mu, error, _SOLVED
-    if slope_size > 1e20 and primal_error > 1e-8:
+    if slope_size > _DIVERGED_SLOPES and primal_error > 1e-8:
         return mu, error, _INFEASIBLE
-    return mu, error, _UNBOUNDED if x_size > 1e24 else _RUNNING
+    return mu, error, _UNBOUNDED if x_size > _DIVERGED_X else _RUNNING
 
 
 @inner
@@ -217,16 +229,16 @@ def _factorise(problem: _RowProblem, work: Array, factor: Array) -> None:
     weight, size = work[_WEIGHT], factor.shape[0]
     for i in range(weight.size):
         above, below = work[_ABOVE, i], work[_BELOW, i]
-        give = above / work[_UPPER_ROOM, i] + below / work[_LOWER_ROOM, i] + problem.softness[i]
-        weight[i] = 1.0 / (give + _DAMPING)
+        inverse = above / work[_UPPER_ROOM, i] + below / work[_LOWER_ROOM, i] + problem.softness[i]
+        weight[i] = 1.0 / (inverse + _DAMPING)
         work[_TARGET_ABOVE, i], work[_TARGET_BELOW, i] = -above, -below
     first = weight.size - problem.selected.size
     gram(problem.columns, weight[:first], np.arange(size), ZERO, factor)
     for k in range(problem.selected.size):
         factor[problem.selected[k], problem.selected[k]] += weight[first + k]
     for j in range(size):
-        factor[j, j] += problem.l2[j] + 1e-14
-    cholesky.extend(factor, ZERO, size, 2e-15)
+        factor[j, j] += problem.l2[j] + _DIAGONAL_SHIFT
+    cholesky_extend(factor, ZERO, size, _DIAGONAL_GROWTH)
 
 
 @inner
@@ -236,11 +248,11 @@ def _direction(
     """The Newton step towards the targets, and how far its primal and dual parts can go."""
     weight, d_slope, moved = work[_WEIGHT], work[_D_SLOPE], work[_D_ABOVE]
     for i in range(weight.size):
-        wanted = work[_MISFIT, i] - work[_TARGET_ABOVE, i] + work[_TARGET_BELOW, i]
+        wanted = work[_RESIDUAL, i] - work[_TARGET_ABOVE, i] + work[_TARGET_BELOW, i]
         d_slope[i], moved[i] = weight[i] * wanted, 0.0
     copy(gradient, step)
     _add_transposed_product(problem, d_slope, step)
-    cholesky.solve_in_place(factor, step)
+    cholesky_solve(factor, step)
     for j in range(step.size):
         step[j] = -step[j]
     _add_product(problem, step, moved)
@@ -270,7 +282,7 @@ def _largest_positive(values: Array) -> float:
 
 
 @inner
-def _aim_at_centre(work: Array, mu: float, primal: float, dual: float) -> None:
+def _set_corrector(work: Array, mu: float, primal: float, dual: float) -> None:
     """Set the corrector's targets: a μ that suits the predictor's progress, less its error."""
     primal, dual = min(primal, 1.0), min(dual, 1.0)
     products = n_products = 0.0

@@ -19,6 +19,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Sums may be reordered so that they vectorise. Infinities and NaNs keep their meaning.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
+WORK_BETWEEN_CHECKS = 2e9
+"""Operations after which a kernel returns, so that Python can look at the clock."""
+
 ZERO = cast(int, np.intp(0))
 """For a literal 0, numba would compile each kernel that it is passed to a second time."""
 

@@ -8,8 +8,8 @@ from numba.extending import register_jitable
 from fitcore.form.arrays import Array, Indices, is_dense, spread
 from fitcore.form.form import Form
 from fitcore.form.losses import Exponential, Logistic, Piecewise
-from fitcore_backends.native.columns import Columns, add_column, column_dot, columns_of
 from fitcore_backends.native.jit import OPTIONS, inner
+from fitcore_backends.native.linear_algebra import Columns, add_column, column_dot, columns_of
 
 SMOOTH_LOSSES = (Logistic.name, Exponential.name)
 LOGISTIC, EXPONENTIAL, SOFT, SQUARE = range(4)
@@ -17,6 +17,7 @@ _logistic = register_jitable(**OPTIONS)(Logistic.function_derivatives)
 _exponential = register_jitable(**OPTIONS)(Exponential.function_derivatives)
 
 _NUMBERS_IN_CACHE = 80_000
+_TAIL_CURVATURE = 1e-3  # as a share of the secant's
 
 
 class Objective(NamedTuple):
@@ -71,17 +72,17 @@ def evaluate(objective: Objective, x: Array, used: Indices, gradient: Array) -> 
     tile = (
         max(_NUMBERS_IN_CACHE // (used.size + 4) // 32 * 32, 256) if objective.is_dense else n_rows
     )
-    force = 1e-300
+    slope_sum = 1e-300
     for first in range(0, n_rows, tile):
         last = min(first + tile, n_rows)
         for i in range(np.uint64(first), np.uint64(last)):
             residual[i] = -objective.offset[i]
         for j in used:
             add_column(objective.columns, j, x[j], residual, first, last)
-        force += _differentiate(objective, np.uint64(first), np.uint64(last))
+        slope_sum += _differentiate(objective, np.uint64(first), np.uint64(last))
         for j in used:
             gradient[j] += column_dot(objective.columns, j, slope, first, last)
-    return force
+    return slope_sum
 
 
 @inner
@@ -98,11 +99,11 @@ def _differentiate(objective: Objective, first: np.uint64, last: np.uint64) -> f
             r = residual[i]
             rate, bend = _logistic(r) if objective.kind == LOGISTIC else _exponential(r)
             slope[i], curvature[i] = numbers[0, i] * (rate - numbers[1, i]), numbers[0, i] * bend
-    force, least_offset = 0.0, 1.0 if objective.kind < SOFT else 0.0
+    slope_sum, least_offset = 0.0, 1.0 if objective.kind < SOFT else 0.0
     for i in range(first, last):
         # The second term is what rounding leaves of a perfect fit.
-        force += abs(slope[i]) + 1e-5 * curvature[i] * (abs(objective.offset[i]) + least_offset)
-    return force
+        slope_sum += abs(slope[i]) + 1e-5 * curvature[i] * (abs(objective.offset[i]) + least_offset)
+    return slope_sum
 
 
 @inner
@@ -111,4 +112,4 @@ def freeze_curvature(objective: Objective, weights: Array) -> None:
     for i in range(weights.size):
         r = objective.residual[i]
         secant = objective.slope[i] / r if objective.kind == SOFT and r else 0.0
-        weights[i] = max(objective.curvature[i], 1e-3 * secant, 1e-30)
+        weights[i] = max(objective.curvature[i], _TAIL_CURVATURE * secant, 1e-30)

@@ -12,8 +12,8 @@ from fitcore.certify.stacks import is_tall
 from fitcore.form.arrays import Array, order_statistic
 from fitcore.form.form import Form
 from fitcore.solve.backend import Controls
-from fitcore_backends.native.columns import column_dot, copy, dot
-from fitcore_backends.native.jit import ZERO, entry, inner
+from fitcore_backends.native.jit import WORK_BETWEEN_CHECKS, ZERO, entry, inner
+from fitcore_backends.native.linear_algebra import column_dot, copy, dot
 from fitcore_backends.native.objective import SQUARE, Objective, evaluate, freeze_curvature
 from fitcore_backends.native.support import (
     MEMORY,
@@ -27,12 +27,16 @@ from fitcore_backends.native.support import (
 _MOST_STEPS = 300
 _SHARE_OF_PENALTY = 1.1e-8
 _LARGEST_FACTOR = 2500
-_WORK_BETWEEN_CHECKS = 2e9
+_STALLED, _NEAR_ROUNDING = 0.9, 1e-11  # stop if a step leaves so much of so small an error
+_LEAST_ENTRANTS = 10  # beyond these the support grows by at most half in a step
+_LEAST_CURVATURE = 1e-8  # the cosine of a step and its change of gradient, for BFGS to use them
+_MOST_RISE = 1.5  # Wolfe's condition on the slope along a step, over the fall that was foreseen
+_LEAST_BACKTRACK, _MOST_BACKTRACK, _SHORTEST_STEP = 0.1, 0.6, 1e-20
 _LEAST_WORK_PER_SECOND = 4e8
 """That of products with sparse columns, which wait on memory."""
 
 # The rows of the working array, each with an entry for every variable.
-_GRADIENT, _OLD_GRADIENT, _OLD_X, _DESCENT, _FORECAST, _LAST_PRESSURE = range(6)
+_GRADIENT, _OLD_GRADIENT, _OLD_X, _DESCENT, _FORECAST, _LAST_RATIO = range(6)
 
 
 def follow_path(
@@ -47,9 +51,8 @@ def follow_path(
     # Unless the table is tall, the certificate's gap is about the gradient over the penalty.
     gradient_limit = 0.0
     if controls.is_working_set or not is_tall(form):
-        gradient_limit = _SHARE_OF_PENALTY * order_statistic(
-            form.penalty.l1[form.penalty.l1 > 0.0], 0.3
-        )
+        penalties = form.penalty.l1[form.penalty.is_kinked]
+        gradient_limit = _SHARE_OF_PENALTY * order_statistic(penalties, 0.3)
     x, done, n_steps = form.clip(controls.start), 0, 0
     while done < multipliers.size:
         work_left = _LEAST_WORK_PER_SECOND * max(controls.seconds_left, 0.1)
@@ -84,23 +87,23 @@ def _advance(
     n_steps: int,
 ) -> tuple[int, int]:
     """Go on from a step of a point until the path ends or it is time to look at the clock."""
-    state, first_point = np.zeros((_LAST_PRESSURE + 1, x.size)), point
+    state, first_point = np.zeros((_LAST_RATIO + 1, x.size)), point
     gradient, descent = state[_GRADIENT], state[_DESCENT]
     for j in range(x.size):
         support.side[j] = 0.0
     size = _readmit(objective, support, x, ZERO)
-    force = evaluate(objective, x, np.arange(x.size), gradient)
+    slope_sum = evaluate(objective, x, np.arange(x.size), gradient)
     is_priced, n_factored, n_remembered = True, ZERO, ZERO
     work, staleness, last_error = 0.0, 0.0, np.inf
     # Cutting a step short wastes work, so it is done only to watch a deadline.
-    step_work = min(_WORK_BETWEEN_CHECKS, work_left) if work_left < np.inf else np.inf
+    step_work = min(WORK_BETWEEN_CHECKS, work_left) if work_left < np.inf else np.inf
 
-    while point < multipliers.size and work < _WORK_BETWEEN_CHECKS + 20.0 * x.size * size:
-        l1, limit = multipliers[point], tolerance * force
+    while point < multipliers.size and work < WORK_BETWEEN_CHECKS + 20.0 * x.size * size:
+        l1, limit = multipliers[point], tolerance * slope_sum
         if gradient_limit * l1 > 0.0:
             limit = min(limit, max(gradient_limit * l1, 0.03 * limit))
         error = _descent(objective, support, gradient, l1, descent[:size])
-        is_stationary = error <= limit or 0.9 * last_error < error < 1e-11 * force
+        is_stationary = error <= limit or _STALLED * last_error < error < _NEAR_ROUNDING * slope_sum
         if not is_priced and (is_stationary or n_steps == 1):
             _price_the_rest(objective, support, x, gradient)
             is_priced = True
@@ -112,7 +115,7 @@ def _advance(
             size = _admit(objective, support, x, gradient, l1, max(limit, 0.01 * error), size)
         if (is_stationary and size == old_size) or n_steps == _MOST_STEPS:
             copy(x, path[point])
-            errors[point] = error / force
+            errors[point] = error / slope_sum
             point, n_steps, last_error = point + 1, 0, np.inf
             _forecast(state, l1, multipliers[min(point, multipliers.size - 1)])
             continue
@@ -128,9 +131,9 @@ def _advance(
             sort_members(support)
             _descent(objective, support, gradient, l1, descent[:size])
             freeze_curvature(objective, support.weights)
-            accuracy = min(
-                max(0.3 * limit / error, 0.001 if n_steps > 1 else 0.01 if n_steps else 0.05), 0.3
-            )
+            # Inexact Newton: the first steps, whose support is still changing, are the roughest.
+            finest = 0.001 if n_steps > 1 else 0.01 if n_steps else 0.05
+            accuracy = min(max(0.3 * limit / error, finest), 0.3)
             most_products = 1.0 + step_work / (4.0 * entries)
             size, n_products = step_by_conjugate_gradients(
                 objective.columns, objective.l2, support, descent[:size], accuracy, most_products, x
@@ -146,7 +149,7 @@ def _advance(
             work += rebuild_cost * (size - n_factored) / size + step_cost
             size = n_factored = step_by_factor(support, descent[:size], n_remembered, x)
 
-        length, force = _line_search(objective, support, l1, x, state, force)
+        length, slope_sum = _line_search(objective, support, l1, x, state, slope_sum)
         if length < 1.0:  # some who left the support have not reached their kinks after all
             size = _readmit(objective, support, x, size)
             staleness += 1.0 if length > 0.3 else 1e9
@@ -164,9 +167,9 @@ def _advance(
 def _forecast(state: Array, l1: float, next_l1: float) -> None:
     """Extrapolate the gradient to the next penalty. Most that exceed it now will have fallen."""
     for j in range(state.shape[1]):
-        pressure = state[_GRADIENT, j] / l1
-        state[_FORECAST, j] = next_l1 * (2.0 * pressure - state[_LAST_PRESSURE, j])
-        state[_LAST_PRESSURE, j] = pressure
+        ratio = state[_GRADIENT, j] / l1
+        state[_FORECAST, j] = next_l1 * (2.0 * ratio - state[_LAST_RATIO, j])
+        state[_LAST_RATIO, j] = ratio
 
 
 @inner
@@ -198,28 +201,28 @@ def _admit(
     limit: float,
     size: int,
 ) -> int:
-    """Add resting variables that the gradient would move: the most pressed, if there are many."""
-    push, most = np.zeros(x.size), 0.0
+    """Add resting variables that the gradient would move: the worst, if there are many."""
+    violation, most = np.zeros(x.size), 0.0
     for j in range(x.size):
         if not support.side[j]:
             penalty = l1 * objective.l1[j]
             upwards = -gradient[j] - (penalty if x[j] >= 0.0 else -penalty)
             downwards = gradient[j] - (penalty if x[j] <= 0.0 else -penalty)
             if upwards > 0.0 and x[j] < objective.upper[j]:
-                push[j] = upwards
+                violation[j] = upwards
             elif downwards > 0.0 and x[j] > objective.lower[j]:
-                push[j] = -downwards
-            most = max(most, abs(push[j]))
+                violation[j] = -downwards
+            most = max(most, abs(violation[j]))
     while most > limit:
         count = 0
         for j in range(x.size):
-            count += abs(push[j]) > limit
-        if count <= 10 + size // 2 or most - limit < 1e-3 * most:
+            count += abs(violation[j]) > limit
+        if count <= _LEAST_ENTRANTS + size // 2 or most - limit < 1e-3 * most:
             break
         limit += 0.2 * (most - limit)
     for j in range(x.size):
-        if abs(push[j]) > limit:
-            is_positive = x[j] > 0.0 or (x[j] == 0.0 and push[j] > 0.0)
+        if abs(violation[j]) > limit:
+            is_positive = x[j] > 0.0 or (x[j] == 0.0 and violation[j] > 0.0)
             _enter(objective, support, j, 1.0 if is_positive else -1.0, size)
             size += 1
     return size
@@ -254,13 +257,13 @@ def _remember(support: Support, x: Array, state: Array, slot: int, size: int) ->
     for a in range(size):
         j = support.members[a]
         step[a], change[a] = x[j] - state[_OLD_X, j], state[_GRADIENT, j] - state[_OLD_GRADIENT, j]
-    is_curved = dot(step, change) > 1e-8 * np.sqrt(dot(step, step) * dot(change, change))
-    return slot + 1 if is_curved else slot
+    lengths = np.sqrt(dot(step, step) * dot(change, change))
+    return slot + 1 if dot(step, change) > _LEAST_CURVATURE * lengths else slot
 
 
 @inner
 def _line_search(
-    objective: Objective, support: Support, l1: float, x: Array, state: Array, old_force: float
+    objective: Objective, support: Support, l1: float, x: Array, state: Array, old_sum: float
 ) -> tuple[float, float]:
     """Draw x back towards the old point until the slope along the step is not far past zero."""
     old_x, gradient, old_gradient = state[_OLD_X], state[_GRADIENT], state[_OLD_GRADIENT]
@@ -272,11 +275,11 @@ def _line_search(
             fall -= gradient[j] * step[j] + l1 * objective.l1[j] * (abs(x[j]) - abs(old_x[j]))
     length = 1.0
     while True:
-        force, rise = evaluate(objective, x, used[:count], gradient), 0.0
+        slope_sum, rise = evaluate(objective, x, used[:count], gradient), 0.0
         for j in used[:count]:
             rise += (gradient[j] - old_gradient[j]) * step[j]
-        if rise <= 1.5 * fall or fall <= 1e-24 * old_force or not length > 1e-20:
-            return length, force
-        length *= min(max(fall / rise, 0.1), 0.6)
+        if rise <= _MOST_RISE * fall or fall <= 1e-24 * old_sum or not length > _SHORTEST_STEP:
+            return length, slope_sum
+        length *= min(max(fall / rise, _LEAST_BACKTRACK), _MOST_BACKTRACK)
         for j in used[:count]:
             x[j] = old_x[j] + length * step[j]

@@ -11,20 +11,26 @@ from typing import NamedTuple
 import numpy as np
 
 from fitcore.form.arrays import Array, Indices
-from fitcore_backends.native import cholesky
-from fitcore_backends.native.columns import (
+from fitcore_backends.native.jit import ZERO, inner
+from fitcore_backends.native.linear_algebra import (
     Columns,
     add_column,
+    cholesky_delete,
+    cholesky_extend,
+    cholesky_solve,
     column_dot,
     column_square,
     copy,
     dot,
     gram,
 )
-from fitcore_backends.native.jit import ZERO, inner
 
 MEMORY = 8
 """How many past steps correct a stale factor."""
+_DIAGONAL_SHIFT, _DIAGONAL_GROWTH = 1e-20, 1e-12  # keep the Hessian definite
+_MOST_RESTARTS, _MOST_ITERATIONS = 10, 200  # of conjugate gradients
+_MOST_ITERATIONS_OUTSIDE = 8  # a step that will be clipped is not worth refining
+_MOST_BACKTRACKS, _BACKTRACK = 30, 0.4
 
 
 class Support(NamedTuple):
@@ -54,8 +60,8 @@ def factorise(columns: Columns, l2: Array, support: Support, first: int, size: i
     """Bring the members from `first` on into the factor."""
     gram(columns, support.weights, support.members[:size], first, support.factor)
     for a in range(first, size):
-        support.factor[a, a] += l2[support.members[a]] + 1e-20
-    cholesky.extend(support.factor, first, size, 1e-12)
+        support.factor[a, a] += l2[support.members[a]] + _DIAGONAL_SHIFT
+    cholesky_extend(support.factor, first, size, _DIAGONAL_GROWTH)
 
 
 @inner
@@ -89,11 +95,9 @@ def step_by_factor(support: Support, descent: Array, n_remembered: int, x: Array
         if blocker < 0:
             return size
         j = members[blocker]
-        x[j], support.side[j] = (
-            support.right[j] if direction[blocker] > 0.0 else support.left[j],
-            0.0,
-        )
-        cholesky.delete(support.factor, blocker, size)
+        x[j] = support.right[j] if direction[blocker] > 0.0 else support.left[j]
+        support.side[j] = 0.0
+        cholesky_delete(support.factor, blocker, size)
         size -= 1
         for a in range(blocker, size):
             members[a], descent[a] = members[a + 1], descent[a + 1]
@@ -108,7 +112,7 @@ def _apply_inverse(support: Support, vector: Array, n_remembered: int) -> None:
         shares[k] = dot(step, vector) / dot(step, change)
         for a in range(size):
             vector[a] -= shares[k] * change[a]
-    cholesky.solve_in_place(support.factor, vector)
+    cholesky_solve(support.factor, vector)
     for k in range(n_remembered):
         step, change = support.steps[k, :size], support.changes[k, :size]
         share = shares[k] - dot(change, vector) / dot(step, change)
@@ -144,28 +148,28 @@ def step_by_conjugate_gradients(
     scale, direction, product = np.empty(size), np.zeros(size), np.empty(size)
     rows = np.empty(support.weights.size)
     for a in range(size):
-        scale[a] = 1.0 / (
-            column_square(columns, members[a], support.weights) + l2[members[a]] + 1e-20
-        )
+        j = members[a]
+        scale[a] = 1.0 / (column_square(columns, j, support.weights) + l2[j] + _DIAGONAL_SHIFT)
     trial, remainder = np.empty(size), np.empty(size)
     goal, n_products = -1.0, 0
-    for _ in range(10):
+    for _ in range(_MOST_RESTARTS):
         copy(descent, remainder)
         previous, n_outside = np.inf, 0
         for a in range(size):
             trial[a] = 0.0
-        for iteration in range(200):
-            energy = 0.0
+        for iteration in range(_MOST_ITERATIONS):
+            squared_norm = 0.0
             for a in range(size):
-                energy += scale[a] * remainder[a] ** 2
-            goal = accuracy**2 * energy if goal < 0.0 else goal
-            if energy <= goal or (n_outside and iteration >= 8) or n_products > most_products:
+                squared_norm += scale[a] * remainder[a] ** 2
+            goal = accuracy**2 * squared_norm if goal < 0.0 else goal
+            is_outside = n_outside > 0 and iteration >= _MOST_ITERATIONS_OUTSIDE
+            if squared_norm <= goal or is_outside or n_products > most_products:
                 break
             for a in range(size):
-                direction[a] = scale[a] * remainder[a] + energy / previous * direction[a]
+                direction[a] = scale[a] * remainder[a] + squared_norm / previous * direction[a]
             _multiply(columns, l2, support, direction, rows, product)
-            length = energy / (dot(direction, product) + 1e-300)
-            previous, n_products, n_outside = energy, n_products + 1, 0
+            length = squared_norm / (dot(direction, product) + 1e-300)
+            previous, n_products, n_outside = squared_norm, n_products + 1, 0
             for a in range(size):
                 trial[a] += length * direction[a]
                 remainder[a] -= length * product[a]
@@ -202,14 +206,14 @@ def _take_clipped_step(
 ) -> int:
     """Backtrack until the clipped step lowers the model; freeze the members that it clips."""
     step, product, length = np.empty(trial.size), np.empty(trial.size), 1.0
-    for n_products in range(1, 30):  # noqa: B007
+    for n_products in range(1, _MOST_BACKTRACKS):  # noqa: B007
         for a in range(trial.size):
             j = support.members[a]
             step[a] = min(max(length * trial[a], support.left[j] - x[j]), support.right[j] - x[j])
         _multiply(columns, l2, support, step, rows, product)
         if dot(step, descent) >= 0.5 * dot(step, product):
             break
-        length *= 0.4
+        length *= _BACKTRACK
     for a in range(trial.size):
         j = support.members[a]
         descent[a] -= product[a]

@@ -18,7 +18,7 @@ from fitcore.solve.discrete.features import Features
 from fitcore.solve.discrete.incumbent import Incumbent
 from fitcore.solve.routing import Solver
 from fitcore.strategies.subsolver import NoOptimum
-from fitcore.strategies.working_sets import pressure
+from fitcore.strategies.working_sets import entry_penalties
 
 _FAINT_RIDGE = 1e-12
 
@@ -40,7 +40,7 @@ def select_forwards(solver: Solver, features: Features, best: Incumbent) -> None
             best.offer(x, fit.objective, features.form)
             form, spreads = features.form, features.spreads
             in_spreads = form.with_penalty(replace(form.penalty, l1=spreads))
-            pulls = pressure(in_spreads, form.gradient(fit.point))
+            pulls = entry_penalties(in_spreads, form.gradient(fit.point))
             scores = features.totals(np.maximum(pulls - form.penalty.l1 / spreads, 0.0))
             if groups.all():
                 return
