@@ -119,9 +119,8 @@ class StackChecker:
         (self._block,) = form.blocks
         design = self._block.design
         is_large = design.is_dense and design.n_entries > _MOST_ENTRIES_TO_SIZE
-        self._sizes = (
-            self._block.sample(_ROWS_TO_SIZE).design if is_large else design
-        ).column_sizes()
+        some = self._block.sample(_ROWS_TO_SIZE).design if is_large else design
+        self._sizes = some.column_sizes()
         self._reach = _LONGEST_STEP if isinstance(self._block.loss, Smooth) else np.inf
         self._moving = (form.lower < form.upper).nonzero()[0]
         self._is_tall, self._can_shrink = is_tall(form), _can_shrink(form)

@@ -47,7 +47,7 @@ class Form:
         """The sum of the blocks, over free variables with no penalty."""
         zeros, upper = np.zeros(n_variables), np.full(n_variables, np.inf)
         integer = np.zeros(n_variables, bool)
-        return cls(tuple(blocks), -upper, upper, zeros, Penalty(zeros, zeros), integer)
+        return cls(tuple(blocks), -upper, upper, zeros, Penalty.none(n_variables), integer)
 
     @property
     def n_variables(self) -> int:

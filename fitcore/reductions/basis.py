@@ -91,8 +91,6 @@ class Basis:
     """The z that move no row of the data: their columns are zero or depend on earlier ones."""
     whitened: Mask
     """The z whose columns are orthogonal to each other."""
-    column_sizes: Array
-    """The root mean square of each column of the data, before the change."""
 
 
 def mixable_variables(free: Mask, form: Form) -> Mask:
@@ -116,7 +114,7 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     root = root_of(rows if all_free else rows[:, mixed])
     whitening = root.inverse() * root_n
     if root.pivots.size == n_columns:
-        return Basis(whitening, ~free, free, root.norms / root_n)
+        return Basis(whitening, ~free, free)
 
     whitened = mixed[root.pivots]
     orthogonal = rows[:, whitened] @ whitening
@@ -135,7 +133,7 @@ def basis_of(rows: Matrix, free: Mask) -> Basis:
     spreads[whitened], unseen[whitened] = np.inf, False
     centring /= spreads
     centring[:, whitened] = whitening
-    return Basis(_assemble(1.0 / spreads, whitened, centring), unseen, free & ~unseen, sizes)
+    return Basis(_assemble(1.0 / spreads, whitened, centring), unseen, free & ~unseen)
 
 
 def _without_noise(combinations: Array, whitening: Array, noise: Array) -> Array:
@@ -204,7 +202,7 @@ def _sparse_basis(rows: Matrix, free: Mask) -> Basis:
             unseen[mixed[dependent]] = True
     whitened = np.zeros(n_columns, bool)
     whitened[filled] = inner.whitened
-    return Basis(sparse.csr_array(transform), unseen, whitened & ~unseen, sizes)
+    return Basis(sparse.csr_array(transform), unseen, whitened & ~unseen)
 
 
 def _embed(matrix: Matrix, rows: Indices, columns: Indices, size: int) -> Matrix:
