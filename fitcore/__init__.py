@@ -28,12 +28,18 @@ if TYPE_CHECKING:
     from fitcore.fitting.inference.methods import Inference
     from fitcore.fitting.path import Path, path
     from fitcore.fitting.summary import Summary
-    from fitcore.modeling.constraint import Constraint
-    from fitcore.modeling.expression import Expression
-    from fitcore.modeling.functions import apply_loss, exp, huber, logistic, pinball, pos, square
-    from fitcore.modeling.problem import Problem
-    from fitcore.modeling.solution import Solution
-    from fitcore.modeling.variable import Variable
+    from fitcore.modeling.atoms import (
+        Variable,
+        apply_loss,
+        exp,
+        huber,
+        logistic,
+        pinball,
+        pos,
+        square,
+    )
+    from fitcore.modeling.expression import Constraint, Expression
+    from fitcore.modeling.problem import Problem, Solution
 
 __all__ = [
     "Certificate",
@@ -81,9 +87,9 @@ _LATER = {
     "fitcore.fitting.path": ("Path", "path"),
     "fitcore.fitting.summary": ("Summary",),
     "fitcore.fitting.cross_validation": ("CrossValidation",),
-    "fitcore.modeling.constraint": ("Constraint",),
-    "fitcore.modeling.expression": ("Expression",),
-    "fitcore.modeling.functions": (
+    "fitcore.modeling.expression": ("Constraint", "Expression"),
+    "fitcore.modeling.atoms": (
+        "Variable",
         "apply_loss",
         "exp",
         "huber",
@@ -92,9 +98,7 @@ _LATER = {
         "pos",
         "square",
     ),
-    "fitcore.modeling.problem": ("Problem",),
-    "fitcore.modeling.solution": ("Solution",),
-    "fitcore.modeling.variable": ("Variable",),
+    "fitcore.modeling.problem": ("Problem", "Solution"),
     "fitcore.comparing.compare": ("compare",),
 }
 

@@ -21,9 +21,8 @@ from fitcore.errors import (
 )
 from fitcore.fitting.fit import fit
 from fitcore.form.arrays import Array
-from fitcore.modeling.functions import square
+from fitcore.modeling.atoms import Variable, square
 from fitcore.modeling.problem import Problem
-from fitcore.modeling.variable import Variable
 from fitcore.output.text import aligned
 from fitcore.solve.registry import canonical_name, load_backend
 

@@ -15,8 +15,8 @@ from fitcore.fitting.options import Request
 from fitcore.fitting.training import training_rows
 from fitcore.form.arrays import Array, largest, order_statistic, squared_norms
 from fitcore.form.block import Block
-from fitcore.modeling.constraint import Constraint
-from fitcore.modeling.lowering.layout import terms_within
+from fitcore.modeling.expression import Constraint
+from fitcore.modeling.lowering.pieces import terms_within
 from fitcore.modeling.problem import Problem
 from fitcore.modeling.terms import Values
 from fitcore.output.text import counted

@@ -1,43 +1,40 @@
-"""Scalar and vector expressions, and their NumPy-like arithmetic."""
+"""Scalar and vector expressions, their NumPy-like arithmetic, and their comparisons."""
 
-import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 
 from fitcore.errors import InputError
 from fitcore.form.arrays import Matrix, PerRow, is_dense, to_dense
 from fitcore.form.losses import ABSOLUTE, HALF_SQUARE, SQUARED_POSITIVE_PART, Loss, Piecewise
-from fitcore.modeling.constraint import Constraint
-from fitcore.modeling.numpy_calls import UfuncHook, applied, as_array
-from fitcore.modeling.operands import Shape, as_matrix, as_numbers, broadcast
-from fitcore.modeling.sums import Sum, add
-from fitcore.modeling.terms import (
-    ConvexTerm,
+from fitcore.modeling.interop import Shape, Symbolic
+from fitcore.modeling.operands import (
     Key,
-    LinearTerm,
-    Values,
+    as_divisor,
+    as_key,
+    as_matrix,
+    as_numbers,
     at,
+    broadcast,
     everywhere,
-    weighted_sum,
+    require_convex_weights,
+    require_numbers,
 )
-from fitcore.modeling.wording import describe
+from fitcore.modeling.terms import ConvexTerm, LinearTerm, Sum, Values, add, describe, weighted_sum
 
 _SQUARE = HALF_SQUARE.weighted(2.0)
 _ROUNDING = 1e-12
 
 
-class Expression:
+class Expression(Symbolic):
     """An affine function of variables, plus convex losses of such functions.
 
     Expressions are immutable scalars or vectors. Build them from a `Variable` with `+ - * / @`,
     indexing and the loss functions, and compare them with `<=`, `>=` or `==` to get a constraint.
     """
 
-    __slots__ = ("_convex", "_linear", "constant", "shape", "size")
-    __array_ufunc__ = UfuncHook()
-    __pandas_priority__ = 5000
+    __slots__ = ("_convex", "_linear", "constant", "size")
 
     def __init__(
         self, shape: Shape, linear: Sum[LinearTerm], convex: Sum[ConvexTerm], constant: PerRow
@@ -92,17 +89,13 @@ class Expression:
         return self.scaled(-1.0) + as_expression(other)
 
     def __mul__(self, other: Any) -> "Expression":
-        _require_numbers(other, "A product of two expressions", " For a square, use square(e).")
+        require_numbers(other, "A product of two expressions", " For a square, use square(e).")
         return self.scaled(*as_numbers(other, "factor"))
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> "Expression":
-        _require_numbers(other, "Division by an expression")
-        divisor, shape = as_numbers(other, "divisor")
-        if not everywhere(divisor != 0.0):
-            where = f" at index {np.argmin(np.abs(divisor))}" if shape else ""
-            raise InputError(f"The divisor is 0{where}.")
+        divisor, shape = as_divisor(other)
         return self.scaled(1.0 / divisor, shape)
 
     def __rtruediv__(self, other: Any) -> NoReturn:
@@ -113,14 +106,14 @@ class Expression:
         shape = broadcast(self.shape, shape)
         convex = []
         if not self.is_affine:
-            _require_no_negative(factor)
+            require_convex_weights(factor)
             convex = [term.with_scale(term.scale * factor) for term in self.convex_terms]
         linear = [term.with_scale(term.scale * factor) for term in self.linear_terms]
         is_zero = isinstance(self.constant, float) and not self.constant
         return assemble(shape, linear, convex, 0.0 if is_zero else self.constant * factor)
 
     def __matmul__(self, other: Any) -> "Expression":
-        _require_numbers(other, "A product of two expressions", " Use square(e).sum() for e @ e.")
+        require_numbers(other, "A product of two expressions", " Use square(e).sum() for e @ e.")
         return self._multiplied(as_matrix(other).T)
 
     def __rmatmul__(self, other: Any) -> "Expression":
@@ -136,7 +129,7 @@ class Expression:
         if not self.is_affine:
             if matrix.ndim == 2:
                 raise InputError("Losses can be weighted by a vector with @, but not by a matrix.")
-            _require_no_negative(matrix)
+            require_convex_weights(matrix)
         if matrix.shape[:-1] != (1,):
             return self._combined(matrix, matrix.shape[:-1])
         if is_dense(matrix) or not matrix.nnz:
@@ -228,17 +221,7 @@ class Expression:
     def __getitem__(self, key: Any) -> "Expression":
         if not self.shape:
             raise InputError(f"{self} is a scalar, so it cannot be indexed.")
-        if isinstance(key, int | np.integer):
-            if not -self.size <= key < self.size:
-                raise IndexError(f"Index {key} is out of range for {self.size} elements.")
-            return self._taken(int(key) % self.size, ())
-        if isinstance(key, slice):
-            chosen = np.arange(*key.indices(self.size))
-        else:
-            chosen = np.asarray(np.arange(self.size)[key])
-        if chosen.ndim > 1:
-            raise InputError("Expressions are scalars or vectors: this index would give a matrix.")
-        return self._taken(chosen.item() if chosen.size == 1 else chosen, chosen.shape)
+        return self._taken(*as_key(key, self.size))
 
     def _taken(self, key: Key, shape: Shape) -> "Expression":
         if shape == (0,):  # terms that all elements share would outlive them
@@ -247,13 +230,13 @@ class Expression:
         convex = [term.take(key) for term in self.convex_terms]
         return assemble(shape, linear, convex, at(self.constant, key))
 
-    def __le__(self, other: Any) -> Constraint:
+    def __le__(self, other: Any) -> "Constraint":
         return Constraint(self, "<=", as_expression(other))
 
-    def __ge__(self, other: Any) -> Constraint:
+    def __ge__(self, other: Any) -> "Constraint":
         return Constraint(self, ">=", as_expression(other))
 
-    def __eq__(self, other: Any) -> Constraint:  # type: ignore[override]
+    def __eq__(self, other: Any) -> "Constraint":  # type: ignore[override]
         return Constraint(self, "==", as_expression(other))
 
     def __lt__(self, other: Any) -> NoReturn:
@@ -268,12 +251,6 @@ class Expression:
         raise InputError("!= is not a convex constraint. Use <=, >= or ==.")
 
     __hash__ = object.__hash__
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return as_array(self, sys._getframe(1))
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        return applied(function, self, arguments, keywords)
 
     def evaluate(self, values: Values) -> Any:
         """The value: one number if all elements are alike, or else one for each."""
@@ -326,15 +303,43 @@ def _is_zero(affine: Expression) -> bool:
     return all(everywhere(part == 0.0) for part in parts)
 
 
-def _require_numbers(operand: Any, operation: str, remedy: str = "") -> None:
-    if isinstance(operand, Expression):
-        raise InputError(f"{operation} is not linear.{remedy}")
+class Constraint:
+    """What `<=`, `>=` or `==` between expressions gives. It applies to each element."""
 
+    __slots__ = ("excess", "left", "name", "relation", "right")
 
-def _require_no_negative(weights: PerRow) -> None:
-    if not everywhere(weights >= 0.0):
-        where = f" (at index {np.argmin(weights)})" if np.ndim(weights) else ""
+    def __init__(
+        self, left: Expression, relation: Literal["<=", ">=", "=="], right: Expression
+    ) -> None:
+        small, large = (right, left) if relation == ">=" else (left, right)
+        if not large.is_affine or (relation == "==" and not small.is_affine):
+            raise InputError(
+                f"{left} {relation} {right} is not convex: "
+                "a loss can stand only on the small side of an inequality."
+            )
+        if any(term.is_curved for term in small.convex_terms):
+            raise InputError(
+                f"{left} {relation} {right} is not supported: a constraint can hold only "
+                "piecewise-linear losses, such as abs, pos and pinball. "
+                "Add a curved loss to the objective as a penalty instead."
+            )
+        self.left, self.relation, self.right = left, relation, right
+        self.excess = small - large
+        """What must be at most zero, or equal to it."""
+        self.name: str | None = None
+
+    def named(self, name: str) -> Self:
+        """Give the constraint a name, for error messages and `Solution.dual`, and return it."""
+        self.name = str(name)
+        return self
+
+    def __bool__(self) -> NoReturn:
         raise InputError(
-            f"A loss that is subtracted or has a negative weight{where} is not convex. "
-            "Losses can only be added and minimised, or kept below a limit."
+            f"The constraint {self} is neither true nor false. Write a chain such as 0 <= x <= 1 "
+            "as two constraints, and list constraints instead of joining them with 'and'. "
+            "To compare an array of expressions, use one vector Variable with @, "
+            "or list a constraint for each element."
         )
+
+    def __repr__(self) -> str:
+        return self.name or f"{self.left} {self.relation} {self.right}"

@@ -1,4 +1,4 @@
-"""The numbers, arrays and tables that expressions are combined with."""
+"""The numbers, arrays, tables and indices that expressions are combined with."""
 
 from math import isfinite
 from typing import Any, TypeAlias
@@ -7,10 +7,22 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.errors import InputError
-from fitcore.form.arrays import Array, Matrix, PerRow, is_dense
+from fitcore.form.arrays import Array, Indices, Matrix, PerRow, is_dense
+from fitcore.modeling.interop import Shape, Symbolic
 
-Shape: TypeAlias = tuple[int, ...]
-"""() for a scalar, (n,) for a vector."""
+Key: TypeAlias = int | Indices
+
+
+def at(values: PerRow, key: Key) -> PerRow:
+    """The chosen elements of `values`, a single one as a float."""
+    if not isinstance(values, np.ndarray):
+        return values
+    return values.item(key) if isinstance(key, int) else values[key]
+
+
+def everywhere(condition: Any) -> bool:
+    """`np.all`, without its cost on a single number."""
+    return bool(condition.all() if isinstance(condition, np.ndarray) else condition)
 
 
 def as_floats(value: Any, role: str) -> Array:
@@ -35,10 +47,10 @@ def as_floats(value: Any, role: str) -> Array:
 def _holds_expressions(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_expressions, value))
-    if hasattr(type(value), "linear_terms"):
+    if isinstance(value, Symbolic):
         return True
     is_array = hasattr(value, "__array__") and np.asarray(value).dtype == object
-    return is_array and any(hasattr(type(item), "linear_terms") for item in np.ravel(value))
+    return is_array and any(isinstance(item, Symbolic) for item in np.ravel(value))
 
 
 def as_numbers(value: Any, role: str) -> tuple[PerRow, Shape]:
@@ -93,6 +105,45 @@ def _require_finite(array: Matrix, role: str, source: Any) -> None:
         column = repr(source.columns[place[1]]) if hasattr(source, "columns") else place[1]
         where = f"row {place[0]}, column {column}"
     raise InputError(f"The {role} has {what} at {where} (counting from 0).")
+
+
+def require_numbers(operand: Any, operation: str, remedy: str = "") -> None:
+    if isinstance(operand, Symbolic):
+        raise InputError(f"{operation} is not linear.{remedy}")
+
+
+def require_convex_weights(weights: PerRow) -> None:
+    if not everywhere(weights >= 0.0):
+        where = f" (at index {np.argmin(weights)})" if np.ndim(weights) else ""
+        raise InputError(
+            f"A loss that is subtracted or has a negative weight{where} is not convex. "
+            "Losses can only be added and minimised, or kept below a limit."
+        )
+
+
+def as_divisor(value: Any) -> tuple[PerRow, Shape]:
+    """`as_numbers`, with no zero among them."""
+    require_numbers(value, "Division by an expression")
+    divisor, shape = as_numbers(value, "divisor")
+    if not everywhere(divisor != 0.0):
+        where = f" at index {np.argmin(np.abs(divisor))}" if shape else ""
+        raise InputError(f"The divisor is 0{where}.")
+    return divisor, shape
+
+
+def as_key(index: Any, size: int) -> tuple[Key, Shape]:
+    """The positions that an index chooses, a single one as an int, and the shape of the result."""
+    if isinstance(index, int | np.integer):
+        if not -size <= index < size:
+            raise IndexError(f"Index {index} is out of range for {size} elements.")
+        return int(index) % size, ()
+    if isinstance(index, slice):
+        chosen = np.arange(*index.indices(size))
+    else:
+        chosen = np.asarray(np.arange(size)[index])
+    if chosen.ndim > 1:
+        raise InputError("Expressions are scalars or vectors: this index would give a matrix.")
+    return chosen.item() if chosen.size == 1 else chosen, chosen.shape
 
 
 def broadcast(left: Shape, right: Shape) -> Shape:

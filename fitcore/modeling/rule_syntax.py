@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fitcore.errors import InputError, did_you_mean
-from fitcore.modeling.constraint import Constraint
-from fitcore.modeling.expression import Expression
+from fitcore.modeling.expression import Constraint, Expression
 from fitcore.syntax import NAME, NUMBER, GrammarError, Tree, parse
 
 _Value: TypeAlias = Expression | float

@@ -10,19 +10,21 @@ from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Array, PerRow
 from fitcore.form.design import Design
 from fitcore.form.form import Form
-from fitcore.modeling.constraint import Constraint, listed
-from fitcore.modeling.expression import Expression, as_expression, assemble
-from fitcore.modeling.lowering.lowered import Lowered
-from fitcore.modeling.lowering.prices import shadow_prices
+from fitcore.modeling.atoms import InternalVariable, Variable
+from fitcore.modeling.expression import Constraint, Expression, as_expression, assemble
+from fitcore.modeling.interop import frame_operators_wrapped
+from fitcore.modeling.lowering.lowered import Lowered, listed, shadow_prices
 from fitcore.modeling.rule_syntax import Vocabulary, parse_rule
 from fitcore.modeling.terms import LinearTerm
-from fitcore.modeling.variable import Variable
 
 # A rule binds if this relative change in the coefficients could make it hold with equality.
 _BINDS_WITHIN = 1e-10
+# One with a price binds within a looser limit: a multiple of that, and an absolute slack.
+_PRICED_LEEWAY = 1e4
+_PRICED_SLACK = 1e-6
 
 
-class Coefficients(Variable):
+class Coefficients(InternalVariable):
     """The coefficients of a fit, which can be indexed by column name as well as by position."""
 
     __slots__ = ("names", "positions")
@@ -89,10 +91,11 @@ class Rules:
             excess = constraint.excess
             if constraint.relation == "==":
                 return excess.size
-            slack, doubt = -excess.evaluate(values), excess.uncertainty(values, errors)
+            slack, uncertainty = -excess.evaluate(values), excess.uncertainty(values, errors)
             # On a rule with room to spare, a price is an interior point's rounding.
-            is_priced = (prices[constraint] != 0.0) & (slack <= 1e4 * doubt + 1e-6)
-            return int(np.count_nonzero((slack <= doubt) | is_priced))
+            is_near = slack <= _PRICED_LEEWAY * uncertainty + _PRICED_SLACK
+            is_priced = (prices[constraint] != 0.0) & is_near
+            return int(np.count_nonzero((slack <= uncertainty) | is_priced))
 
         reports = []
         for text, constraints in zip(self.texts, self._constraints, strict=True):
@@ -117,7 +120,7 @@ def compile_rules(
     `design·x + prediction_offset`.
     """
     coef = Coefficients(feature_names)
-    shift = Variable(name="intercept") if intercept else None
+    shift = InternalVariable(name="intercept") if intercept else None
     uses_rows = False
 
     def over_rows(name: str) -> Expression:
@@ -127,9 +130,10 @@ def compile_rules(
         return -fitted + offset if name == "residual" else fitted + prediction_offset
 
     if callable(constraints):
-        groups = [[constraint] for constraint in dict.fromkeys(listed(constraints(coef)))]
+        with frame_operators_wrapped():  # it may write `frame @ coef`
+            groups = [[constraint] for constraint in dict.fromkeys(listed(constraints(coef)))]
     else:
-        # Python would turn `shift <= coef` round, since `coef` is of a subclass of Variable.
+        # Python would turn `shift <= coef` round, since `coef` is of a subclass of its class.
         plain_shift = None if shift is None else shift.affine_part
         vocabulary = Vocabulary(coef, coef.positions, plain_shift, over_rows)
         groups = [parse_rule(text, vocabulary) for text in _texts(constraints)]

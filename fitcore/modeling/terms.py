@@ -4,16 +4,17 @@ A term's value is one number or one for each element of its expression, and is b
 it is used. In an expression of one element it is always one number.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from fitcore.escaping import printable
 from fitcore.form.arrays import (
     Array,
-    Indices,
     Matrix,
     PerRow,
     is_dense,
@@ -23,26 +24,30 @@ from fitcore.form.arrays import (
 )
 from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
-from fitcore.form.losses import ABSOLUTE, Loss
+from fitcore.form.losses import ABSOLUTE, Loss, Smooth
+from fitcore.modeling.operands import Key, at, everywhere
 
 if TYPE_CHECKING:
     from fitcore.modeling.expression import Expression
-    from fitcore.modeling.variable import Variable
 
-Values: TypeAlias = Mapping["Variable", Array]
-Key: TypeAlias = int | Indices
-
-
-def at(values: PerRow, key: Key) -> PerRow:
-    """The chosen elements of `values`, a single one as a float."""
-    if not isinstance(values, np.ndarray):
-        return values
-    return values.item(key) if isinstance(key, int) else values[key]
+_FEW_TERMS = 8
+_MOST_SHOWN = 4
 
 
-def everywhere(condition: Any) -> bool:
-    """`np.all`, without its cost on a single number."""
-    return bool(condition.all() if isinstance(condition, np.ndarray) else condition)
+class Unknown(Protocol):
+    """What a term knows of its `Variable`."""
+
+    name: str
+    size: int
+    elements: Key
+    lower: PerRow
+    upper: PerRow
+    integer: bool
+
+    def element_name(self, index: int) -> str: ...
+
+
+Values: TypeAlias = Mapping[Unknown, Array]
 
 
 def weighted_sum(weights: Matrix | float, values: PerRow, size: int) -> PerRow:
@@ -57,7 +62,7 @@ def weighted_sum(weights: Matrix | float, values: PerRow, size: int) -> PerRow:
 class LinearTerm:
     """scale · (matrix @ variable[elements]), or scale · variable[elements] with no matrix."""
 
-    variable: "Variable"
+    variable: Unknown
     elements: Key
     matrix: Matrix | None
     """A table with a row for each element of the expression, or one dense vector."""
@@ -201,3 +206,123 @@ class ConvexTerm:
     def _losses(self, argument: PerRow) -> Array:
         assert self.loss is not None
         return self.loss.value(spread(argument, self.argument.size))
+
+
+Term = TypeVar("Term", LinearTerm, ConvexTerm)
+
+
+class LazySum(Generic[Term]):
+    """Some terms on top of another sum, flattened the first time it is read.
+
+    It grows in constant time, so that Python's `sum` of n expressions takes O(n).
+    """
+
+    __slots__ = ("_count", "_layers")
+
+    def __init__(self, top: tuple[Term, ...], below: "Sum[Term]") -> None:
+        self._layers: tuple[tuple[Term, ...], Sum[Term]] = top, below
+        self._count: int = len(top) + len(below)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def read(self) -> tuple[Term, ...]:
+        top, below = self._layers
+        if not below:
+            return top
+        layers = [top]
+        while isinstance(below, LazySum):
+            top, below = below._layers
+            layers.append(top)
+        terms = _merged(chain(below, *reversed(layers)))
+        self._layers, self._count = (terms, ()), len(terms)
+        return terms
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LazySum, (self.read(), ())  # pickling the layers would recurse once for each
+
+
+Sum: TypeAlias = tuple[Term, ...] | LazySum[Term]
+"""A short sum is a plain tuple, since a problem written row by row has very many of them."""
+
+
+def add(left: Sum[Term], right: Sum[Term]) -> Sum[Term]:
+    """The terms of both, those of the longer first."""
+    larger, smaller = (left, right) if len(left) >= len(right) else (right, left)
+    if not smaller:
+        return larger
+    top = smaller if isinstance(smaller, tuple) else smaller.read()
+    if isinstance(larger, tuple) and len(larger) <= _FEW_TERMS:
+        return _merged(larger + top)
+    return LazySum(top, larger)
+
+
+def _merged(terms: Iterable[Term]) -> tuple[Term, ...]:
+    merged: dict[Hashable, Term] = {}
+    for term in terms:
+        like = merged.get(key := term.key)
+        merged[key] = term if like is None else like.with_scale(like.scale + term.scale)
+    return tuple(merged.values())
+
+
+def describe(expression: "Expression") -> str:
+    """Text such as `2*x[0] - abs(y).sum() + 1`, with long sums and arrays cut short."""
+    parts = [
+        _scaled_text(_convex_text(term), term.scale)
+        for term in expression.convex_terms[:_MOST_SHOWN]
+    ]
+    parts += [
+        _scaled_text(_linear_text(term), term.scale)
+        for term in expression.linear_terms[:_MOST_SHOWN]
+    ]
+    if len(parts) < len(expression.linear_terms) + len(expression.convex_terms):
+        parts.append("...")
+    if not parts or not everywhere(expression.constant == 0.0):
+        parts.append(_numbers_text(expression.constant))
+    return printable(" + ".join(parts).replace("+ -", "- "))
+
+
+def _numbers_text(values: PerRow) -> str:
+    if not isinstance(values, np.ndarray):
+        return f"{values + 0.0:.12g}"
+    shown = [f"{value + 0.0:g}" for value in values[:_MOST_SHOWN]]
+    return f"[{', '.join(shown)}{', ...' * (values.size > _MOST_SHOWN)}]"
+
+
+def _scaled_text(text: str, scale: PerRow) -> str:
+    factor = _numbers_text(scale)
+    return {"1": text, "-1": f"-{text}"}.get(factor, f"{factor}*{text}")
+
+
+def _linear_text(term: LinearTerm) -> str:
+    variable = term.variable
+    if isinstance(term.elements, int):
+        return variable.element_name(term.elements)
+    text = variable.name
+    if term.elements is not variable.elements:
+        text += _numbers_text(term.elements.astype(float))
+    if term.matrix is None:
+        return text
+    if term.is_table:
+        return "({}x{} matrix) @ {}".format(*term.matrix.shape, text)
+    return (
+        f"{text}.sum()"
+        if everywhere(term.matrix == 1.0)
+        else f"{_numbers_text(term.matrix)} @ {text}"
+    )
+
+
+def _convex_text(term: ConvexTerm) -> str:
+    if term.loss is None:
+        return f"max({term.argument})"
+    return f"{_loss_name(term.loss)}({term.argument}){'.sum()' * term.is_reduced}"
+
+
+def _loss_name(loss: Loss) -> str:
+    if isinstance(loss, Smooth):
+        return getattr(loss, "name", type(loss).__name__)
+    if not loss.is_kinked:
+        return "square" if everywhere(loss.upper == np.inf) else "huber"
+    if everywhere(loss.lower == 0.0):
+        return "pos"
+    return "abs" if everywhere(loss.lower == -loss.upper) else "pinball"

@@ -1,5 +1,8 @@
 """NumPy, SciPy and data frames give the right expression, or an error that says what to write."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -67,3 +70,54 @@ def test_object_arrays_of_numbers_are_numbers():
     x = fc.Variable(2, lower=0)
     problem = fc.Problem(-x.sum(), [(A.astype(object) @ x).sum() <= 2])
     assert problem.solve("highs").objective == pytest.approx(-2)
+
+
+PRELUDE = """
+import numpy as np, pandas as pd, polars as pl, pytest, fitcore as fc
+
+def operators():
+    owners = pd.DataFrame, pd.Series, pl.DataFrame, pl.Series
+    return [{k: v for k, v in vars(owner).items() if callable(v)} for owner in owners]
+
+before, X, y = operators(), np.eye(3), np.array([1.0, 2.0, 3.0])
+"""
+
+
+def run_afresh(code):
+    """In a process where no variable has been made yet."""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+def test_fit_leaves_pandas_and_polars_as_they_were():
+    run_afresh(
+        PRELUDE
+        + """
+fc.fit(X, y, constraints=["sum(abs(coef)) <= 1", "intercept <= coef"])
+assert operators() == before
+
+def capped(coef):
+    yield pd.DataFrame(X) @ coef <= 0.5
+    yield pl.Series([1.0, 0.0, 0.0]) * coef <= 0.25
+
+assert list(fc.fit(X, y, intercept=False, constraints=capped).coef) == [0.25, 0.5, 0.5]
+assert operators() == before
+with pytest.raises(fc.InputError):
+    fc.fit(X, y, constraints=lambda coef: coef["absent"] <= 1)
+assert operators() == before
+
+x = fc.Variable(3)
+fc.fit(X, y, constraints=capped)
+assert (pd.DataFrame(X) @ x).shape == (3,)
+"""
+    )
+
+
+def test_a_frame_that_cannot_give_way_is_told_what_to_write():
+    run_afresh("""
+import pytest, fitcore as fc
+x = fc.Variable(2)
+import pandas as pd
+with pytest.raises(fc.InputError, match=r"frame.to_numpy"):
+    pd.DataFrame([[1.0, 2.0]]) @ x
+""")

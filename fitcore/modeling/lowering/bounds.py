@@ -7,9 +7,9 @@ import numpy as np
 
 from fitcore.form.arrays import ROUNDING, Array, Indices, concatenate
 from fitcore.form.losses import EQUAL_TO_ZERO
-from fitcore.modeling.lowering.layout import Layout
-from fitcore.modeling.lowering.pieces import Piece, stack
-from fitcore.modeling.terms import LinearTerm, everywhere
+from fitcore.modeling.lowering.pieces import AffinePiece, VariableLayout, stack
+from fitcore.modeling.operands import everywhere
+from fitcore.modeling.terms import LinearTerm
 
 # 0.1·x ≤ 0.3 gives the bound 2.9999999999999996, which must not be rounded down to 2.
 _WHOLE_WITHIN = 1e-9
@@ -17,12 +17,12 @@ _LEAST_SHARE_TO_SPLIT = 0.1
 """Taking the bounds out of a matrix copies the rest of it, which a stray row is not worth."""
 
 
-def is_bound(piece: Piece) -> bool:
+def is_bound(piece: AffinePiece) -> bool:
     """Whether each row of a constraint limits one variable, or holds whatever the variables are."""
     return everywhere(_bound_rows(piece))
 
 
-def split_off_bounds(piece: Piece) -> list[Piece]:
+def split_off_bounds(piece: AffinePiece) -> list[AffinePiece]:
     """A constraint such as [A; −I] @ x <= b as its bounds and its other rows."""
     if piece.expression.size == 1:
         return [piece]
@@ -30,10 +30,10 @@ def split_off_bounds(piece: Piece) -> list[Piece]:
     if not _LEAST_SHARE_TO_SPLIT <= np.mean(are_bounds) < 1.0:
         return [piece]
     parts = np.flatnonzero(are_bounds), np.flatnonzero(~are_bounds)
-    return [Piece(piece.expression[rows], piece.loss, piece.owner, rows) for rows in parts]
+    return [AffinePiece(piece.expression[rows], piece.loss, piece.owner, rows) for rows in parts]
 
 
-def _bound_rows(piece: Piece) -> Any:
+def _bound_rows(piece: AffinePiece) -> Any:
     """`is_bound` of each row, or one answer for them all."""
     if not piece.is_constraint or not piece.expression.is_affine:
         return False
@@ -59,7 +59,7 @@ def _variables_a_row(term: LinearTerm) -> Any:
 class Bounds:
     """The tightest bounds on each column, and the rows of `pieces` that set them."""
 
-    def __init__(self, pieces: Sequence[Piece], layout: Layout) -> None:
+    def __init__(self, pieces: Sequence[AffinePiece], layout: VariableLayout) -> None:
         variables = list(layout.starts)
         sizes = [variable.size for variable in variables]
         self.pieces = pieces
@@ -102,7 +102,7 @@ class Bounds:
         barely = (self.lower > self.upper) & np.isclose(self.lower, self.upper, ROUNDING, 0.0)
         self.lower[barely] = self.upper[barely]
 
-    def setter(self, column: int, upper: bool) -> tuple[Piece, int] | None:
+    def setter(self, column: int, upper: bool) -> tuple[AffinePiece, int] | None:
         """The piece and its row that set a bound; None if it is the variable's own."""
         entry = self._setters[int(upper), column]
         if entry < 0:
@@ -110,7 +110,7 @@ class Bounds:
         position, row = self._entries.locate(self._entries.rows[entry])
         return self.pieces[position], int(row)
 
-    def outdone(self, column: int, upper: bool) -> list[tuple[float, Piece]]:
+    def looser_limits(self, column: int, upper: bool) -> list[tuple[float, AffinePiece]]:
         """The limits that other pieces than `setter` put on the same side of a column."""
         if not self.pieces:
             return []
@@ -123,7 +123,7 @@ class Bounds:
             for entry, limit in zip(entries[is_other], limits[is_other], strict=True)
         ]
 
-    def slopes(self, bound_duals: Array) -> dict[Piece, Array]:
+    def slopes(self, bound_duals: Array) -> dict[AffinePiece, Array]:
         """Each piece's multipliers, from d objective / d the binding bound of each column."""
         if not self.pieces:
             return {}

@@ -15,11 +15,11 @@ import numpy as np
 from fitcore.form.arrays import Array, PerRow
 from fitcore.form.losses import AT_MOST_ZERO, POSITIVE_PART, Piecewise
 from fitcore.modeling.expression import Expression, assemble
+from fitcore.modeling.lowering.blocks import is_close, ratio
 from fitcore.modeling.lowering.bounds import Bounds
-from fitcore.modeling.lowering.layout import Layout, terms_within
-from fitcore.modeling.lowering.pieces import Piece
-from fitcore.modeling.lowering.tables import is_close, ratio
-from fitcore.modeling.terms import Key, LinearTerm, Values, at, everywhere
+from fitcore.modeling.lowering.pieces import AffinePiece, VariableLayout, terms_within
+from fitcore.modeling.operands import Key, at, everywhere
+from fitcore.modeling.terms import LinearTerm, Values
 
 
 @dataclass(eq=False, slots=True)
@@ -29,10 +29,10 @@ class Epigraph:
     columns: Key
     cost: PerRow
     lower: PerRow
-    constraints: list[Piece] = field(default_factory=list)
+    constraints: list[AffinePiece] = field(default_factory=list)
     factors: list[PerRow] = field(default_factory=list)
     floors: list[Expression] = field(default_factory=list)
-    losses: list[Piece] = field(default_factory=list)
+    losses: list[AffinePiece] = field(default_factory=list)
     """With `rest`, what takes the place of cost·v in the objective."""
     rest: Expression | float = 0.0
 
@@ -43,7 +43,7 @@ class Epigraph:
             highest = np.maximum(highest, floor.evaluate(values))
         return highest
 
-    def shares(self, slopes: Callable[[Piece], Array]) -> list[PerRow]:
+    def shares(self, slopes: Callable[[AffinePiece], Array]) -> list[PerRow]:
         """The part of the cost that each floor bears. The lower bound bears what is left."""
         if len(self.floors) == 2:
             (kink,) = self.losses
@@ -53,11 +53,11 @@ class Epigraph:
 
 
 def find_epigraphs(
-    constraints: Sequence[Piece],
-    others: Sequence[Piece],
+    constraints: Sequence[AffinePiece],
+    others: Sequence[AffinePiece],
     cost: Array,
     bounds: Bounds,
-    layout: Layout,
+    layout: VariableLayout,
 ) -> Iterator[Epigraph]:
     """The columns that can be removed, given every use of them that is not a bound or a cost."""
     eligible = (cost > 0.0) & (bounds.upper == np.inf) & ~bounds.integer
@@ -68,7 +68,7 @@ def find_epigraphs(
             np.add.at(uses, layout.columns(term), 1)
     eligible &= uses <= 2
 
-    def holds_up(term: LinearTerm, piece: Piece) -> bool:
+    def holds_up(term: LinearTerm, piece: AffinePiece) -> bool:
         return (
             term.variable in candidates
             and term.matrix is None
@@ -103,7 +103,7 @@ def _substitute(epigraph: Epigraph) -> bool:
         slope = _line_ratio(epigraph.floors[1], floor)
         if slope is None or slope >= 0.0 or not everywhere(lower <= 0.0):
             return False
-        epigraph.losses = [Piece(floor, Piecewise(slope * cost, cost))]
+        epigraph.losses = [AffinePiece(floor, Piecewise(slope * cost, cost))]
     elif everywhere(lower <= _least(floor)):
         epigraph.rest = floor.scaled(cost).sum()
     else:
@@ -111,7 +111,9 @@ def _substitute(epigraph: Epigraph) -> bool:
         crossing = floor.is_affine or everywhere(floor.constant <= lower)
         if not (lines and crossing and everywhere(lower > -np.inf)):
             return False
-        epigraph.losses = [Piece(line - lower, POSITIVE_PART.weighted(cost)) for line in lines]
+        epigraph.losses = [
+            AffinePiece(line - lower, POSITIVE_PART.weighted(cost)) for line in lines
+        ]
         epigraph.rest = float(np.sum(epigraph.cost * lower))
     return True
 

@@ -1,23 +1,51 @@
 """An objective and constraints as a canonical form, with the way back to the user's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from fitcore.form.arrays import Array
-from fitcore.form.form import Form
+from fitcore.errors import InputError
+from fitcore.form.arrays import Array, PerRow
+from fitcore.form.form import Form, Point
 from fitcore.form.losses import ABSOLUTE, AT_MOST_ZERO, EQUAL_TO_ZERO, Piecewise
 from fitcore.form.penalty import Penalty
-from fitcore.modeling.constraint import Constraint
-from fitcore.modeling.expression import Expression, as_expression
+from fitcore.modeling.atoms import Variable
+from fitcore.modeling.expression import Constraint, Expression, as_expression
 from fitcore.modeling.lowering.blocks import mark_losses_in_constraints, place
 from fitcore.modeling.lowering.bounds import Bounds, is_bound, split_off_bounds
 from fitcore.modeling.lowering.epigraph import Epigraph, find_epigraphs
-from fitcore.modeling.lowering.layout import Layout, terms_within
-from fitcore.modeling.lowering.pieces import Lineariser, Piece, locate, stack
-from fitcore.modeling.terms import Values, everywhere
-from fitcore.modeling.variable import Variable
+from fitcore.modeling.lowering.pieces import (
+    AffinePiece,
+    Lineariser,
+    VariableLayout,
+    locate,
+    stack,
+    terms_within,
+)
+from fitcore.modeling.operands import everywhere
+from fitcore.modeling.terms import Values
 from fitcore.solve.labels import Origin
+
+
+def listed(constraints: Any) -> Iterator[Constraint]:
+    """Each constraint in a list, in nested lists, or in a mapping from names to constraints."""
+    if isinstance(constraints, Constraint):
+        yield constraints
+    elif isinstance(constraints, Mapping):
+        for name, group in constraints.items():
+            yield from (constraint.named(name) for constraint in listed(group))
+    elif isinstance(constraints, list | tuple | Iterator) or (
+        isinstance(constraints, Iterable) and not hasattr(constraints, "__getitem__")
+    ):
+        for group in constraints:
+            yield from listed(group)
+    else:
+        raise InputError(
+            f"Expected a constraint such as x <= 1, but got the {type(constraints).__name__} "
+            f"{constraints!r:.60}. A constraint compares expressions that hold a variable."
+        )
 
 
 class Lowered:
@@ -38,15 +66,17 @@ class Lowered:
     ) -> None:
         expressions = [objective, *(constraint.excess for constraint in constraints)]
         found = dict.fromkeys(term.variable for term in terms_within(expressions))
-        self.layout = Layout(dict.fromkeys([*leading, *sorted(found, key=lambda v: v.size > 1)]))
+        self.layout = VariableLayout(
+            dict.fromkeys([*leading, *sorted(found, key=lambda v: v.size > 1)])
+        )
         self.constraints = constraints
         self.epigraphs: list[Epigraph] = []
-        self._bounded: tuple[list[Piece], int] | None = None
+        self._bounded: tuple[list[AffinePiece], int] | None = None
         pieces, cost, constant = self._break_up(objective, reduce)
 
-        limits: list[Piece] = []
-        self.penalties: list[Piece] = []
-        rows: list[Piece] = []
+        limits: list[AffinePiece] = []
+        self.penalties: list[AffinePiece] = []
+        rows: list[AffinePiece] = []
         for piece in pieces:
             if not piece.expression.size:
                 continue
@@ -73,19 +103,21 @@ class Lowered:
         )
         mark_losses_in_constraints(self.form.blocks, self.form.linear)
 
-    def _break_up(self, objective: Expression, reduce: bool) -> tuple[list[Piece], Array, float]:
+    def _break_up(
+        self, objective: Expression, reduce: bool
+    ) -> tuple[list[AffinePiece], Array, float]:
         """The affine pieces of the whole problem, and the cost and constant of its objective."""
         lineariser = Lineariser(self.layout)
         affine = lineariser.minimise(objective)
         stated = [
-            Piece(each.excess, EQUAL_TO_ZERO if each.relation == "==" else AT_MOST_ZERO, each)
+            AffinePiece(each.excess, EQUAL_TO_ZERO if each.relation == "==" else AT_MOST_ZERO, each)
             for each in self.constraints
             if each.excess.size
         ]
         cost, added = self._cost(affine), as_expression(affine.constant)
         if reduce and stated and cost.max(initial=0.0) > 0.0:
-            limits: list[Piece] = []
-            rows: list[Piece] = []
+            limits: list[AffinePiece] = []
+            rows: list[AffinePiece] = []
             for piece in stated:
                 (limits if is_bound(piece) else rows).append(piece)
             self._bound_by(limits)
@@ -108,7 +140,7 @@ class Lowered:
         whole[: cost.size] += cost
         return lineariser.pieces, whole, float(added.constant)
 
-    def _bound_by(self, limits: list[Piece]) -> None:
+    def _bound_by(self, limits: list[AffinePiece]) -> None:
         """Work out the bounds, unless nothing has been added since the search for epigraphs."""
         if self._bounded != (limits, self.layout.width):
             self.bounds = Bounds(limits, self.layout)
@@ -117,7 +149,7 @@ class Lowered:
     def _cost(self, affine: Expression) -> Array:
         cost = np.zeros(self.layout.width)
         if affine.linear_terms:
-            entries = stack([Piece(affine, ABSOLUTE)], self.layout)
+            entries = stack([AffinePiece(affine, ABSOLUTE)], self.layout)
             np.add.at(cost, entries.columns, entries.values)
         return cost
 
@@ -148,7 +180,7 @@ class Lowered:
     def bound(self, column: int, upper: bool) -> Origin | None:
         """The constraint that set a bound; None if it only defines an auxiliary."""
         place, name = self.kept[column], self.variable(column)
-        others = self.bounds.outdone(place, upper)
+        others = self.bounds.looser_limits(place, upper)
         looser = [
             (limit, "" if piece.owner is None else str(piece.owner)) for limit, piece in others
         ]
@@ -168,7 +200,7 @@ class Lowered:
         return _origin(placement.pieces[position], within)
 
 
-def _is_penalty(piece: Piece) -> bool:
+def _is_penalty(piece: AffinePiece) -> bool:
     """Whether it is the absolute value or the square of variables, each on its own."""
     loss, terms = piece.loss, piece.expression.linear_terms
     return (
@@ -183,7 +215,7 @@ def _is_penalty(piece: Piece) -> bool:
     )
 
 
-def _origin(piece: Piece, row: int) -> Origin | None:
+def _origin(piece: AffinePiece, row: int) -> Origin | None:
     if piece.owner is None:
         return None
     if piece.rows is not None:  # its bounds have no row numbers, and half a list would mislead
@@ -192,3 +224,55 @@ def _origin(piece: Piece, row: int) -> Origin | None:
     is_one_column = all(term.is_scalar for term in terms)
     over_data = piece.expression.size > 1 and (is_one_column or any(t.is_table for t in terms))
     return Origin(str(piece.owner), int(row) if over_data else None)
+
+
+def shadow_prices(
+    lowered: Lowered, x: Array, row_duals: Callable[[int], Array], bound_duals: Array
+) -> dict[Constraint, Array]:
+    """d objective / d right-hand side, for each element of each constraint."""
+    form, layout = lowered.form, lowered.layout
+    row_duals = cache(row_duals)
+    homes = {
+        piece: (index, placement.sign, slice(*placement.starts[position : position + 2]))
+        for index, placement in enumerate(lowered.placements)
+        for position, piece in enumerate(placement.pieces)
+    }
+
+    @cache
+    def l1_signs() -> Array:
+        """The slope of each |x|, which at 0 is whatever balances the other terms."""
+        duals = tuple(map(row_duals, range(len(form.blocks))))
+        balance = bound_duals - form.gradient(Point(x, duals))
+        signs = np.zeros(layout.width)
+        signs[lowered.kept] = np.clip(form.penalty.dual_norms(balance), -1.0, 1.0)
+        return signs
+
+    def slopes(piece: AffinePiece) -> Array:
+        if piece in homes:
+            index, sign, rows = homes[piece]
+            return sign * row_duals(index)[rows]
+        (term,) = piece.terms
+        return np.atleast_1d(
+            l1_signs()[layout.columns(term)] * np.sign(term.scale) * piece.loss.upper
+        )
+
+    multipliers: dict[AffinePiece, PerRow] = {p: slopes(p) for p in homes if p.owner is not None}
+    column_duals = np.zeros(layout.width)
+    column_duals[lowered.kept] = bound_duals
+    for epigraph in lowered.epigraphs:
+        shares = epigraph.shares(slopes)
+        for piece, share, factor in zip(
+            epigraph.constraints, shares, epigraph.factors, strict=True
+        ):
+            multipliers[piece] = share / factor
+        column_duals[np.atleast_1d(epigraph.columns)] = np.maximum(epigraph.cost - sum(shares), 0.0)
+    multipliers.update(lowered.bounds.slopes(column_duals))
+
+    prices = {constraint: np.zeros(constraint.excess.size) for constraint in lowered.constraints}
+    for piece, multiplier in multipliers.items():
+        if piece.owner is not None:
+            # A multiplier is the price of raising the excess, as the right side of >= does.
+            price = multiplier if piece.owner.relation == ">=" else -multiplier
+            rows = slice(None) if piece.rows is None else piece.rows
+            prices[piece.owner][rows] += np.sum(price) if piece.owner.excess.size == 1 else price
+    return prices

@@ -1,6 +1,7 @@
-"""Affine rows under one loss: what every objective and constraint is first broken into."""
+"""Affine rows under one loss, into which every problem is first broken, and their columns."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,14 +11,60 @@ from scipy import sparse
 from fitcore.errors import InputError
 from fitcore.form.arrays import Array, Indices, concatenate, spread
 from fitcore.form.losses import AT_MOST_ZERO, EQUAL_TO_ZERO, Loss
-from fitcore.modeling.constraint import Constraint
-from fitcore.modeling.expression import Expression
-from fitcore.modeling.lowering.layout import Layout
-from fitcore.modeling.terms import ConvexTerm, LinearTerm, everywhere
+from fitcore.modeling.atoms import InternalVariable, Variable
+from fitcore.modeling.expression import Constraint, Expression
+from fitcore.modeling.operands import Key, everywhere
+from fitcore.modeling.terms import ConvexTerm, LinearTerm, Unknown, Values
+
+
+def terms_within(expressions: Iterable[Expression]) -> Iterator[LinearTerm]:
+    """Every linear term, those inside losses too."""
+    for expression in expressions:
+        yield from expression.linear_terms
+        if not expression.is_affine:
+            yield from terms_within(term.argument for term in expression.convex_terms)
+
+
+class VariableLayout:
+    """The user's variables side by side, and after them the auxiliary ones."""
+
+    def __init__(self, variables: Iterable[Unknown]) -> None:
+        self.starts: dict[Unknown, int] = {}
+        self.width = 0
+        for variable in variables:
+            self._append(variable)
+        self.variables = tuple(self.starts)
+        """The user's variables."""
+        self._user_starts = list(self.starts.values())
+        self._user_width = self.width
+
+    def auxiliary(self, shape: tuple[int, ...]) -> Variable:
+        """A new free variable."""
+        variable = InternalVariable(shape, "auxiliary")
+        self._append(variable)
+        return variable
+
+    def _append(self, variable: Unknown) -> None:
+        self.starts[variable] = self.width
+        self.width += variable.size
+
+    def columns(self, term: LinearTerm) -> Key:
+        return self.starts[term.variable] + term.elements
+
+    def name(self, column: int) -> str | None:
+        """The name of the element in a column; None if it is auxiliary."""
+        if column >= self._user_width:
+            return None
+        position = bisect_right(self._user_starts, column) - 1
+        return self.variables[position].element_name(column - self._user_starts[position])
+
+    def split(self, x: Array) -> Values:
+        """Each variable's part of x, as a view."""
+        return {v: x[start : start + v.size] for v, start in self.starts.items()}
 
 
 @dataclass(eq=False, slots=True)
-class Piece:
+class AffinePiece:
     """Σ loss(expression), where the loss may be one that states a constraint."""
 
     expression: Expression
@@ -45,9 +92,9 @@ class Piece:
 class Lineariser:
     """Breaks convex objectives and inequalities into affine pieces, with auxiliary variables."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: VariableLayout) -> None:
         self.layout = layout
-        self.pieces: list[Piece] = []
+        self.pieces: list[AffinePiece] = []
 
     def minimise(self, objective: Expression) -> Expression:
         """Add the losses of a scalar expression, and return the affine rest."""
@@ -59,7 +106,7 @@ class Lineariser:
                 rest += self._ceiling(term)
             else:
                 loss = term.loss if term.scale == 1.0 else term.loss.weighted(term.scale)
-                self.pieces.append(piece := Piece(term.argument, loss))
+                self.pieces.append(piece := AffinePiece(term.argument, loss))
                 if loss.is_constraint:  # its weight has become infinite
                     raise piece.overflow()
         return rest
@@ -68,7 +115,7 @@ class Lineariser:
         """Add pieces that hold just where `excess <= 0` does."""
         terms = excess.convex_terms
         if not terms:
-            self.pieces.append(Piece(excess, AT_MOST_ZERO, owner))
+            self.pieces.append(AffinePiece(excess, AT_MOST_ZERO, owner))
         elif sides := excess.sides():
             for side in sides:
                 self.require(side + excess.affine_part, owner)
@@ -107,7 +154,7 @@ def locate(starts: Indices, row: int) -> tuple[int, int]:
     return position, row - int(starts[position])
 
 
-def stack(pieces: Sequence[Piece], layout: Layout) -> Entries:
+def stack(pieces: Sequence[AffinePiece], layout: VariableLayout) -> Entries:
     """The entries of all the pieces, in time proportional to their number."""
     singles: list[tuple[int, int, float]] = []
     parts: list[tuple[Indices, Indices, Array]] = []
