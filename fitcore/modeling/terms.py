@@ -46,6 +46,8 @@ class Unknown(Protocol):
 
     def element_name(self, index: int) -> str: ...
 
+    def __hash__(self) -> int: ...
+
 
 Values: TypeAlias = Mapping[Unknown, Array]
 

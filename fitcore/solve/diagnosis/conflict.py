@@ -26,7 +26,7 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
 from fitcore.form.root import root_of
-from fitcore.solve.diagnosis.rulebook import DEFINITION, Rulebook
+from fitcore.solve.diagnosis.rule_index import DEFINITION, RuleIndex
 from fitcore.solve.labels import FormLabels
 from fitcore.solve.remedies import best_attempt, required_to_pass
 from fitcore.solve.routing import Solver
@@ -37,6 +37,8 @@ _MOST_RULES_SHOWN = 12
 _MOST_ROWS_SHOWN = 50
 _NEARLY_MET = 1e-12
 _NEGLIGIBLE_WEIGHT = 1e-11
+_NEGLIGIBLE_GRADIENT = 1e-9
+_ROUNDINGS_IN_A_PROOF = 4.0
 _MOST_ROWS_TO_CHECK_FOR_RANK = 3000
 
 
@@ -53,96 +55,102 @@ class Choices:
 
 def feasible_point(solver: Solver, form: Form) -> Array | None:
     """A point that meets the constraints, whole values apart, or None if there is none."""
-    book = Rulebook(form, None)
-    found = _Inquiry(solver, book, None).examine(np.ones(len(book.texts), bool))
-    return None if isinstance(found, _Blame) else found
+    index = RuleIndex(form, None)
+    found = _ConflictSearch(solver, index, None).examine(np.ones(len(index.texts), bool))
+    return None if isinstance(found, _InfeasibleSubset) else found
 
 
 def require_feasible(
     solver: Solver, form: Form, labels: FormLabels, choices: Choices | None = None
 ) -> Array:
     """A point that meets the constraints. Raises `InfeasibleError` if they cannot all hold."""
-    book = Rulebook(form, labels)
+    index = RuleIndex(form, labels)
     for restriction in dict.fromkeys((None, choices)):
-        inquiry = _Inquiry(solver, book, restriction)
-        found = inquiry.examine(np.ones(len(book.texts), bool))
-        if isinstance(found, _Blame):
-            raise _error(*inquiry.conflict(found), restriction)
-    assert not isinstance(found, _Blame)
+        search = _ConflictSearch(solver, index, restriction)
+        found = search.examine(np.ones(len(index.texts), bool))
+        if isinstance(found, _InfeasibleSubset):
+            raise _error(*search.conflict(found), restriction)
+    assert not isinstance(found, _InfeasibleSubset)
     return found
 
 
 @dataclass(slots=True)
-class _Blame:
+class _InfeasibleSubset:
     rules: Mask
     rows: Indices
-    """Among the rows that the rulebook holds."""
+    """Among the rows that the index holds."""
     is_irreducible: bool
 
 
 @dataclass(slots=True)
-class _Inquiry:
+class _ConflictSearch:
     solver: Solver
-    book: Rulebook
+    index: RuleIndex
     choices: Choices | None
 
-    def examine(self, active: Mask) -> Array | _Blame:
-        """A point that meets every row of the active rules, or those that are to blame."""
+    def examine(self, active: Mask) -> Array | _InfeasibleSubset:
+        """A point that meets every row of the active rules, or those that conflict."""
         while True:
-            found = self._examine_rows(active[self.book.row_rules].nonzero()[0], active)
-            if isinstance(found, _Blame) or not self.book.hold_broken_rows(found, active):
+            found = self._examine_rows(active[self.index.row_rules].nonzero()[0], active)
+            if isinstance(found, _InfeasibleSubset) or not self.index.add_violated_rows(
+                found, active
+            ):
                 return found
 
-    def conflict(self, blame: _Blame) -> tuple[list[str], bool]:
+    def conflict(self, infeasible: _InfeasibleSubset) -> tuple[list[str], bool]:
         """The wording of each rule in a conflict, and whether it is known to be irreducible."""
-        book = self.book
-        rules, is_complete = blame.rules.nonzero()[0][1:].tolist(), True
-        latest = book.row_rules[blame.rows], book.data_rows[blame.rows]
+        index = self.index
+        rules, is_complete = infeasible.rules.nonzero()[0][1:].tolist(), True
+        latest = index.row_rules[infeasible.rows], index.data_rows[infeasible.rows]
 
         def conflicts(rules: list[int]) -> bool:
             nonlocal latest
             found = self.examine(self._mask(rules))
-            if isinstance(found, _Blame):
-                latest = book.row_rules[found.rows], book.data_rows[found.rows]
-            return isinstance(found, _Blame)
+            if isinstance(found, _InfeasibleSubset):
+                latest = index.row_rules[found.rows], index.data_rows[found.rows]
+            return isinstance(found, _InfeasibleSubset)
 
-        if not blame.is_irreducible:
+        if not infeasible.is_irreducible:
             rules, is_complete = deletion_filter(rules, conflicts)
         rows = self._needed_rows(self._mask(rules), *latest)
-        return [_wording(book.texts[rule], book.places(rule, rows)) for rule in rules], is_complete
+        return [
+            _wording(index.texts[rule], index.places(rule, rows)) for rule in rules
+        ], is_complete
 
     def _needed_rows(self, active: Mask, rules: Indices, data_rows: Indices) -> Indices:
         """Of the blamed rows of data, as few as still contradict the rest of the active rules."""
-        book, size = self.book, active.size
-        over_data = book.data_rows >= 0
-        is_blamed = np.isin(book.data_rows * size + book.row_rules, data_rows * size + rules)
-        rest = (active[book.row_rules] & ~over_data).nonzero()[0]
+        index, size = self.index, active.size
+        over_data = index.data_rows >= 0
+        is_suspect = np.isin(index.data_rows * size + index.row_rules, data_rows * size + rules)
+        rest = (active[index.row_rules] & ~over_data).nonzero()[0]
 
         def conflicts(rows: list[int]) -> bool:
-            return isinstance(self._examine_rows(np.array([*rest, *rows], np.intp), active), _Blame)
+            return isinstance(
+                self._examine_rows(np.array([*rest, *rows], np.intp), active), _InfeasibleSubset
+            )
 
-        suspects = (is_blamed & over_data & active[book.row_rules]).nonzero()[0]
+        suspects = (is_suspect & over_data & active[index.row_rules]).nonzero()[0]
         return np.array(deletion_filter(suspects.tolist(), conflicts)[0], np.intp)
 
     def _mask(self, rules: list[int]) -> Mask:
-        active = np.zeros(len(self.book.texts), bool)
+        active = np.zeros(len(self.index.texts), bool)
         active[[DEFINITION, *rules]] = True
         return active
 
-    def _examine_rows(self, rows: Indices, active: Mask) -> Array | _Blame:
-        book, form = self.book, self.book.form_of(rows, active)
+    def _examine_rows(self, rows: Indices, active: Mask) -> Array | _InfeasibleSubset:
+        index, form = self.index, self.index.form_of(rows, active)
         if self.choices is not None:
             x = self.choices.feasible_point(form)
-            return _Blame(active, rows, is_irreducible=False) if x is None else x
-        found = least_violation(self.solver, form)
-        if not isinstance(found, Contradiction):
+            return _InfeasibleSubset(active, rows, is_irreducible=False) if x is None else x
+        found = _least_violation(self.solver, form)
+        if not isinstance(found, _FarkasProof):
             return found
         rows = rows[found.rows]
-        owners = np.append(book.row_rules[rows], book.rules_of_bounds(form, found.bounds, active))
+        owners = np.append(index.row_rules[rows], index.rules_of_bounds(form, found.bounds, active))
         rules = self._mask(owners.tolist())
         n_used = rows.size + int(found.bounds.sum())
-        is_all_used = DEFINITION not in owners and book.n_elements(rules) == n_used
-        return _Blame(rules, rows, found.is_minimal and is_all_used)
+        is_all_used = DEFINITION not in owners and index.n_elements(rules) == n_used
+        return _InfeasibleSubset(rules, rows, found.is_minimal and is_all_used)
 
 
 def _wording(text: str, data_rows: Indices) -> str:
@@ -169,7 +177,7 @@ def _error(rules: list[str], is_irreducible: bool, choices: Choices | None) -> I
 
 
 @dataclass(slots=True)
-class Contradiction:
+class _FarkasProof:
     """Rows and bounds that cannot all hold."""
 
     rows: Mask
@@ -179,7 +187,7 @@ class Contradiction:
     """Whether it is known that, without any one of them, the rest can hold with equality."""
 
 
-def least_violation(solver: Solver, form: Form) -> Array | Contradiction:
+def _least_violation(solver: Solver, form: Form) -> Array | _FarkasProof:
     """A point that meets a form of bounds and at most one block, or the proof that none does.
 
     Minimise t subject to a·x − b ≤ t for each row, scaled to unit length, and the bounds. If t > 0,
@@ -188,7 +196,7 @@ def least_violation(solver: Solver, form: Form) -> Array | Contradiction:
     x, bounds = form.clip(np.zeros(form.n_variables)), np.zeros((2, form.n_variables), bool)
     if (is_crossed := form.lower > form.upper).any():
         bounds[:, is_crossed.argmax()] = True
-        return Contradiction(np.zeros(form.n_rows, bool), bounds)
+        return _FarkasProof(np.zeros(form.n_rows, bool), bounds)
     if not form.blocks:
         return x
 
@@ -213,20 +221,20 @@ def least_violation(solver: Solver, form: Form) -> Array | Contradiction:
     assert weights is not None
     weights = np.where(weights > _NEGLIGIBLE_WEIGHT, weights, 0.0)
     gradient, terms = checked.gradient[:-1], scaled.design.magnitudes().rmatvec(weights)[:-1]
-    gradient = np.where(np.abs(gradient) > 1e-9 * terms, gradient, 0.0)
+    gradient = np.where(np.abs(gradient) > _NEGLIGIBLE_GRADIENT * terms, gradient, 0.0)
     is_homogeneous = not (weights * scaled.offset).any() and not (gradient * found[:-1]).any()
-    if is_homogeneous or violation <= 4.0 * weights @ scaled.rounding(found):
+    if is_homogeneous or violation <= _ROUNDINGS_IN_A_PROOF * weights @ scaled.rounding(found):
         return x
 
     bounds[:, columns] = gradient > 0.0, gradient < 0.0
     bounds &= np.isfinite((form.lower, form.upper))
-    guilty = np.unique(rows[weights > 0.0])
+    support = np.unique(rows[weights > 0.0])
     is_minimal = False
-    if guilty.size <= _MOST_ROWS_TO_CHECK_FOR_RANK:
+    if support.size <= _MOST_ROWS_TO_CHECK_FOR_RANK:
         unbounded = (~(bounds[0] | bounds[1])[columns]).nonzero()[0]
         matrix = scaled.design.matrix[weights.nonzero()[0]][:, unbounded]
-        is_minimal = root_of(matrix.T).pivots.size == guilty.size - 1
-    return Contradiction(np.isin(np.arange(block.n_rows), guilty), bounds, is_minimal)
+        is_minimal = root_of(matrix.T).pivots.size == support.size - 1
+    return _FarkasProof(np.isin(np.arange(block.n_rows), support), bounds, is_minimal)
 
 
 def _is_met(relaxed: Checked) -> bool:
@@ -248,13 +256,8 @@ def _relaxed(form: Form, signs: Array) -> Form:
     parts = sparse.csr_array(scale_rows(matrix, factors)), sparse.csr_array(-np.abs(signs)[:, None])
     design = Design(stack_rows([sparse.hstack(parts, format="csr")]))
     rows = Block(design, block.offset * factors, AT_MOST_ZERO, Role.DATA)
-    wider = Form.over(form.n_variables + 1, [rows])
-    return replace(
-        wider,
-        lower=np.append(form.lower, 0.0),
-        upper=np.append(form.upper, np.inf),
-        linear=np.append(form.linear, 1.0),
-    )
+    slack = replace(Form.over(1), lower=np.zeros(1), linear=np.ones(1))
+    return replace(form.beside([slack], [rows]), integer=np.zeros(form.n_variables + 1, bool))
 
 
 def deletion_filter(

@@ -46,8 +46,16 @@ from fitcore.strategies.subsolver import NoOptimum
 # A runaway row passes the certificate only with a slope near 1e-8·√rows of the typical one.
 _SATURATED = 1e-4
 _MOST_COLUMNS_TO_CHECK_FOR_RANK = 2000
-_MOST_VARIABLES_TO_PARE = 12
+_MOST_VARIABLES_TO_FILTER = 12
 _MOST_NAMES_SHOWN = 10
+_LEAST_TYPICAL_SLOPE = 1e-2
+_ROWS_SAMPLED, _ROWS_SAMPLED_PER_COLUMN = 512, 8
+_FIRST_ROWS, _FIRST_ROWS_PER_VARIABLE = 200, 4
+_NOISE = 16.0 * ROUNDING
+_NEGLIGIBLE_MOVE = 1e-11
+"""As a share of the largest move."""
+_MAIN_COLUMN_SHARE = 1e-6
+_NEGLIGIBLE_BESIDE_MAIN = 1e-3
 
 
 def may_run_away(form: Form, x: Array, redundant: Indices) -> bool:
@@ -63,7 +71,9 @@ def may_run_away(form: Form, x: Array, redundant: Indices) -> bool:
     columns = is_open.nonzero()[0]
     if not columns.size:
         return False
-    samples = [block.sample(512 + 8 * columns.size) for block in smooth]
+    samples = [
+        block.sample(_ROWS_SAMPLED + _ROWS_SAMPLED_PER_COLUMN * columns.size) for block in smooth
+    ]
     floors, flattest = zip(*(_saturation(rows, x) for rows in samples), strict=True)
     is_whole = all(rows is block for rows, block in zip(samples, smooth, strict=True))
     if is_whole and all(map(gt, flattest, floors)):
@@ -96,7 +106,9 @@ def _saturation(rows: Block, x: Array) -> tuple[float, float]:
     """The curvature below which a row counts as on its tail, and the least that any row has."""
     assert isinstance(rows.loss, Smooth)
     slope, curvature = rows.loss.derivatives(rows.residual(x))
-    typical = (np.abs(slope) + curvature + 1e-2 * rows.loss.weight).sum() / rows.n_rows
+    typical = (
+        np.abs(slope) + curvature + _LEAST_TYPICAL_SLOPE * rows.loss.weight
+    ).sum() / rows.n_rows
     return _SATURATED * float(typical), float(curvature.min())
 
 
@@ -123,7 +135,7 @@ def require_bounded(solver: Solver, form: Form, labels: FormLabels) -> None:
         count = 1
         while count < len(suspects()) and not suffices(suspects()[-count:]):
             count *= 2
-    if len(suspects()) <= _MOST_VARIABLES_TO_PARE:
+    if len(suspects()) <= _MOST_VARIABLES_TO_FILTER:
         deletion_filter(suspects(), suffices)
     names = {labels.variable(column): direction[column] for column in sorted(suspects())}
     moves = {name: step for name, step in names.items() if name is not None}
@@ -140,8 +152,9 @@ class _DirectionSearch:
         )
         pull = _unweighted_pull if self.is_unweighted else _pull_at_zero
         self.pull = form.linear + sum(sum(block.scan(pull)) for block in self.smooth)
-        # With no linear term, rows only add to far(d), so they can be taken up as they object.
-        count = np.inf if form.linear.any() else 200 + 4 * form.n_variables
+        # With no linear term, rows only add to far(d), so each can wait until it is violated.
+        first = _FIRST_ROWS + _FIRST_ROWS_PER_VARIABLE * form.n_variables
+        count = np.inf if form.linear.any() else first
         self.held = [RowSubset(block, int(min(count, block.n_rows))) for block in form.blocks]
         squares = (squared_norms(b.design.to_matrix(), 0) for b in self._held_rows())
         sizes = np.sqrt(sum(squares, np.zeros(form.n_variables)))
@@ -156,17 +169,17 @@ class _DirectionSearch:
             program = self._program().restricted_to(chosen)
             work = Workspace(self.solver, program, None, Certifier(program, keep_all=True))
             try:
-                checked = best_attempt(work, _take_its_word)
+                checked = best_attempt(work, _trust_no_optimum)
             except NoOptimum:
                 return None
             direction[chosen] = checked.point.x
             reach = np.abs(direction) * self.column_sizes
             moves = (np.linalg.norm(rows.design.matvec(direction)) for rows in self._held_rows())
-            direction[reach <= 1e-11 * float(max(moves, default=0.0))] = 0.0
+            direction[reach <= _NEGLIGIBLE_MOVE * float(max(moves, default=0.0))] = 0.0
             slope = self.far_slope(direction)
             if slope < 0.0 or (slope == 0.0 and self._moves_smooth_rows(direction)):
                 return direction
-            if not self._hold_objecting_rows(direction):
+            if not self._add_violated_rows(direction):
                 return None
 
     def far_slope(self, direction: Array) -> float:
@@ -179,7 +192,7 @@ class _DirectionSearch:
         for block in form.blocks:
             totals += sum(block.scan(partial(_total_and_size, direction)))
         slope, size = totals.tolist()
-        return float(slope) if abs(slope) > 16.0 * ROUNDING * size or slope == np.inf else 0.0
+        return float(slope) if abs(slope) > _NOISE * size or slope == np.inf else 0.0
 
     def _moves_smooth_rows(self, direction: Array) -> bool:
         return any(any(b.scan(lambda piece: _moves(direction, piece).any())) for b in self.smooth)
@@ -203,20 +216,20 @@ class _DirectionSearch:
         kinks = replace(self.form.penalty, l2=np.zeros(linear.size))
         return replace(_cone(self.form), blocks=tuple(blocks), linear=linear, penalty=kinks)
 
-    def _hold_objecting_rows(self, direction: Array) -> bool:
+    def _add_violated_rows(self, direction: Array) -> bool:
         """Hold more rows, unless those that are held already rule the direction out."""
 
-        def objection(piece: Block) -> Array:
+        def violation(piece: Block) -> Array:
             sizes = np.abs(piece.design.matvec(direction))
             return np.where(_far_slopes(direction, piece) > 0.0, sizes, -np.inf)
 
         if any(_far_slopes(direction, rows).sum() > 0.0 for rows in self._held_rows()):
             return False
-        return sum(subset.double(objection) for subset in self.held) > 0
+        return sum(subset.double(violation) for subset in self.held) > 0
 
 
-def _take_its_word(failure: Failure | None) -> None:
-    """Finding no direction accuses no one, so it needs no proof."""
+def _trust_no_optimum(failure: Failure | None) -> None:
+    """Finding no direction raises no error, so it needs no proof."""
     if isinstance(failure, NoOptimum):
         raise failure
 
@@ -244,11 +257,12 @@ def _moves(direction: Array, piece: Block) -> Array:
     """a·d for each row, or 0 where that is rounding."""
     moves, magnitudes = piece.design.matvec(direction), piece.design.magnitudes()
     sizes = np.abs(direction)
-    noise = 16.0 * ROUNDING * magnitudes.matvec(sizes)
+    noise = _NOISE * magnitudes.matvec(sizes)
     # Beside one huge cell, what its column does to the other rows is small but real.
     reach = sizes * magnitudes.rmatvec(np.ones(piece.n_rows))
-    main = magnitudes.matvec(sizes * (reach >= 1e-6 * largest(reach)))
-    floor = np.minimum(1e-11 * largest(np.abs(moves)), np.where(main > 0.0, 1e-3 * main, np.inf))
+    main = magnitudes.matvec(sizes * (reach >= _MAIN_COLUMN_SHARE * largest(reach)))
+    beside_main = np.where(main > 0.0, _NEGLIGIBLE_BESIDE_MAIN * main, np.inf)
+    floor = np.minimum(_NEGLIGIBLE_MOVE * largest(np.abs(moves)), beside_main)
     return np.where(np.abs(moves) > noise + floor, moves, 0.0)
 
 

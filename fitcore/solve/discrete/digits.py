@@ -18,27 +18,28 @@ from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import Piecewise
+from fitcore.solve.discrete.branch_and_bound import LARGEST_EXACT
 from fitcore.solve.discrete.presolve import activity_range
 
 WIDEST = 1e6
 """The ratio of a number to a difference that a solver's tolerances still respect."""
 _BASE = 512.0
-_LARGEST_EXACT = 2.0**53
 _CROWDED = 1e-4
 """The share of the largest number within which most of them lie, if they are crowded."""
 _NEAR_A_MULTIPLE = 1e-5
 _MOST_MULTIPLES = 1000
+_SHARE_OF_MULTIPLES = 0.75
 _SIZES_SAMPLED = 64
 
 
 def common_step(values: Array) -> float:
     """The greatest common divisor of whole numbers; 0 if some are not whole."""
-    if (values != np.round(values)).any() or largest(np.abs(values)) >= _LARGEST_EXACT:
+    if (values != np.round(values)).any() or largest(np.abs(values)) >= LARGEST_EXACT:
         return 0.0
     return float(np.gcd.reduce(values.astype(np.int64)))
 
 
-def grain(values: Array) -> float:
+def granularity(values: Array) -> float:
     """About the least difference between sums of these numbers that is not rounding."""
     sizes = np.unique(np.append(np.abs(values), 0.0))
     gaps = np.diff(sizes)
@@ -47,7 +48,7 @@ def grain(values: Array) -> float:
 
 def is_wide(values: Array) -> bool:
     """Whether sums of these numbers can differ by less than a solver notices."""
-    return largest(np.abs(values)) > WIDEST * grain(values)
+    return largest(np.abs(values)) > WIDEST * granularity(values)
 
 
 def turns_on_last_digits(values: Array) -> bool:
@@ -65,7 +66,7 @@ def turns_on_last_digits(values: Array) -> bool:
     counts = np.arange(1.0, _MOST_MULTIPLES + 1.0)[:, None]
     multiples = counts * sizes[evenly_scattered(min(_SIZES_SAMPLED, sizes.size), sizes.size)]
     is_near = np.abs(multiples - np.round(multiples)) < _NEAR_A_MULTIPLE * counts
-    return bool(is_near.mean(axis=1).max() >= 0.75)
+    return bool(is_near.mean(axis=1).max() >= _SHARE_OF_MULTIPLES)
 
 
 def has_wide_rows(rules: Block) -> bool:
@@ -73,29 +74,29 @@ def has_wide_rows(rules: Block) -> bool:
     return any(map(is_wide, np.split(matrix.data, matrix.indptr[1:-1])))
 
 
-def in_digits(form: Form, rules: Block, *, is_wary: bool) -> Form:
+def in_digits(form: Form, rules: Block, *, all_in_digits: bool) -> Form:
     """`form` with `rules`, which name only integers. The carries follow its own variables.
 
-    Carries slow a search greatly. Unless `is_wary`, an inequality has them only if it must.
+    Carries slow a search greatly. Unless `all_in_digits`, an inequality has them only if it must.
     """
     matrix, count = sparse.csr_array(rules.design.to_matrix()), rules.n_rows
     offsets, lowers, uppers = (
         spread(values, count) for values in (rules.offset, rules.loss.lower, rules.loss.upper)
     )
-    rows = _Rows(form.lower.tolist(), form.upper.tolist())
+    rows = _RowsWithCarries(form.lower.tolist(), form.upper.tolist())
     for row in range(count):
         entries = slice(*matrix.indptr[row : row + 2])
         sign = 1.0 if uppers[row] > 0.0 else -1.0
         columns, values = matrix.indices[entries], sign * matrix.data[entries]
         is_equality = lowers[row] < 0.0 < uppers[row]
-        needs_digits = is_wide if is_wary or is_equality else turns_on_last_digits
+        needs_digits = is_wide if all_in_digits or is_equality else turns_on_last_digits
         add = rows.add_in_digits if needs_digits(values) else rows.add
         add(columns, values, sign * offsets[row], is_equality)
     return rows.appended_to(form)
 
 
 @dataclass(slots=True)
-class _Rows:
+class _RowsWithCarries:
     """Rows values·x[columns] ≤ limit, or equal to it, and the bounds of all the variables."""
 
     lower: list[float]

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from fitcore.certify.certificate import Checked
+from fitcore.errors import SolveError
 from fitcore.form.arrays import (
     ROUNDING,
     Array,
@@ -18,10 +19,15 @@ from fitcore.form.arrays import (
     to_dense,
 )
 from fitcore.form.form import Form, Point
-from fitcore.solve.discrete.incumbent import optimum_if_feasible
+from fitcore.solve.discrete.subproblems import optimum_if_feasible
 from fitcore.solve.routing import Solver
+from fitcore.strategies.subsolver import NoOptimum
 
 _MOST_COLUMNS_TO_CORRELATE = 400
+_ROWS_SAMPLED = 2000
+_FAINT_RIDGE = 1e-12
+_CORRELATION_RIDGE = 1e-6
+_NEGLIGIBLE_EFFECT = 16.0 * ROUNDING
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Features:
         if self.form.constraints:
             return self.used_by(x)
         effects = self.totals(np.abs(x) * self.spreads)
-        return self.required | (effects > 16.0 * ROUNDING * largest(effects))
+        return self.required | (effects > _NEGLIGIBLE_EFFECT * largest(effects))
 
     @cached_property
     def required(self) -> Mask:
@@ -67,9 +73,7 @@ class Features:
 
     def settled(self, groups: Mask) -> Form:
         """The form with every other group held at zero by its bounds."""
-        form, is_used = self.form, self.columns(groups)
-        lower, upper = (np.where(is_used, bound, 0.0) for bound in (form.lower, form.upper))
-        return replace(form, lower=lower, upper=upper)
+        return self.form.held_at_zero(np.flatnonzero(~self.columns(groups)))
 
     def fit(self, solver: Solver, groups: Mask, start: Array | None) -> Checked | None:
         """The optimum on these groups, or None if they cannot meet the rules."""
@@ -83,6 +87,21 @@ class Features:
         x = np.zeros(self.form.n_variables)
         x[columns] = checked.point.x
         return replace(checked, point=Point(x, checked.point.duals))
+
+    def fit_or_infimum(self, solver: Solver, groups: Mask, start: Array | None) -> Checked | None:
+        """`fit` or, if that runs away, a point whose loss is next to the infimum.
+
+        Such a subset is an error only if it turns out to be the best.
+        """
+        form = self.form
+        try:
+            return self.fit(solver, groups, start)
+        except (NoOptimum, SolveError):
+            if not form.smooth_blocks:
+                raise
+        ridge = _FAINT_RIDGE * self.spreads**2 / form.n_rows
+        ridged = form.with_penalty(replace(form.penalty, l2=form.penalty.l2 + ridge))
+        return replace(self, form=ridged).fit(solver, groups, None)
 
     def importance(self, x: Array, groups: Mask) -> Array:
         """About how much a fit on these groups would lose without each of them."""
@@ -103,7 +122,7 @@ class Features:
     @cached_property
     def _rows(self) -> Matrix:
         form = self.form
-        samples = [block.sample(2000).design.to_matrix() for block in form.data]
+        samples = [block.sample(_ROWS_SAMPLED).design.to_matrix() for block in form.data]
         rows = stack_rows(samples or [np.zeros((1, form.n_variables))])
         if form.n_variables > _MOST_COLUMNS_TO_CORRELATE:
             return rows
@@ -116,4 +135,4 @@ class Features:
         if self.form.n_variables > _MOST_COLUMNS_TO_CORRELATE:
             return None
         rows = self._rows / self.spreads
-        return np.asarray(rows.T @ rows + 1e-6 * np.eye(rows.shape[1]))
+        return np.asarray(rows.T @ rows + _CORRELATION_RIDGE * np.eye(rows.shape[1]))

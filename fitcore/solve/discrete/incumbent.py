@@ -1,30 +1,30 @@
-"""The state of a search, and the continuous fits that it is made of."""
+"""The state of a search, and the result that it ends in."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 from scipy import sparse
 
 from fitcore.certify.certificate import Checked
-from fitcore.certify.certifier import Certifier
 from fitcore.errors import SolveError
 from fitcore.form.arrays import ROUNDING, Array, Mask, order_statistic
 from fitcore.form.block import Block
+from fitcore.form.clock import OutOfTime, until
 from fitcore.form.form import Form
-from fitcore.solve.diagnosis.conflict import feasible_point
-from fitcore.solve.remedies import certified
+from fitcore.solve.continuous import solve_continuous, workspace_for
+from fitcore.solve.diagnosis.runaway import may_run_away, require_bounded
+from fitcore.solve.labels import FormLabels
+from fitcore.solve.result import Result, Route
 from fitcore.solve.routing import Solver
-from fitcore.solve.workspace import Workspace
-from fitcore.strategies.newton import compress
-from fitcore.strategies.subsolver import NoOptimum
+from fitcore.solve.unfinished import evident_bound, nothing_found
 
-_MOST_VARIABLES_TO_COMPRESS = 2000
 _SHARE_OF_GAP_USED = 1.0 - 1e-6
 """The rest is for the last refit, which may move the objective by a rounding error."""
 _NOISE_IN_A_STEP = 1e-6
 _LAST_DIGITS = ROUNDING / 32
+_SECONDS_TO_NAME_A_SEPARATION = 2.0
+"""A coefficient on its way to infinity is no fit at all, so this is worth running late for."""
 
 
 @dataclass(slots=True)
@@ -140,47 +140,39 @@ def rounding_of(form: Form, x: Array) -> float:
     return float(rows + _LAST_DIGITS * terms)
 
 
-class _Infeasible(Exception):
-    """Ends the attempts to improve an answer, once it is known that there is none."""
+def finished(
+    solver: Solver, form: Form, settled: Form, labels: FormLabels, best: Incumbent
+) -> Result:
+    """The result of a search, solved again on `settled`: the form with the choices made."""
+    assert best.x is not None
+    late, x = solver.in_overtime(), settled.clip(best.x)
+    work = workspace_for(late, settled, x)
+    checked, redundant = None, work.certifier.redundant
+    if (settled.lower < settled.upper).any():
+        with suppress(OutOfTime):
+            checked = solve_continuous(work, labels).checked
+        if checked is None:
+            late.settings = late.settings.allowing(_SECONDS_TO_NAME_A_SEPARATION)
+            with suppress(OutOfTime), until(late.settings.deadline):
+                if may_run_away(settled, x, redundant):
+                    require_bounded(late, settled, labels)
+    checked = checked or work.certifier.check_x(x)
+    if checked.certificate.violation > 0.0:
+        raise no_point(best)
+
+    # The search saw the objective less a constant, or condensed, so only differences carry over.
+    bound = max(checked.objective - (best.value - best.bound), evident_bound(form))
+    tolerance = best.tolerance + best.rounding + rounding_of(form, checked.point.x)
+    tolerance = min(tolerance, best.most_tolerance)
+    checked = replace(checked, tolerance=tolerance).with_bound(bound)
+    route = Route.joined([solver.route(), late.route()])
+    result = Result(form, checked, solver.name, route, redundant, solver.settings.gap)
+    if best.is_finished and best.has_solvers_gap:
+        return replace(result, allowed_gap=float("inf"))
+    return replace(result, stopped_by=best.stopped_by)
 
 
-def optimum_if_feasible(solver: Solver, form: Form, start: Array | None) -> Checked | None:
-    """None only if infeasibility is confirmed. Other failures raise as in `certified`."""
-    if form.n_variables and (form.losses or form.penalty or form.linear.any()):
-
-        @cache
-        def require_feasible() -> None:
-            if feasible_point(solver, form) is None:
-                raise _Infeasible
-
-        with suppress(_Infeasible):
-            try:
-                return certified(Workspace(solver, form, start), lambda _: require_feasible())
-            except (NoOptimum, SolveError):
-                require_feasible()
-                raise
-        return None
-    x = feasible_point(solver, form)
-    return None if x is None else Certifier(form).check_x(x)
-
-
-def condensed(form: Form) -> Form:
-    """The same objective, in memory, with long squared losses cut to a row for each variable."""
-    squares = [block for block in form.blocks if block.loss.is_square]
-    n_rows = sum(block.n_rows for block in squares)
-    if n_rows <= form.n_variables + 10 or form.n_variables > _MOST_VARIABLES_TO_COMPRESS:
-        return form.collected()
-    x = np.zeros(form.n_variables)
-    for _ in range(2):  # the second pass starts near the optimum, and so keeps more digits
-        rows = compress(squares, x)
-        x = x + _step_to_optimum(rows, x)
-    rest = [block for block in form.blocks if not block.loss.is_square]
-    bare = Form.over(form.n_variables)
-    lost = bare.with_blocks(squares).objective(x) - bare.with_blocks([rows]).objective(x)
-    return replace(form, blocks=(*rest, rows), constant=form.constant + lost).collected()
-
-
-def _step_to_optimum(rows: Block, x: Array) -> Array:
-    """The rows of a compressed block are in echelon form already."""
-    root = rows.design.root()
-    return -root.solve_normal(rows.design.rmatvec(rows.residual(x)))
+def no_point(best: Incumbent) -> SolveError:
+    if best.stopped_by:
+        return SolveError(f"{best.stopped_by} before it found a feasible point. Raise that limit.")
+    return nothing_found()

@@ -13,47 +13,32 @@ from fitcore.form.clock import OutOfTime, now
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO
-from fitcore.reductions.scaling import Scaled, rescale
-from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.auto import FOR_INTEGERS, HELPER
 from fitcore.solve.continuous import explain
 from fitcore.solve.diagnosis.conflict import Choices
-from fitcore.solve.discrete.assignments import IntegerForm, held
-from fitcore.solve.discrete.big_m import with_tight_switches
+from fitcore.solve.discrete.branch_and_bound import OWN_SEARCH, IntegerForm, search_relaxations
 from fitcore.solve.discrete.digits import (
     WIDEST,
     common_step,
-    has_wide_rows,
-    in_digits,
     is_wide,
     turns_on_last_digits,
 )
-from fitcore.solve.discrete.finish import finished, no_point
-from fitcore.solve.discrete.incumbent import Incumbent, condensed, optimum_if_feasible
+from fitcore.solve.discrete.incumbent import Incumbent, finished, no_point
 from fitcore.solve.discrete.mixed_integer import (
-    COARSE,
-    ScaledSearch,
-    has_wide_numbers,
-    search_program,
     searches_integers,
 )
 from fitcore.solve.discrete.penalties import SteepPenalties, least_cost, search_as_rules
-from fitcore.solve.discrete.presolve import moved_to, presolved
-from fitcore.solve.discrete.relaxations import search_relaxations
+from fitcore.solve.discrete.presolve import presolved, with_tight_big_m
+from fitcore.solve.discrete.recheck import search_and_recheck
+from fitcore.solve.discrete.subproblems import condensed, relaxation
 from fitcore.solve.labels import FormLabels
-from fitcore.solve.remedies import certified
 from fitcore.solve.result import Result
 from fitcore.solve.routing import Solver
 from fitcore.solve.unfinished import evident_bound
-from fitcore.solve.workspace import Workspace
 from fitcore.strategies.subsolver import NoOptimum
 
-_OWN_SEARCH = "branch and bound over continuous fits"
-_MOST_RESCALINGS = 3
 _MOST_ROWS_FOR_TANGENTS = 200
 _ROWS_FOR_TANGENTS_PER_INTEGER = 20
-_MOST_INTEGERS_TO_RECHECK = 24
-_MOST_NODES_TO_RECHECK = 3000
 _ROWS_FOR_TANGENTS_PER_NODE = 3
 _SECONDS_WITHOUT_A_BOUND = 2.0
 _ROUNDINGS_IN_A_PROOF = 8.0
@@ -87,7 +72,7 @@ def solve_integers(solver: Solver, form: Form, labels: FormLabels) -> Result:
     if best.x is None:
         raise no_point(best)
     values = best.x[form.integer]
-    return finished(solver, form, held(form, values, values), labels, best)
+    return finished(solver, form, relaxation(form, (values, values)), labels, best)
 
 
 def _offer_zero(solver: Solver, form: Form, best: Incumbent) -> None:
@@ -108,7 +93,7 @@ def _search(solver: Solver, form: Form, best: Incumbent) -> None:
         raise NoOptimum(is_infeasible=True)
     best.bound = evident_bound(form)
     if solver.settings.reduce:
-        form = with_tight_switches(solver.auxiliary(HELPER), form, best)
+        form = with_tight_big_m(solver.auxiliary(HELPER), form, best)
     _search_beside_penalties(solver, form, best)
 
 
@@ -128,16 +113,16 @@ def _search_beside_penalties(solver: Solver, form: Form, best: Incumbent) -> Non
         best.is_finished = True
     if best.x is None:
         return
-    is_doubtful = (
+    is_imprecise = (
         best.tolerance > _most_tolerance(form, best) + _ROUNDINGS_IN_A_PROOF * best.rounding
     )
-    if is_doubtful and solver.settings.reduce:
+    if is_imprecise and solver.settings.reduce:
         penalties = penalties or SteepPenalties.of(form, _STEEP)
     if penalties and penalties.are_nearly_avoided(best.x):
-        is_doubtful = True
+        is_imprecise = True
         solver.note("steep penalties as rules")
         search_as_rules(solver, penalties, best, floor, partial(_search, solver))
-    if is_doubtful:
+    if is_imprecise:
         best.most_tolerance = _most_tolerance(form, best)
         if best.is_finished:
             best.stopped_by = f"The costs span more digits than {solver.name} can tell apart"
@@ -155,13 +140,13 @@ def _search_as_written(solver: Solver, problem: IntegerForm, best: Incumbent) ->
     n_allowed = _ROWS_FOR_TANGENTS_PER_INTEGER * int(form.integer.sum()) + form.n_variables
     if n_curved > max(_MOST_ROWS_FOR_TANGENTS, n_allowed) and solver.settings.reduce:
         _search_long_curves(solver, problem, best, n_curved // _ROWS_FOR_TANGENTS_PER_NODE)
-    elif not _is_sum_of_integers(form):
-        _search_and_recheck(solver, problem, best)
-    elif (is_wide if _has_few_integers(form) else turns_on_last_digits)(form.linear):
+    elif not problem.is_sum_of_integers:
+        search_and_recheck(solver, problem, best)
+    elif (is_wide if problem.has_few_integers else turns_on_last_digits)(form.linear):
         _search_by_digits(solver, problem, best)
     else:
         best.step = common_step(form.linear)
-        _search_and_recheck(solver, problem, best)
+        search_and_recheck(solver, problem, best)
 
 
 def _search_long_curves(
@@ -169,7 +154,7 @@ def _search_long_curves(
 ) -> None:
     """Branch over fits. Rules may leave whole points so scarce that only a solver finds them."""
     form = problem.form
-    solver.note(_OWN_SEARCH)
+    solver.note(OWN_SEARCH)
     if not (rules := form.constraints):
         search_relaxations(solver, problem, best)
         return
@@ -183,15 +168,7 @@ def _search_long_curves(
     search_relaxations(solver, problem, best, most_nodes if has_equality else np.inf)
     if not best.is_finished and solver.settings.seconds_left > 0.0:
         best.reopen(best.bound)
-        _search_and_recheck(solver, problem, best)
-
-
-def _has_few_integers(form: Form) -> bool:
-    return bool(form.integer.sum() <= _MOST_INTEGERS_TO_RECHECK)
-
-
-def _is_sum_of_integers(form: Form) -> bool:
-    return not (form.losses or form.penalty or form.linear[~form.integer].any())
+        search_and_recheck(solver, problem, best)
 
 
 def _search_by_digits(solver: Solver, problem: IntegerForm, best: Incumbent) -> None:
@@ -207,7 +184,9 @@ def _search_by_digits(solver: Solver, problem: IntegerForm, best: Incumbent) -> 
     step = common_step(costs)
     while best.is_finished and not best.has_solvers_gap and best.bound < best.cutoff:
         solver.note("asking for a better point")
-        margin = step or 8.0 * ROUNDING * (np.abs(costs) @ np.abs(best.x) + largest(np.abs(costs)))
+        margin = step or _ROUNDINGS_IN_A_PROOF * ROUNDING * (
+            np.abs(costs) @ np.abs(best.x) + largest(np.abs(costs))
+        )
         better = Block(Design(costs[None]), best.value - margin, AT_MOST_ZERO, Role.RULE)
         found = Incumbent(1.0 / WIDEST)
         try:
@@ -227,130 +206,12 @@ def _search_roughly(solver: Solver, problem: IntegerForm, best: Incumbent) -> No
     """A good point, or the finding that there is none. A solver's slip over costs is no failure."""
     floor = best.bound
     try:
-        _search_and_recheck(solver, problem, best, heeds_costs=False)
+        search_and_recheck(solver, problem, best, exact_costs=False)
     except WrongAnswerError:
         if best.x is None:
             raise
         best.reopen(floor)
         best.is_finished = True
-
-
-def _search_and_recheck(
-    solver: Solver, problem: IntegerForm, best: Incumbent, *, heeds_costs: bool = True
-) -> None:
-    """The solver's search, and then fitcore's own if the numbers were too wide for it."""
-    floor, searches = best.bound, list[ScaledSearch]()
-    failure: NoOptimum | SolveError | None = None
-    problem = replace(problem, is_wary=problem.is_wary or _has_few_integers(problem.form))
-    try:
-        _search_in_fitting_units(solver, problem, best, searches, heeds_costs=heeds_costs)
-    except OutOfTime:
-        best.is_finished = False
-    except (NoOptimum, SolveError) as error:
-        failure = error
-    if failure and not problem.is_wary and problem.rules and has_wide_rows(problem.rules):
-        best.reopen(floor)
-        _search_and_recheck(solver, replace(problem, is_wary=True), best, heeds_costs=heeds_costs)
-        return
-    has_ended = failure is not None or (best.is_finished and not best.has_solvers_gap)
-    if has_ended and searches and _needs_recheck(problem, searches[-1], failure):
-        solver.note(_OWN_SEARCH)
-        own, helper = replace(best), solver.auxiliary(HELPER)
-        own.reopen(floor)
-        search_relaxations(helper, problem, own, _MOST_NODES_TO_RECHECK)
-        if not own.is_finished and own.value < best.bound:  # so the solver's bound is false
-            search_relaxations(helper, problem, own)
-        if own.is_finished or solver.settings.seconds_left <= 0.0:
-            best.adopt(own, problem.rest)
-            return
-    if failure is not None:
-        raise failure
-
-
-def _needs_recheck(problem: IntegerForm, search: ScaledSearch, failure: Exception | None) -> bool:
-    n_integers, program = problem.form.integer.sum(), search.curved.program
-    if not _has_few_integers(problem.form):
-        return False
-    has_carries = program.integer.sum() > n_integers
-    limits = np.abs(np.append(program.row_lower, program.row_upper))
-    has_outliers = largest(limits[limits < np.inf]) > WIDEST
-    if (has_carries or has_outliers) and isinstance(failure, SolveError):
-        return True
-    return has_wide_numbers(program, costs=search.heeds_costs)
-
-
-def _search_in_fitting_units(
-    solver: Solver,
-    problem: IntegerForm,
-    best: Incumbent,
-    searches: list[ScaledSearch],
-    *,
-    heeds_costs: bool,
-) -> None:
-    """A solver's tolerances are shares of the unit, which the residuals at the optimum should set.
-
-    `searches` gains each search that is made.
-    """
-    form, floor = problem.form, best.bound
-    if problem.rules is not None and solver.settings.reduce:
-        form = in_digits(problem.rest, problem.rules, is_wary=problem.is_wary)
-    moved, origin = moved_to(form, form.clip(np.zeros(form.n_variables)) * form.integer)
-    scaled = rescale(moved, None)
-    for _ in range(_MOST_RESCALINGS):
-        search = replace(
-            _scaled_search(solver, problem, scaled, origin, best), heeds_costs=heeds_costs
-        )
-        searches.append(search)
-        search_program(solver, search, best)
-        if best.x is None or not best.is_finished or best.has_solvers_gap or floor >= best.cutoff:
-            return
-        if form.integer.all() and _is_sum_of_integers(form):
-            return
-        has_rows_to_fit = any(block.role.is_objective for block in form.blocks)
-        if not (has_rows_to_fit or has_wide_numbers(search.curved.program, costs=False)):
-            return
-        x = np.pad(best.x, (0, form.n_variables - best.x.size))
-        moved, origin = moved_to(form, x)
-        scaled = rescale(moved, x - origin)
-        if scaled.objective_unit > COARSE * search.unit:
-            return
-        solver.note("refinement")
-        best.reopen(floor)
-
-
-def _scaled_search(
-    solver: Solver, problem: IntegerForm, scaled: Scaled, origin: Array, best: Incumbent
-) -> ScaledSearch:
-    """`scaled` is the problem with its carries, over the step from `origin`."""
-    own, inner, late = problem.form, scaled.form, solver.in_overtime()
-    unit, floor = scaled.objective_unit, best.bound
-
-    def restored(z: Array) -> Array:
-        return (scaled.restore_x(z) + origin)[: own.n_variables]
-
-    shift = own.objective(restored(scaled.start)) - unit * inner.objective(scaled.start)
-    keep_quadratic = solver.backend.abilities.integer_quadratic
-    curved = CurvedProgram.of(inner, scaled.start, keep_quadratic=keep_quadratic)
-    if not inner.is_linear:
-        # The tangents at the relaxed optimum keep the linear program bounded.
-        relaxed = held(inner, inner.lower[inner.integer], inner.upper[inner.integer])
-        with suppress(SolveError):
-            checked = certified(Workspace(late, relaxed, scaled.start))
-            curved.touch_at(checked.point.x, (-0.3, -0.1, 0.0, 0.1, 0.3))
-            best.bound = max(floor, shift + unit * checked.bound)
-
-    def refit(whole: Array, near: Array) -> Array | None:
-        values = (whole + origin[scaled.original.integer])[: own.integer.sum()]
-        if problem.offer(late, values, restored(near), best) is None or not curved.curves:
-            return None
-        if inner.integer.all():
-            return whole
-        with suppress(NoOptimum, SolveError):
-            if fit := optimum_if_feasible(late, held(inner, whole, whole), near):
-                return fit.point.x
-        return None
-
-    return ScaledSearch(curved, unit, shift, floor, refit)
 
 
 def _whole_point(solver: Solver, form: Form, rules: Form) -> Array | None:

@@ -19,6 +19,12 @@ from fitcore.solve.routing import Solver
 
 _MOST_CELLS = 4_000_000
 _WELL_CONDITIONED = 1e-7
+_LEAST_NOISE = 1e-12
+"""The length below which what is left of a unit column is rounding."""
+_TARGET_NOISE_SHARE = 1 / 16
+_MOST_CANCELLATION = 1e-8
+_TINY_LENGTH = 1e-300
+_TINY_SQUARE = 1e-20
 
 
 def is_least_squares(form: Form) -> bool:
@@ -42,7 +48,7 @@ class _Node:
 def search_least_squares(solver: Solver, features: Features, best: Incumbent) -> None:
     """Find the best subset, or the best that there is time for."""
     solver.note("leaps and bounds")
-    search = _Search(features, best)
+    search = _LeapsAndBounds(features, best)
     while search.nodes and (search.chosen is None or solver.settings.seconds_left > 0.0):
         search.visit(search.nodes.pop())
     constant = features.form.constant
@@ -52,10 +58,10 @@ def search_least_squares(solver: Solver, features: Features, best: Incumbent) ->
     best.conclude([constant + bound for bound in open_bounds])
 
 
-class _Search:
+class _LeapsAndBounds:
     def __init__(self, features: Features, best: Incumbent) -> None:
         self.features, self.group_of, self.best = features, features.group_of, best
-        self.data = _table(features.form)
+        self.data = _augmented_matrix(features.form)
         self.nodes: list[_Node] = []
         self.chosen: tuple[int, ...] | None = None
         self.least = self.cutoff = self.least_discarded = np.inf
@@ -66,11 +72,11 @@ class _Search:
         table, variables = self.data, (self.group_of >= 0).nonzero()[0]
         for column in (self.group_of < 0).nonzero()[0]:
             table = _projected(table, table[:, column], self.noise[column])
-        self.target_noise = self.noise[-1] / 16.0
+        self.target_noise = _TARGET_NOISE_SHARE * self.noise[-1]
         sizes = np.linalg.norm(table[:, :-1], axis=0)
         is_real = sizes > self.noise[:-1]
         self.units = np.where(is_real, sizes, np.inf)
-        self.noise = np.maximum(self.noise[:-1] / self.units, 1e-12)
+        self.noise = np.maximum(self.noise[:-1] / self.units, _LEAST_NOISE)
         self._expand(
             np.column_stack((table[:, variables] / self.units[variables], table[:, -1])),
             variables,
@@ -99,7 +105,7 @@ class _Search:
         groups = np.isin(np.arange(self.features.count), self.chosen or ())
         columns = self.features.columns(groups)
         matrix, x = self.data[:, :-1][:, columns], np.zeros(columns.size)
-        sizes = np.linalg.norm(matrix, axis=0) + 1e-300
+        sizes = np.linalg.norm(matrix, axis=0) + _TINY_LENGTH
         x[columns] = np.linalg.lstsq(matrix / sizes, self.data[:, -1], rcond=None)[0] / sizes
         return x
 
@@ -152,18 +158,18 @@ class _Search:
             picks = list(divmod(int(gains.argmax()), variables.size))
         rest = np.column_stack((columns[:, picks], residual))
         for column in range(len(picks)):
-            rest = _projected(rest, rest[:, column], 1e-12)
+            rest = _projected(rest, rest[:, column], _LEAST_NOISE)
         left = float(rest[:, -1] @ rest[:, -1])
         # Gains are compared to the digits of the residual that they start from.
-        if left < 1e-8 * float(residual @ residual) and variables.size > room:
+        if left < _MOST_CANCELLATION * float(residual @ residual) and variables.size > room:
             return False
         self._offer(rest[:, -1], (*chosen, *self.group_of[variables[picks]].tolist()))
         return True
 
 
-def _table(form: Form) -> Array:
+def _augmented_matrix(form: Form) -> Array:
     """[A b], where the objective is constant + |A·x − b|²."""
-    ridged = form.penalty.l2.nonzero()[0]
+    ridged = form.penalty.is_curved.nonzero()[0]
     ridge = np.zeros((ridged.size, form.n_variables + 1))
     ridge[np.arange(ridged.size), ridged] = np.sqrt(form.penalty.l2[ridged] / 2.0)
     parts = [ridge]
@@ -195,4 +201,6 @@ def _importance(table: Array) -> Array:
             inverse = lapack.dtrtri(factor[:size, :size])[0]
             return np.asarray((inverse @ factor[:size, -1]) ** 2 / (inverse * inverse).sum(axis=1))
     columns = table[:, :-1]
-    return np.asarray((table[:, -1] @ columns) ** 2 / ((columns * columns).sum(axis=0) + 1e-20))
+    return np.asarray(
+        (table[:, -1] @ columns) ** 2 / ((columns * columns).sum(axis=0) + _TINY_SQUARE)
+    )

@@ -18,8 +18,8 @@ from fitcore.form.clock import OutOfTime
 from fitcore.form.program import Program
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.backend import ProgramAnswer, ProgramBackend
-from fitcore.solve.discrete.branches import Branch
-from fitcore.solve.discrete.digits import WIDEST, grain
+from fitcore.solve.discrete.branch_and_bound import Branch
+from fitcore.solve.discrete.digits import WIDEST, granularity
 from fitcore.solve.discrete.incumbent import Incumbent
 from fitcore.solve.routing import Solver
 from fitcore.strategies.subsolver import NoOptimum
@@ -30,13 +30,13 @@ _SOLVER_TOLERANCE = 1e-6
 """The difference in the objective, as they see it, that solvers may take for none."""
 _LARGEST_COST = 1e9
 _LARGEST_CONSTANT = 1e15
-_SHARE_OF_GRAIN = 1e-3
+_SHARE_OF_GRANULARITY = 1e-3
 _FAR = 1e5
 """A value this far from the origin takes digits that the solver needs for the rest."""
 _FAINT = 1e-3
 """A step of an integer that moves no row by more is, once squared, below a solver's tolerance."""
 _MUCH_FINER = 30.0
-_MOST_FRESH_STARTS = 3
+_MOST_RESTARTS = 3
 _MOST_LEAKS = 200
 _CLOSE = 4.0
 """An answer is proved if it is within this many times the resolution of the solver's bound."""
@@ -44,6 +44,7 @@ _EXPLAINED = 1000.0
 """How many times the resolution a solver's tolerances on rows, and not a leak, may explain."""
 _MOST_NEAR_TIES = 3
 _EXACTLY_WHOLE = 1e-12
+_TANGENTS_AT_A_REFIT = (-0.1, 0.0, 0.1)
 
 
 def searches_integers(solver: Solver) -> bool:
@@ -62,14 +63,14 @@ class ScaledSearch:
     refit: Callable[[Array, Array], Array | None]
     """From the integer columns' values and a nearby point, offers the incumbent the optimum with
     those values. Returns it as a point of the scaled form, if tangents are to touch there."""
-    heeds_costs: bool = True
+    exact_costs: bool = True
     """False if the costs only guide the search, so that their last digits do not matter."""
 
 
 def search_program(solver: Solver, scaled: ScaledSearch, best: Incumbent) -> None:
     """Improve `best` until it is proved or a limit is reached."""
     solver.note("outer approximation" if scaled.curved.curves else "branch and bound")
-    search = _Search(solver, scaled, best)
+    search = _BackendSearch(solver, scaled, best)
     with suppress(OutOfTime):
         while search.branches and search.step():
             pass
@@ -103,10 +104,10 @@ def _finest_cost(program: Program) -> float:
     costs = np.abs(program.cost) + program.curvature
     is_real = costs > ROUNDING * largest(costs)
     continuous = costs.min(where=is_real & ~program.integer, initial=np.inf)
-    return min(float(continuous), grain(costs[is_real & program.integer]))
+    return min(float(continuous), granularity(costs[is_real & program.integer]))
 
 
-class _Search:
+class _BackendSearch:
     def __init__(self, solver: Solver, scaled: ScaledSearch, best: Incumbent) -> None:
         self.solver, self.scaled, self.best, self.curved = solver, scaled, best, scaled.curved
         program = self.curved.program
@@ -116,13 +117,13 @@ class _Search:
         self.origin = np.zeros(program.cost.size)
         """The solver sees each column less its entry here."""
         self.gap = best.gap / (2.0 if self.curved.curves else 1.0)  # tangents take their share
-        self.finest_cost = _finest_cost(program) if scaled.heeds_costs else np.inf
+        self.finest_cost = _finest_cost(program) if scaled.exact_costs else np.inf
         self.steepest = largest(np.abs(program.cost) + program.curvature) or 1.0
         self.seen: set[bytes] = set()
         self.cut_off: set[bytes] = set()
         self.is_about_best = not (self.gap or solver.settings.options)
         """Whether the solver sees the objective less the best value known."""
-        self.n_leaks = self.n_near_ties = self.n_repeats = self.n_fresh_starts = 0
+        self.n_leaks = self.n_near_ties = self.n_repeats = self.n_restarts = 0
 
     def step(self) -> bool:
         """Run the solver on the last branch. False if a limit stopped it."""
@@ -130,8 +131,8 @@ class _Search:
         if best.discards(branch.bound):
             self.branches.pop()
             return True
-        before, factor = best.value, self._magnification()
-        answer, claimed = self._ask(branch, factor)
+        before, factor = best.value, self._cost_scale()
+        answer, claimed = self._solve(branch, factor)
         if answer.status == "unbounded" or (answer.status == "infeasible" and not self.n_leaks):
             raise NoOptimum(is_infeasible=answer.status == "infeasible")
         if answer.status == "infeasible":
@@ -147,7 +148,7 @@ class _Search:
             self.curved.program = replace(self.curved.program, start=whole)
         if answer.status == "time_limit":
             return False
-        if not self._starts_afresh(answer.values, factor):
+        if not self._restarts(answer.values, factor):
             self._judge(answer, claimed, before, exact)
         return True
 
@@ -176,24 +177,26 @@ class _Search:
             best.discard(self.branches.pop().bound)
         elif shortfall > 1.0 and self.curved.curves and is_new:
             self.curved.touch_at(near)
-            self.curved.touch_at(near if exact is None else exact, (-0.1, 0.0, 0.1))
+            self.curved.touch_at(near if exact is None else exact, _TANGENTS_AT_A_REFIT)
         elif is_early and shortfall <= _EXPLAINED:
             self.gap, self.is_about_best = 0.0, True
         elif is_whole and shortfall <= _EXPLAINED and self._is_tie(whole):
             best.discard(self.branches.pop().bound, best.value - branch.bound)
         else:
-            self._leave(found, whole, may_cut=is_whole or shortfall <= _EXPLAINED)
+            self._exclude(found, whole, may_cut=is_whole or shortfall <= _EXPLAINED)
 
     def _resolution(self) -> float:
         """The least difference in the objective that the solver is asked to notice."""
         best, scaled = self.best, self.scaled
         # A typical row of a scaled form costs 1.
-        wanted = min(TOLERANCE * (1 + self.curved.form.n_rows), _SHARE_OF_GRAIN * self.finest_cost)
+        wanted = min(
+            TOLERANCE * (1 + self.curved.form.n_rows), _SHARE_OF_GRANULARITY * self.finest_cost
+        )
         wanted = min(wanted, TOLERANCE * (best.value - scaled.floor) / scaled.unit)
         least = _SOLVER_TOLERANCE * self.steepest / _LARGEST_COST
         return max(wanted, least) * scaled.unit + best.rounding
 
-    def _magnification(self) -> float:
+    def _cost_scale(self) -> float:
         """The factor on the costs: to the user's units, unless the solver needs others.
 
         In the user's units whole costs are whole, and an absolute gap means what it says.
@@ -204,20 +207,20 @@ class _Search:
             return max(needed, 1.0)
         return max(needed, min(unit, WIDEST / self.steepest), 1.0 / WIDEST)
 
-    def _starts_afresh(self, values: Array, factor: float) -> bool:
+    def _restarts(self, values: Array, factor: float) -> bool:
         """Whether the answer shows that the solver needs another origin, or finer units."""
         values = values[: self.origin.size]
         is_far = np.abs(values - self.origin) > _FAR
         is_far[np.array(self.curved.program.exclusive, int).ravel()] = False
-        is_coarse = self._magnification() > _MUCH_FINER * factor
-        if self.n_fresh_starts == _MOST_FRESH_STARTS or not (is_far.any() or is_coarse):
+        is_coarse = self._cost_scale() > _MUCH_FINER * factor
+        if self.n_restarts == _MOST_RESTARTS or not (is_far.any() or is_coarse):
             return False
         self.solver.note("refinement")
-        self.n_fresh_starts += 1
+        self.n_restarts += 1
         self.origin = np.where(is_far, np.round(values), self.origin)
         return True
 
-    def _ask(self, branch: Branch, factor: float) -> tuple[ProgramAnswer, float]:
+    def _solve(self, branch: Branch, factor: float) -> tuple[ProgramAnswer, float]:
         """The solver's answer and its objective. That and the bound are in the user's units."""
         solver, best, program = self.solver, self.best, self.curved.beneath()
         lower, upper, start = program.lower.copy(), program.upper.copy(), program.start
@@ -282,7 +285,7 @@ class _Search:
     def _is_corner(self, whole: Array) -> bool:
         return bool(((whole == self.root.lower) | (whole == self.root.upper)).all())
 
-    def _leave(self, found: Array, whole: Array, *, may_cut: bool) -> None:
+    def _exclude(self, found: Array, whole: Array, *, may_cut: bool) -> None:
         """Go on without an answer that has been refitted, and was not what the solver thought."""
         self.n_leaks += 1
         if self.n_leaks > _MOST_LEAKS:

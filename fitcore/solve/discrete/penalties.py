@@ -24,8 +24,9 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO, Piecewise
 from fitcore.form.penalty import Penalty
-from fitcore.solve.discrete.assignments import IntegerForm, held
-from fitcore.solve.discrete.incumbent import Incumbent, has_whole_rows, optimum_if_feasible
+from fitcore.solve.discrete.branch_and_bound import IntegerForm
+from fitcore.solve.discrete.incumbent import Incumbent, has_whole_rows
+from fitcore.solve.discrete.subproblems import optimum_if_feasible, relaxation
 from fitcore.solve.routing import Solver
 from fitcore.solve.unfinished import evident_bound
 from fitcore.strategies.subsolver import NoOptimum
@@ -74,9 +75,8 @@ class SteepPenalties:
                     weights.append(weight[is_steep])
                     powers.append(np.full(part.n_rows, power))
             if (left := (kept[0] < kept[1]).nonzero()[0]).size:
-                blocks.append(
-                    replace(block, loss=Piecewise(kept[0], kept[1], loss.softness)).take(left)
-                )
+                gentle = Piecewise(kept[0], kept[1], loss.softness)
+                blocks.append(block.with_loss(gentle).take(left))
         if not sides:
             return None
         rest = bare.with_blocks(blocks)
@@ -155,8 +155,7 @@ def _first_bound(solver: Solver, penalties: SteepPenalties) -> float:
         replace(rows, loss=halves[p], role=Role.PENALTY).take(np.flatnonzero(powers == p))
         for p in set(powers)
     )
-    relaxed = rest.with_blocks((*rest.blocks, *gentle))
-    relaxed = held(relaxed, rest.lower[rest.integer], rest.upper[rest.integer])
+    relaxed = relaxation(rest.with_blocks((*rest.blocks, *gentle)))
     with suppress(NoOptimum, SolveError, OutOfTime):
         if fit := optimum_if_feasible(solver, relaxed, None):
             return fit.bound

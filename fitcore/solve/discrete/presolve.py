@@ -1,22 +1,38 @@
-"""Taking out of a form what its bounds have settled already.
+"""Rewrites that keep a form's optimum, and spare a solver its largest numbers.
 
-Before: rows that stay on one straight piece of their loss, wherever x is within its bounds.
-After:  a linear term in their place, and no constant.
+`presolved`: rows that stay on one straight piece of their loss, wherever x is within its bounds,
+become a linear term, and the constant goes. A solver's tolerances are shares of the objective, of
+which an outlier would otherwise be most.
 
-A solver's tolerances are shares of the objective, of which an outlier would otherwise be most.
+`with_tight_big_m`: in a·x − M·z ≤ b with z in {0, 1}, M becomes the most that a·x − b can be: over
+the variables' bounds, and then over the points as good as a known one. Beside M = 1e9, a z that a
+solver takes for 0 switches the rule off, and its bounds prove nothing.
 """
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from fitcore.form.arrays import ROUNDING, Array, Matrix, spread
+from fitcore.errors import SolveError
+from fitcore.form.arrays import ROUNDING, Array, Indices, Mask, Matrix, largest, spread
+from fitcore.form.block import Block
+from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import Piecewise
+from fitcore.solve.discrete.branch_and_bound import IntegerForm
+from fitcore.solve.discrete.incumbent import Incumbent
+from fitcore.solve.discrete.subproblems import level_set, optimum_if_feasible, relaxation
+from fitcore.solve.routing import Solver
+from fitcore.strategies.subsolver import NoOptimum
 
 _MOST_ROUNDING_OF_A_BOUND = 0.25
 _LARGE_INTEGER = 100.0
+_LOOSE = 300.0
+"""A coefficient that is less than this many times what it need be is left to the solver."""
+_MOST_VARIABLES_TO_PROBE = 200
+_ROOM_ABOVE_THE_BEST = 1e-3
 
 
 def presolved(form: Form) -> tuple[Form, float]:
@@ -53,7 +69,7 @@ def moved_to(form: Form, x: Array) -> tuple[Form, Array]:
     origin = np.where(form.integer, np.round(x) * (np.abs(x) > _LARGE_INTEGER), x)
     # An L1 kink must stay at zero, unless the bounds put it out of reach.
     side = 1.0 * (form.lower >= 0.0) - (form.upper <= 0.0)
-    origin = np.where((form.penalty.l1 == 0.0) | (side != 0.0), origin, 0.0)
+    origin = np.where(~form.penalty.is_kinked | (side != 0.0), origin, 0.0)
     if not origin.any():
         return form, origin
     l1 = np.where(origin == 0.0, form.penalty.l1, 0.0)
@@ -85,3 +101,117 @@ def _with_whole_bounds(form: Form) -> Form:
         return np.where(form.integer, np.floor(upper + rounding), upper)
 
     return replace(form, lower=0.0 - inwards(-form.lower), upper=inwards(form.upper))
+
+
+def with_tight_big_m(solver: Solver, form: Form, best: Incumbent) -> Form:
+    """A form with the same optimum. `best` may gain a point on the way."""
+    form = _tightened(form, form.lower, form.upper)
+    switched = [rows for block in form.blocks if (rows := _BigMRows.of(block, form))]
+    if any(rows.loose_columns(np.ones(form.n_variables)).size for rows in switched):
+        with suppress(NoOptimum, SolveError):
+            return _tightened(form, *_bounds_on_good_points(solver, form, switched, best))
+    return form
+
+
+@dataclass(slots=True)
+class _BigMRows:
+    """A block's inequalities whose largest entry is a binary's, as rest·x + big·z ≤ limit."""
+
+    rows: Indices
+    signs: Array
+    """What turns each of the block's rows into that form."""
+    switches: Indices
+    big: Array
+    rest: Matrix
+    limit: Array
+
+    @classmethod
+    def of(cls, block: Block, form: Form) -> "_BigMRows | None":
+        is_binary = form.integer & (form.lower == 0.0) & (form.upper == 1.0)
+        if not (block.loss.is_constraint and is_binary.any()) or form.integer.all():
+            return None
+        lower, upper = (spread(s, block.n_rows) for s in (block.loss.lower, block.loss.upper))
+        signs = 1.0 * ((lower == 0.0) & (upper == np.inf)) - ((lower == -np.inf) & (upper == 0.0))
+        matrix = sparse.csr_array(block.design.to_matrix())
+        switches = np.ravel(abs(matrix).argmax(axis=1))
+        is_mixed = abs(matrix) @ (1.0 * ~form.integer) > 0.0
+        if not (rows := ((signs != 0.0) & is_binary[switches] & is_mixed).nonzero()[0]).size:
+            return None
+        signs, switches, places = signs[rows], switches[rows], np.arange(rows.size)
+        matrix = sparse.diags_array(signs) @ matrix[rows]
+        big = np.ravel(matrix[places, switches])
+        rest = matrix - sparse.csr_array((big, (places, switches)), matrix.shape)
+        limit = signs * spread(block.offset, block.n_rows)[rows]
+        return cls(rows, signs, switches, big, rest, limit)
+
+    @property
+    def limit_in_force(self) -> Array:
+        """The limit on rest·x when the switch does not lift the rule."""
+        return self.limit - np.maximum(self.big, 0.0)
+
+    def is_loose(self, sizes: Array) -> Mask:
+        """Whether each row's switch dwarfs its other variables, at values of these sizes."""
+        return np.asarray(np.abs(self.big) > _LOOSE * (abs(self.rest) @ sizes))
+
+    def loose_columns(self, sizes: Array) -> Indices:
+        return np.flatnonzero(self.is_loose(sizes) @ abs(self.rest))
+
+
+def _without_loose_rows(block: Block, form: Form) -> Block:
+    if not (found := _BigMRows.of(block, form)):
+        return block
+    loose = found.rows[found.is_loose(np.ones(form.n_variables))]
+    return block.take(np.delete(np.arange(block.n_rows), loose))
+
+
+def _tightened(form: Form, lower: Array, upper: Array) -> Form:
+    blocks = []
+    for block in form.blocks:
+        if not (found := _BigMRows.of(block, form)):
+            blocks.append(block)
+            continue
+        in_force = found.limit_in_force
+        needed = np.maximum(activity_range(found.rest, lower, upper)[1] - in_force, 0.0)
+        if not (loose := (np.abs(found.big) > _LOOSE * needed).nonzero()[0]).size:
+            blocks.append(block)
+            continue
+        big, rest, signs = np.copysign(needed, found.big)[loose], found.rest[loose], found.signs
+        switches = sparse.csr_array((big, (np.arange(big.size), found.switches[loose])), rest.shape)
+        limit, rows = in_force[loose] + np.maximum(big, 0.0), found.rows[loose]
+        design = Design(sparse.csr_array(sparse.diags_array(signs[loose]) @ (rest + switches)))
+        blocks.append(Block(design, signs[loose] * limit, block.loss.take(rows), block.role))
+        if rows.size < block.n_rows:
+            blocks.append(block.take(np.delete(np.arange(block.n_rows), rows)))
+    return form.with_blocks(blocks)
+
+
+def _bounds_on_good_points(
+    solver: Solver, form: Form, switched: list[_BigMRows], best: Incumbent
+) -> Array:
+    bounds = np.array((form.lower, form.upper))
+    # Once its switch may be a fraction, a loose rule holds nothing back, and only hinders a fit.
+    blocks = (_without_loose_rows(block, form) for block in form.blocks)
+    relaxed = relaxation(form.with_blocks(block for block in blocks if block.n_rows))
+    if (full := optimum_if_feasible(solver, relaxed, None)) is None:
+        return bounds
+    x = full.point.x
+    size = largest(np.abs(x[~form.integer])) or 1.0
+    sizes = np.where(form.integer, 1.0, size)
+    columns = np.unique(np.concatenate([rows.loose_columns(sizes) for rows in switched]))
+    columns = columns[~form.integer[columns]]
+    if not 0 < columns.size <= _MOST_VARIABLES_TO_PROBE:
+        return bounds
+    # Each guess leaves the rules in force, or lifts those that x breaks, or lifts them all.
+    problem, (in_force, lifted) = IntegerForm.of(form), np.tile(np.round(x), (2, 1))
+    for rows in switched:
+        in_force[rows.switches], lifted[rows.switches] = rows.big > 0.0, rows.big < 0.0
+    as_needed = in_force.copy()
+    for rows in switched:
+        broken = rows.switches[rows.rest @ x > rows.limit_in_force]
+        as_needed[broken] = lifted[broken]
+    for guess in (in_force, as_needed, lifted):
+        problem.offer(solver, form.clip(guess)[form.integer] + 0.0, None, best)
+    if best.x is None:
+        return bounds
+    level = best.value + _ROOM_ABOVE_THE_BEST * (best.value - full.bound) + best.rounding
+    return level_set(solver, relaxed, full, columns, size, level)

@@ -18,20 +18,21 @@ from fitcore.reductions.scaling import Scaled, rescale
 from fitcore.reductions.tangents import CurvedProgram
 from fitcore.solve.auto import AUTO, HELPER
 from fitcore.solve.discrete.features import Features
-from fitcore.solve.discrete.incumbent import Incumbent, optimum_if_feasible
-from fitcore.solve.discrete.level_set import level_set
+from fitcore.solve.discrete.incumbent import Incumbent
 from fitcore.solve.discrete.mixed_integer import (
     COARSE,
     ScaledSearch,
     has_wide_numbers,
     search_program,
 )
-from fitcore.solve.discrete.tree import fit_or_infimum
+from fitcore.solve.discrete.subproblems import level_set, optimum_if_feasible
 from fitcore.solve.labels import FormLabels
 from fitcore.solve.routing import Solver
 from fitcore.solve.unfinished import evident_bound
 from fitcore.strategies.subsolver import NoOptimum
 
+_LEVEL_MARGIN = 1e-6
+_LEAST_PROBE = 1e-3
 _WIDEST_LIMIT = 1e3
 """In typical residuals. Beyond it, a switch that is nearly off lets a coefficient through."""
 _LEAST_SIZE = 1e-4
@@ -85,7 +86,7 @@ def _with_limits(
     shift = best.value - level * unit
 
     def refit(is_off: Array, near: Array) -> Array | None:
-        if (fit := fit_or_infimum(helper, features, is_off == 0.0, near)) is None:
+        if (fit := features.fit_or_infimum(helper, is_off == 0.0, near)) is None:
             return None
         x = scaled.restore_x(fit.point.x)
         x[scaled.kept[~features.columns(features.used_by(fit.point.x))]] = 0.0
@@ -126,9 +127,9 @@ def _with_limits(
 
 def _level_set(solver: Solver, features: Features, full: Checked, known: float) -> Array:
     """Lower and upper limits on the optional variables, over all points as good as `known`."""
-    form, level = features.form, known + 1e-6 * (1.0 + features.form.n_rows)
+    form, level = features.form, known + _LEVEL_MARGIN * (1.0 + features.form.n_rows)
     # Scaled columns give the objective a curvature of about the number of rows.
-    step = 2.0 * (max(level - full.objective, 0.0) / max(form.n_rows, 1)) ** 0.5 + 1e-3
+    step = 2.0 * (max(level - full.objective, 0.0) / max(form.n_rows, 1)) ** 0.5 + _LEAST_PROBE
     return level_set(solver, form, full, (features.group_of >= 0).nonzero()[0], step, level)
 
 

@@ -21,20 +21,20 @@ _MOST_ROWS_HELD_WHOLE = 500
 
 
 @dataclass(slots=True)
-class _Stretches:
+class _Segments:
     """A block of constraints, cut where its rule changes."""
 
     held: RowSubset
     starts: Indices
     rules: Indices
     data_rows: Indices
-    """The row of data that each stretch begins with, or −1 if it does not run over data."""
+    """The row of data that each segment begins with, or −1 if it does not run over data."""
 
     def describe(self, rows: Indices) -> tuple[Indices, Indices]:
         """The rule and the row of data of some rows."""
-        stretch = self.starts.searchsorted(rows, "right") - 1
-        first = self.data_rows[stretch]
-        return self.rules[stretch], np.where(first < 0, -1, first + rows - self.starts[stretch])
+        segment = self.starts.searchsorted(rows, "right") - 1
+        first = self.data_rows[segment]
+        return self.rules[segment], np.where(first < 0, -1, first + rows - self.starts[segment])
 
     def excess(self, x: Array, active: Mask, piece: Block) -> Array:
         """How far x breaks each row of an active rule; −∞ for the others."""
@@ -45,7 +45,7 @@ class _Stretches:
         return np.where(is_broken, np.abs(residual), -np.inf)
 
 
-class Rulebook:
+class RuleIndex:
     """Every bound, and the rows that have mattered so far, each with the number of its rule."""
 
     rows: Block
@@ -99,7 +99,7 @@ class Rulebook:
         data_rows = self.data_rows[rows[self.row_rules[rows] == rule]]
         return self._places[rule](data_rows) if rule in self._places else data_rows
 
-    def hold_broken_rows(self, x: Array, active: Mask) -> bool:
+    def add_violated_rows(self, x: Array, active: Mask) -> bool:
         """Hold the rows of active rules that x breaks most, and say whether there were any."""
         has_grown = sum(p.held.double(partial(p.excess, x, active)) for p in self._blocks) > 0
         if has_grown:
@@ -118,8 +118,8 @@ class Rulebook:
             self._places[number] = origin.places
         return number
 
-    def _cut(self, block: Block, origin_of: Callable[[int], Origin | None] | None) -> _Stretches:
-        def stretches(first: int, last: int) -> Iterator[tuple[int, int, int]]:
+    def _cut(self, block: Block, origin_of: Callable[[int], Origin | None] | None) -> _Segments:
+        def segments(first: int, last: int) -> Iterator[tuple[int, int, int]]:
             if origin_of is None:
                 yield first, DEFINITION, -1
                 return
@@ -134,12 +134,12 @@ class Rulebook:
                 yield first, self._number(origin), data_row
             else:
                 middle = (first + last) // 2
-                yield from stretches(first, middle)
-                yield from stretches(middle + 1, last)
+                yield from segments(first, middle)
+                yield from segments(middle + 1, last)
 
-        starts, rules, data_rows = np.array(list(stretches(0, block.n_rows - 1))).T
+        starts, rules, data_rows = np.array(list(segments(0, block.n_rows - 1))).T
         count = max(_MOST_ROWS_HELD_WHOLE, 2 * self.form.n_variables)
-        return _Stretches(RowSubset(block, count), starts, rules, data_rows)
+        return _Segments(RowSubset(block, count), starts, rules, data_rows)
 
     def _bounds(self, labels: FormLabels | None) -> Iterator[tuple[float, int, int, int]]:
         for side, bounds in enumerate((self.form.lower, self.form.upper)):
