@@ -104,6 +104,8 @@ class Expression(Symbolic):
     def scaled(self, factor: PerRow, shape: Shape = ()) -> "Expression":
         """`self * factor`, for a factor of that shape that has been checked already."""
         shape = broadcast(self.shape, shape)
+        if isinstance(factor, float) and factor == 1.0:
+            return _Derived(shape, self.linear_terms, self.convex_terms, self.constant)
         convex = []
         if not self.is_affine:
             require_convex_weights(factor)

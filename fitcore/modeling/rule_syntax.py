@@ -56,6 +56,8 @@ class Vocabulary:
 
     coef: Expression
     columns: Mapping[str, int]
+    element: Callable[[int], Expression]
+    """Gives one coefficient, by its position."""
     intercept: Expression | None
     over_rows: Callable[[str], Expression]
     """Gives `residual` or `prediction`."""
@@ -176,7 +178,7 @@ def _keyword(name: str, vocabulary: Vocabulary) -> Expression:
 def _column(name: str, vocabulary: Vocabulary) -> Expression:
     columns = vocabulary.columns
     if name in columns:
-        return vocabulary.coef[columns[name]]
+        return vocabulary.element(columns[name])
     levels = [column for column in columns if column.startswith(f"{name}[")]
     hint = did_you_mean(name[:_SHOWN], [*columns, *_KEYWORDS])
     if levels:

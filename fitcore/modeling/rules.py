@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -135,7 +136,9 @@ def compile_rules(
     else:
         # Python would turn `shift <= coef` round, since `coef` is of a subclass of its class.
         plain_shift = None if shift is None else shift.affine_part
-        vocabulary = Vocabulary(coef, coef.positions, plain_shift, over_rows)
+        vocabulary = Vocabulary(
+            coef, coef.positions, cache(coef.__getitem__), plain_shift, over_rows
+        )
         groups = [parse_rule(text, vocabulary) for text in _texts(constraints)]
     lowered = Lowered(
         as_expression(0.0),

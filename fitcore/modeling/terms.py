@@ -200,6 +200,8 @@ class ConvexTerm:
     def _of(self, argument: Any) -> Any:
         if self.loss is None:
             return self.scale * np.max(argument)
+        if self.argument.size == 1 and self.loss.is_kinked:  # arrays are slow for one number
+            return self.scale * max(self.loss.lower * argument, self.loss.upper * argument)
         losses = self._losses(argument)
         if self.is_reduced:
             return self.scale * losses.sum()

@@ -38,9 +38,12 @@ def _bound_rows(piece: AffinePiece) -> Any:
     if not piece.is_constraint or not piece.expression.is_affine:
         return False
     terms, constant = piece.terms, piece.expression.constant
-    if piece.expression.size == 1 and sum(term.matrix is None for term in terms) > 1:
-        return False
-    count = sum(_variables_a_row(term) * (term.scale != 0.0) for term in terms)
+    count: Any = 0
+    is_one_row = piece.expression.size == 1
+    for term in terms:
+        count = count + _variables_a_row(term) * (term.scale != 0.0)
+        if is_one_row and count > 1:
+            return False
     # More than two limits a variable are rows of data, which a conflict must list by number.
     if any(term.is_table for term in terms) and (
         np.count_nonzero(count == 1) > 2 * sum(np.size(term.elements) for term in terms)
@@ -53,7 +56,7 @@ def _bound_rows(piece: AffinePiece) -> Any:
 def _variables_a_row(term: LinearTerm) -> Any:
     if term.matrix is None:
         return 1
-    return (term.matrix != 0.0).sum(axis=-1)
+    return (term.matrix != 0.0).sum(axis=1) if term.is_table else int(np.count_nonzero(term.matrix))
 
 
 class Bounds:

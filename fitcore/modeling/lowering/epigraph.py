@@ -32,7 +32,7 @@ class Epigraph:
     constraints: list[AffinePiece] = field(default_factory=list)
     factors: list[PerRow] = field(default_factory=list)
     floors: list[Expression] = field(default_factory=list)
-    losses: list[AffinePiece] = field(default_factory=list)
+    losses: Sequence[AffinePiece] = ()
     """With `rest`, what takes the place of cost·v in the objective."""
     rest: Expression | float = 0.0
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -232,11 +233,11 @@ def shadow_prices(
     """d objective / d right-hand side, for each element of each constraint."""
     form, layout = lowered.form, lowered.layout
     row_duals = cache(row_duals)
-    homes = {
-        piece: (index, placement.sign, slice(*placement.starts[position : position + 2]))
-        for index, placement in enumerate(lowered.placements)
-        for position, piece in enumerate(placement.pieces)
-    }
+    row_slopes: dict[AffinePiece, Array] = {}
+    for index, placement in enumerate(lowered.placements):
+        if lowered.epigraphs or placement.block.loss.is_constraint:
+            duals, ends = placement.sign * row_duals(index), pairwise(placement.starts.tolist())
+            row_slopes.update(zip(placement.pieces, (duals[a:b] for a, b in ends), strict=True))
 
     @cache
     def l1_signs() -> Array:
@@ -248,15 +249,14 @@ def shadow_prices(
         return signs
 
     def slopes(piece: AffinePiece) -> Array:
-        if piece in homes:
-            index, sign, rows = homes[piece]
-            return sign * row_duals(index)[rows]
+        if piece in row_slopes:
+            return row_slopes[piece]
         (term,) = piece.terms
         return np.atleast_1d(
             l1_signs()[layout.columns(term)] * np.sign(term.scale) * piece.loss.upper
         )
 
-    multipliers: dict[AffinePiece, PerRow] = {p: slopes(p) for p in homes if p.owner is not None}
+    multipliers: dict[AffinePiece, PerRow] = dict(row_slopes)
     column_duals = np.zeros(layout.width)
     column_duals[lowered.kept] = bound_duals
     for epigraph in lowered.epigraphs:

@@ -2,14 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fitcore.errors import InputError
-from fitcore.form.arrays import Array, Indices, concatenate, spread
+from fitcore.form.arrays import Array, Indices, Matrix, concatenate, spread
 from fitcore.form.losses import AT_MOST_ZERO, EQUAL_TO_ZERO, Loss
 from fitcore.modeling.atoms import InternalVariable, Variable
 from fitcore.modeling.expression import Constraint, Expression
@@ -73,15 +74,19 @@ class AffinePiece:
     """The user's constraint that it states; None in the objective or to define an auxiliary."""
     rows: Indices | None = None
     """Which elements of the owner it states, if not all."""
+    terms: tuple[LinearTerm, ...] = field(init=False)
+    """The linear terms that are not zero."""
+
+    def __post_init__(self) -> None:
+        self.terms = self.expression.linear_terms
+        for term in self.terms:
+            if everywhere(term.scale == 0.0):
+                self.terms = tuple(t for t in self.terms if not everywhere(t.scale == 0.0))
+                break
 
     @property
     def is_constraint(self) -> bool:
         return self.loss is AT_MOST_ZERO or self.loss is EQUAL_TO_ZERO
-
-    @property
-    def terms(self) -> list[LinearTerm]:
-        """The linear terms that are not zero."""
-        return [term for term in self.expression.linear_terms if not everywhere(term.scale == 0.0)]
 
     def overflow(self) -> InputError:
         """The error for when its numbers have left the range of floating point."""
@@ -117,8 +122,9 @@ class Lineariser:
         if not terms:
             self.pieces.append(AffinePiece(excess, AT_MOST_ZERO, owner))
         elif sides := excess.sides():
+            rest = excess.affine_part
             for side in sides:
-                self.require(side + excess.affine_part, owner)
+                self.require(side + rest, owner)
         elif len(terms) == 1 and terms[0].loss is None and excess.size == 1:
             self.require(terms[0].argument.scaled(terms[0].scale) + excess.affine_part, owner)
         else:
@@ -156,18 +162,29 @@ def locate(starts: Indices, row: int) -> tuple[int, int]:
 
 def stack(pieces: Sequence[AffinePiece], layout: VariableLayout) -> Entries:
     """The entries of all the pieces, in time proportional to their number."""
-    singles: list[tuple[int, int, float]] = []
+    singles: list[float] = []  # a row, a column and a value for each, with no tuple to collect
     parts: list[tuple[Indices, Indices, Array]] = []
     starts = [0]
-    for piece in pieces:
-        first, size = starts[-1], piece.expression.size
-        for term in piece.terms:
-            columns = layout.columns(term)
-            if size == 1 and isinstance(columns, int):
-                singles.append((first, columns, float(term.scale)))
-            else:
-                parts.append(_entries(term, np.atleast_1d(columns), first, size))
-        starts.append(first + size)
+    for is_one_row, run in groupby(pieces, lambda piece: piece.expression.size == 1):
+        vectors: list[LinearTerm] = []
+        their_rows: list[int] = []
+        for piece in run:
+            first, size = starts[-1], piece.expression.size
+            for term in piece.terms:
+                if not is_one_row:
+                    parts.append(_entries(term, np.atleast_1d(layout.columns(term)), first, size))
+                elif isinstance(term.elements, int):
+                    singles += (
+                        first,
+                        layout.starts[term.variable] + term.elements,
+                        float(term.scale),
+                    )
+                else:
+                    vectors.append(term)
+                    their_rows.append(first)
+            starts.append(first + size)
+        if vectors:
+            parts.append(_one_row_entries(vectors, their_rows, layout))
     if singles or not parts:
         table = np.array(singles).reshape(-1, 3)
         parts.append((table[:, 0].astype(np.intp), table[:, 1].astype(np.intp), table[:, 2]))
@@ -183,14 +200,24 @@ def stack(pieces: Sequence[AffinePiece], layout: VariableLayout) -> Entries:
     return entries
 
 
+def _one_row_entries(
+    terms: Sequence[LinearTerm], rows: Sequence[int], layout: VariableLayout
+) -> tuple[Indices, Indices, Array]:
+    """Of terms that are each a vector's product with a variable, in a few NumPy calls for all."""
+    weights: list[Matrix] = [term.matrix for term in terms]
+    lengths = np.array([len(vector) for vector in weights])
+    offsets = np.repeat([layout.starts[term.variable] for term in terms], lengths)
+    scales = np.array([term.scale for term in terms]).repeat(lengths)
+    columns = np.concatenate([term.elements for term in terms]) + offsets
+    return np.repeat(rows, lengths), columns, np.concatenate(weights) * scales
+
+
 def _entries(
     term: LinearTerm, columns: Indices, first: int, size: int
 ) -> tuple[Indices, Indices, Array]:
     if term.matrix is None:
         columns = columns.repeat(size) if term.is_scalar else columns
         return np.arange(first, first + size), columns, spread(term.scale, size)
-    if size == 1:
-        return np.full(columns.size, first), columns, term.matrix * term.scale
     if sparse.issparse(term.matrix):
         stored = term.matrix.tocoo()
         rows, within, values = stored.row.astype(np.intp), stored.col, stored.data
