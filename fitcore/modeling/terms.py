@@ -1,4 +1,4 @@
-"""The summands of an expression.
+"""The summands of an expression: their values, their sums and their text.
 
 A term's value is one number or one for each element of its expression, and is broadcast only when
 it is used. In an expression of one element it is always one number.

@@ -20,13 +20,12 @@ from fitcore.form.arrays import ROUNDING, Array, Mask, largest
 from fitcore.form.block import Block, join
 from fitcore.form.clock import OutOfTime
 from fitcore.form.form import Form
-from fitcore.solve.discrete.incumbent import Incumbent
+from fitcore.solve.discrete.incumbent import LARGEST_EXACT, Incumbent
 from fitcore.solve.discrete.subproblems import optimum_if_feasible, relaxation
 from fitcore.solve.routing import Solver
 from fitcore.strategies.subsolver import NoOptimum
 
 OWN_SEARCH = "branch and bound over continuous fits"
-LARGEST_EXACT = 2.0**53
 
 _FEW_INTEGERS = 24
 _LEAST_MISS_IN_WHOLE_NUMBERS = 0.5

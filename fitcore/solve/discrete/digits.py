@@ -18,7 +18,7 @@ from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.form import Form
 from fitcore.form.losses import Piecewise
-from fitcore.solve.discrete.branch_and_bound import LARGEST_EXACT
+from fitcore.solve.discrete.incumbent import LARGEST_EXACT
 from fitcore.solve.discrete.presolve import activity_range
 
 WIDEST = 1e6

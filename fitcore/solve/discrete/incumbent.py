@@ -19,6 +19,8 @@ from fitcore.solve.result import Result, Route
 from fitcore.solve.routing import Solver
 from fitcore.solve.unfinished import evident_bound, nothing_found
 
+LARGEST_EXACT = 2.0**53
+"""Whole numbers below this, and their sums, carry no rounding."""
 _SHARE_OF_GAP_USED = 1.0 - 1e-6
 """The rest is for the last refit, which may move the objective by a rounding error."""
 _NOISE_IN_A_STEP = 1e-6
@@ -62,6 +64,10 @@ class Incumbent:
             return np.inf
         return self.value - max(self.rounding, self.allowed_at(self.value))
 
+    def is_final(self, floor: float) -> bool:
+        """Whether a search in finer units is pointless, given a bound known without a solve."""
+        return not self.is_finished or self.has_solvers_gap or floor >= self.cutoff
+
     def allowed_at(self, value: float) -> float:
         """How much of this objective may be left unproved."""
         return _SHARE_OF_GAP_USED * self.gap * abs(value + self.constant)
@@ -93,10 +99,16 @@ class Incumbent:
         least = min([self._least_discarded, *open_bounds])
         self.bound = min(max(self.bound, least), self.value)
 
-    def reopen(self, bound: float) -> None:
+    def reopen(self, bound: float, *, is_finished: bool = False) -> None:
         """Keep the point, but forget all that was proved except this bound."""
         self.bound, self.tolerance, self._least_discarded = bound, 0.0, np.inf
-        self.is_finished = self.has_solvers_gap = False
+        self.is_finished, self.has_solvers_gap = is_finished, False
+
+    def point_if_any(self) -> Array | None:
+        """`x`, which is None only if the search has proved that there is none."""
+        if self.x is None and not self.is_finished:
+            raise OutOfTime(None)
+        return self.x
 
     def adopt(self, other: "Incumbent", form: Form) -> None:
         """Take the point and the proof from another search of the same form."""
@@ -125,7 +137,7 @@ def rounding_of(form: Form, x: Array) -> float:
             return order_statistic(rounding[holds] / grip[holds])
         if form.has_integers and loss.is_kinked:
             is_exact = has_whole_rows(piece, form) & (piece.offset == np.round(piece.offset))
-            rounding = np.where(is_exact & (rounding < ROUNDING * 2.0**53), 0.0, rounding)
+            rounding = np.where(is_exact & (rounding < ROUNDING * LARGEST_EXACT), 0.0, rounding)
         values = loss.value(residual)
         changes = [loss.value(residual + sign * rounding) - values for sign in (1, -1)]
         # An outlier must not set the error of every row.

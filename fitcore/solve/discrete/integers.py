@@ -67,7 +67,7 @@ def solve_integers(solver: Solver, form: Form, labels: FormLabels) -> Result:
                 partial(_whole_point, solver.auxiliary(HELPER), form), "with whole values"
             )
             explain(failure, solver, form, labels, whole)
-    if not best.is_finished:
+    if best.x is None and not best.is_finished:
         _offer_zero(solver.in_overtime(), form, best)
     if best.x is None:
         raise no_point(best)
@@ -77,12 +77,11 @@ def solve_integers(solver: Solver, form: Form, labels: FormLabels) -> Result:
 
 def _offer_zero(solver: Solver, form: Form, best: Incumbent) -> None:
     """If a search that was stopped has no point, try the integers that are nearest to zero."""
-    if best.x is None:
-        with suppress(OutOfTime, NoOptimum, SolveError):
-            bare, constant = presolved(form.collected())
-            bare = replace(bare, constant=constant - best.constant)
-            zero = bare.clip(np.zeros(form.n_variables))[form.integer]
-            IntegerForm.of(bare).offer(solver, zero, None, best)
+    with suppress(OutOfTime, NoOptimum, SolveError):
+        bare, constant = presolved(form.collected())
+        bare = replace(bare, constant=constant - best.constant)
+        zero = bare.clip(np.zeros(form.n_variables))[form.integer]
+        IntegerForm.of(bare).offer(solver, zero, None, best)
 
 
 def _search(solver: Solver, form: Form, best: Incumbent) -> None:
@@ -100,17 +99,14 @@ def _search(solver: Solver, form: Form, best: Incumbent) -> None:
 def _search_beside_penalties(solver: Solver, form: Form, best: Incumbent) -> None:
     """A solver's resolution is a share of the steepest cost, which may dwarf the objective."""
     ratio = WIDEST if form.is_linear else _WIDEST_UNDER_TANGENTS
-    penalties, floor = (
-        SteepPenalties.of(form, ratio) if solver.settings.reduce else None,
-        best.bound,
-    )
+    penalties = SteepPenalties.of(form, ratio) if solver.settings.reduce else None
+    floor = best.bound
     try:
         _search_as_written(solver, IntegerForm.of(form), best)
     except SolveError:
         if penalties is None or best.x is None or not penalties.are_nearly_avoided(best.x):
             raise
-        best.reopen(floor)
-        best.is_finished = True
+        best.reopen(floor, is_finished=True)
     if best.x is None:
         return
     is_imprecise = (
@@ -210,8 +206,7 @@ def _search_roughly(solver: Solver, problem: IntegerForm, best: Incumbent) -> No
     except WrongAnswerError:
         if best.x is None:
             raise
-        best.reopen(floor)
-        best.is_finished = True
+        best.reopen(floor, is_finished=True)
 
 
 def _whole_point(solver: Solver, form: Form, rules: Form) -> Array | None:
@@ -225,6 +220,4 @@ def _whole_point(solver: Solver, form: Form, rules: Form) -> Array | None:
         _search(solver, rules, best)
     except NoOptimum:
         return None
-    if best.x is None and not best.is_finished:
-        raise OutOfTime(None)
-    return best.x
+    return best.point_if_any()

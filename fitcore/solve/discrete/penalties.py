@@ -126,8 +126,8 @@ def search_as_rules(
             tolerance = found.tolerance + found.rounding + _LAST_DIGITS * abs(best.value)
             allowed = max(tolerance, best.allowed_at(best.value))
             if best.value - bound <= allowed or found.has_solvers_gap:
-                best.reopen(min(bound, best.value))
-                best.tolerance, best.is_finished = tolerance, True
+                best.reopen(min(bound, best.value), is_finished=True)
+                best.tolerance = tolerance
                 best.stopped_by, best.has_solvers_gap = "", found.has_solvers_gap
                 return
         if is_stopped := not found.is_finished:
@@ -139,8 +139,7 @@ def search_as_rules(
         is_relaxation = True
     is_refuted = best.value < min(best.bound, before - best.tolerance - best.rounding)
     if is_refuted or (is_stopped and best.is_finished):
-        best.reopen(floor)
-        best.is_finished = not is_stopped
+        best.reopen(floor, is_finished=not is_stopped)
     best.bound = min(max(best.bound, bound), best.value)
 
 

@@ -104,7 +104,7 @@ def _search_rescaled(
         search.exact_costs = exact_costs
         searches.append(search)
         search_program(solver, search, best)
-        if best.x is None or not best.is_finished or best.has_solvers_gap or floor >= best.cutoff:
+        if best.x is None or best.is_final(floor):
             return
         if form.integer.all() and problem.is_sum_of_integers:
             return

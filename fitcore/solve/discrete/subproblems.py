@@ -58,11 +58,8 @@ def optimum_if_feasible(solver: Solver, form: Form, start: Array | None) -> Chec
 def condensed(form: Form) -> Form:
     """The same objective, in memory, with long squared losses cut to a row for each variable."""
     squares = [block for block in form.blocks if block.loss.is_square]
-    n_rows = sum(block.n_rows for block in squares)
-    if (
-        n_rows <= form.n_variables + _FEW_ROWS_SAVED
-        or form.n_variables > _MOST_VARIABLES_TO_COMPRESS
-    ):
+    n_saved = sum(block.n_rows for block in squares) - form.n_variables
+    if n_saved <= _FEW_ROWS_SAVED or form.n_variables > _MOST_VARIABLES_TO_COMPRESS:
         return form.collected()
     x = np.zeros(form.n_variables)
     for _ in range(2):  # the second pass starts near the optimum, and so keeps more digits

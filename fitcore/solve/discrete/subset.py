@@ -109,9 +109,7 @@ def _explain(solver: Solver, features: Features, labels: FormLabels, rule: str) 
     def sparse_point(rules: Form) -> Array | None:
         best = Incumbent()
         _search_tree(solver, replace(features, form=rules), best, first_feasible_only=True)
-        if best.x is None and not best.is_finished:
-            raise OutOfTime(None)
-        return best.x
+        return best.point_if_any()
 
     require_feasible(solver, features.form, labels, Choices(sparse_point, f"with {rule}", rule))
     raise NoOptimum(is_infeasible=True)

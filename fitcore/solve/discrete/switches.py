@@ -56,7 +56,7 @@ def search_switches(
             solver.note(f"{solver.name}'s own search was wrong")
             return False
         # A solver's tolerances are shares of the unit, which a poor start makes too large.
-        if not best.is_finished or best.has_solvers_gap or floor >= best.cutoff:
+        if best.is_final(floor):
             return True
         scaled = _scaled_about(features, best)
         if scaled.objective_unit > COARSE * search.unit:
