@@ -319,7 +319,7 @@ class Constraint:
                 f"{left} {relation} {right} is not convex: "
                 "a loss can stand only on the small side of an inequality."
             )
-        if any(term.is_curved for term in small.convex_terms):
+        if not small.is_affine and any(term.is_curved for term in small.convex_terms):
             raise InputError(
                 f"{left} {relation} {right} is not supported: a constraint can hold only "
                 "piecewise-linear losses, such as abs, pos and pinball. "

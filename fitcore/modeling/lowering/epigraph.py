@@ -8,7 +8,7 @@ convex expression; one line and v's lower bound (the hinge); or two lines that c
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,23 +29,31 @@ class Epigraph:
     columns: Key
     cost: PerRow
     lower: PerRow
-    constraints: list[AffinePiece] = field(default_factory=list)
-    factors: list[PerRow] = field(default_factory=list)
-    floors: list[Expression] = field(default_factory=list)
+    constraints: tuple[AffinePiece, ...] = ()
+    held: tuple[LinearTerm, ...] = ()
+    """The term −factor·v of each constraint."""
     losses: Sequence[AffinePiece] = ()
     """With `rest`, what takes the place of cost·v in the objective."""
     rest: Expression | float = 0.0
 
+    def floors(self) -> Iterator[Expression]:
+        """Made on demand, since a problem written row by row would keep two for every row."""
+        for piece, held in zip(self.constraints, self.held, strict=True):
+            excess, scale = piece.expression, _uniform(-1.0 / held.scale)
+            rest = [term for term in excess.linear_terms if term is not held]
+            floor = assemble(excess.shape, rest, excess.convex_terms, excess.constant)
+            yield floor if everywhere(scale == 1.0) else floor.scaled(scale)
+
     def value(self, values: Values) -> PerRow:
         """v at the optimum, from the other variables."""
         highest = self.lower
-        for floor in self.floors:
+        for floor in self.floors():
             highest = np.maximum(highest, floor.evaluate(values))
         return highest
 
     def shares(self, slopes: Callable[[AffinePiece], Array]) -> list[PerRow]:
         """The part of the cost that each floor bears. The lower bound bears what is left."""
-        if len(self.floors) == 2:
+        if len(self.held) == 2:
             (kink,) = self.losses
             first = self.cost * (slopes(kink) - kink.loss.lower) / (self.cost - kink.loss.lower)
             return [first, self.cost - first]
@@ -62,10 +70,11 @@ def find_epigraphs(
     """The columns that can be removed, given every use of them that is not a bound or a cost."""
     eligible = (cost > 0.0) & (bounds.upper == np.inf) & ~bounds.integer
     candidates = {v for v, part in layout.split(eligible).items() if part.any()}
-    uses = np.zeros(layout.width, np.intp)
-    for term in terms_within(piece.expression for piece in (*constraints, *others)):
-        if term.variable in candidates:
-            np.add.at(uses, layout.columns(term), 1)
+    terms_used = terms_within(piece.expression for piece in (*constraints, *others))
+    used = [layout.columns(term) for term in terms_used if term.variable in candidates]
+    singles = np.array([column for column in used if isinstance(column, int)], np.intp)
+    vectors = (columns for columns in used if not isinstance(columns, int))
+    uses = np.bincount(np.concatenate((singles, *vectors)), minlength=layout.width)
     eligible &= uses <= 2
 
     def holds_up(term: LinearTerm, piece: AffinePiece) -> bool:
@@ -79,28 +88,25 @@ def find_epigraphs(
 
     groups: dict[Hashable, Epigraph] = {}
     for piece in constraints:
-        excess = piece.expression
-        terms = excess.linear_terms if piece.loss is AT_MOST_ZERO else ()
+        terms = piece.expression.linear_terms if piece.loss is AT_MOST_ZERO else ()
         if held := next((term for term in terms if holds_up(term, piece)), None):
             columns = layout.columns(held)
             key = columns if isinstance(columns, int) else columns.tobytes()
             if key not in groups:
                 groups[key] = Epigraph(columns, at(cost, columns), at(bounds.lower, columns))
-            rest = (term for term in terms if term is not held)
-            floor = assemble(excess.shape, rest, excess.convex_terms, excess.constant)
-            groups[key].constraints.append(piece)
-            groups[key].factors.append(-held.scale)
-            groups[key].floors.append(floor.scaled(_uniform(-1.0 / held.scale)))
+            groups[key].constraints += (piece,)
+            groups[key].held += (held,)
     for epigraph in groups.values():
-        if everywhere(uses[epigraph.columns] == len(epigraph.floors)) and _substitute(epigraph):
+        if everywhere(uses[epigraph.columns] == len(epigraph.held)) and _substitute(epigraph):
             yield epigraph
 
 
 def _substitute(epigraph: Epigraph) -> bool:
     """Fill in what replaces cost·v, if the floors are of a kind that allows it."""
-    floor, cost, lower = epigraph.floors[0], _uniform(epigraph.cost), _uniform(epigraph.lower)
-    if len(epigraph.floors) == 2:
-        slope = _line_ratio(epigraph.floors[1], floor)
+    floor, *others = epigraph.floors()
+    cost, lower = _uniform(epigraph.cost), _uniform(epigraph.lower)
+    if others:
+        slope = _line_ratio(others[0], floor)
         if slope is None or slope >= 0.0 or not everywhere(lower <= 0.0):
             return False
         epigraph.losses = [AffinePiece(floor, Piecewise(slope * cost, cost))]
@@ -155,14 +161,16 @@ def _line_ratio(line: Expression, other: Expression) -> float | None:
 
 def _alike(term: LinearTerm, other: LinearTerm) -> bool:
     """Whether they differ only in scale. `X[i] @ coef`, written twice, gives two equal arrays."""
-
-    def same(a: object, b: object) -> bool:
-        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-            return a is b or np.array_equal(a, b)
-        return a is b or (isinstance(a, int) and isinstance(b, int) and a == b)
-
     return (
         term.variable is other.variable
-        and same(term.elements, other.elements)
-        and same(term.matrix, other.matrix)
+        and _same(term.elements, other.elements)
+        and _same(term.matrix, other.matrix)
     )
+
+
+def _same(a: object, b: object) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.array_equal(a, b)
+    return isinstance(a, int) and isinstance(b, int) and a == b

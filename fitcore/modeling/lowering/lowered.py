@@ -261,10 +261,8 @@ def shadow_prices(
     column_duals[lowered.kept] = bound_duals
     for epigraph in lowered.epigraphs:
         shares = epigraph.shares(slopes)
-        for piece, share, factor in zip(
-            epigraph.constraints, shares, epigraph.factors, strict=True
-        ):
-            multipliers[piece] = share / factor
+        for piece, share, held in zip(epigraph.constraints, shares, epigraph.held, strict=True):
+            multipliers[piece] = share / -held.scale
         column_duals[np.atleast_1d(epigraph.columns)] = np.maximum(epigraph.cost - sum(shares), 0.0)
     multipliers.update(lowered.bounds.slopes(column_duals))
 
