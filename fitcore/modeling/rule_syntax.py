@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fitcore.errors import InputError, did_you_mean
-from fitcore.modeling.constraint import Constraint
-from fitcore.modeling.expression import Expression
+from fitcore.modeling.expression import Constraint, Expression
 from fitcore.syntax import NAME, NUMBER, GrammarError, Tree, parse
 
 _Value: TypeAlias = Expression | float
@@ -57,6 +56,8 @@ class Vocabulary:
 
     coef: Expression
     columns: Mapping[str, int]
+    element: Callable[[int], Expression]
+    """Gives one coefficient, by its position."""
     intercept: Expression | None
     over_rows: Callable[[str], Expression]
     """Gives `residual` or `prediction`."""
@@ -177,7 +178,7 @@ def _keyword(name: str, vocabulary: Vocabulary) -> Expression:
 def _column(name: str, vocabulary: Vocabulary) -> Expression:
     columns = vocabulary.columns
     if name in columns:
-        return vocabulary.coef[columns[name]]
+        return vocabulary.element(columns[name])
     levels = [column for column in columns if column.startswith(f"{name}[")]
     hint = did_you_mean(name[:_SHOWN], [*columns, *_KEYWORDS])
     if levels:
