@@ -107,7 +107,7 @@ class Cvxpy(ProgramBackend):
         # On logistic fits of 500 × 10, exponential cones were as quick as Newton steps and passed
         # the certificate too. But Newton steps keep the solver's problem small at any length.
         has_smooth_rows = any(isinstance(block.loss, Smooth) for block in form.blocks)
-        n_soft = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
+        n_soft = sum(block.n_rows for block in form.curved_blocks)
         return not has_smooth_rows and n_soft <= max(1000, 2 * form.n_variables + 10)
 
     def solve(self, form: Form, controls: Controls) -> Answer:

@@ -80,23 +80,18 @@ class State:
         sizes = np.abs(x)
         self.objective = float(form.own_terms(x))
         self.gradient = form.linear + form.penalty.smooth_gradient(x)
-        self.terms = self.own_terms = typical_terms = np.abs(
-            form.linear
-        ) + form.penalty.slope_sizes(x)
+        self.own_terms = np.abs(form.linear) + form.penalty.slope_sizes(x)
+        self.terms = typical_terms = self.own_terms
         scale = float(typical_terms.dot(sizes * (own.balanced.lower == own.balanced.upper)))
         self.gap = self.rounding_gap = 0.0
         for piece in self.pieces:
             self.objective += piece.loss
             self.gradient = self.gradient + piece.gradient
-            self.terms, typical_terms = (
-                self.terms + piece.terms,
-                typical_terms + piece.typical_terms,
-            )
+            self.terms = self.terms + piece.terms
+            typical_terms = typical_terms + piece.typical_terms
             scale += piece.scale
-            self.gap, self.rounding_gap = (
-                self.gap + piece.gap,
-                self.rounding_gap + piece.rounding_gap,
-            )
+            self.gap += piece.gap
+            self.rounding_gap += piece.rounding_gap
         self.kkt_residual = own.balanced.excess(self.gradient)
         self.stationarity = largest(
             np.abs(self.kkt_residual) / (typical_terms + self.terms + 1e-300)

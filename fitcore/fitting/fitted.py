@@ -187,7 +187,6 @@ class FittedModel:
         self, finish: Callable[..., Any], X: object, offset: object, unseen: str
     ) -> NDArray[Any]:
         """`finish(model, scores)` for each partition."""
-        from fitcore.fitting.lazy_predictions import lazily
 
         model = replace(self, request=None)
 
@@ -196,7 +195,7 @@ class FittedModel:
 
         nothing = finish(model, np.empty((0, *self.coef.shape[:-1])))
         names = self.classes if finish is FittedModel.probabilities else self.options.quantile
-        return cast(NDArray[Any], lazily(predict, nothing, names, X, offset))
+        return cast(NDArray[Any], _by_partition(predict, nothing, names, X, offset))
 
     def record(self) -> dict[str, Any]:
         """What was found, as the plain values that files and reports share."""
@@ -242,3 +241,53 @@ def _vectors(X: object, n_rows: int, y: object, offset: object) -> Dataset:
     if isinstance(y, str) or isinstance(offset, str):
         return prepare(X, y, features=[], columns=columns)
     return prepare(np.empty((n_rows, 0)), y, columns=columns)
+
+
+def _by_partition(
+    on_rows: Callable[..., Any], nothing: Any, names: Any, X: Any, offset: object
+) -> Any:
+    """`on_rows(part, offset)` for each partition of X. `nothing` is its result for no rows.
+
+    An array gives an array. A frame gives a series with its index, or a frame if each row has
+    several values, which `names` names.
+    """
+    from fitcore.data.partitioned.sources import aligned, by_rows
+
+    if hasattr(X, "partition_reader"):
+        raise InputError("Predict a folder of files with `fitcore predict`, or as a Dask frame.")
+
+    def predict(part: Any, offset: Any = None) -> Any:
+        return on_rows(part, offset) if len(part) else nothing
+
+    if hasattr(X, "chunks"):
+        return _for_array(predict, nothing, by_rows(X), offset)
+
+    import pandas as pd
+
+    def labelled(values: Any, index: Any) -> Any:
+        if values.ndim == 1:
+            return pd.Series(values, index, name="prediction")
+        return pd.DataFrame(values, index, names)
+
+    def predict_frame(part: Any, offset: Any = None) -> Any:
+        return labelled(predict(part, offset), part.index)
+
+    beside = [] if offset is None else [aligned(offset, X, "offset")]
+    return X.map_partitions(predict_frame, *beside, meta=labelled(nothing, X._meta.index))
+
+
+def _for_array(predict: Callable[..., Any], nothing: Any, X: Any, offset: object) -> Any:
+    from dask.array.blockwise import blockwise
+
+    from fitcore.data.partitioned.sources import aligned
+
+    beside = [] if offset is None else [aligned(offset, X, "offset"), "i"]
+    return blockwise(  # type: ignore[no-untyped-call]
+        predict,
+        "ik"[: nothing.ndim],
+        *(X, "ij", *beside),
+        new_axes=dict(zip("k", nothing.shape[1:], strict=False)),
+        concatenate=True,
+        align_arrays=False,
+        meta=nothing,
+    )

@@ -9,7 +9,7 @@ from fitcore.errors import InputError
 from fitcore.fitting.fitted import FittedModel
 from fitcore.fitting.formulation import Formulation
 from fitcore.fitting.inference.sample import Sample
-from fitcore.fitting.quantiles import Joint
+from fitcore.fitting.solving import Joint
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.partitions import require_in_memory
 from fitcore.solve.driver import solve

@@ -132,7 +132,7 @@ def _most_tolerance(form: Form, best: Incumbent) -> float:
 
 def _search_as_written(solver: Solver, problem: IntegerForm, best: Incumbent) -> None:
     form = problem.form
-    n_curved = sum(block.n_rows for block in form.blocks if not block.loss.is_kinked)
+    n_curved = sum(block.n_rows for block in form.curved_blocks)
     n_allowed = _ROWS_FOR_TANGENTS_PER_INTEGER * int(form.integer.sum()) + form.n_variables
     if n_curved > max(_MOST_ROWS_FOR_TANGENTS, n_allowed) and solver.settings.reduce:
         _search_long_curves(solver, problem, best, n_curved // _ROWS_FOR_TANGENTS_PER_NODE)
