@@ -15,7 +15,7 @@ SECONDS_A_DAY = 86_400
 EXACT_INTEGERS = 2**53
 """Doubles tell apart the whole numbers below this."""
 
-NUMBER_LIKE = re.compile(r"[-+−($€£¥\s]*\d[\d\s.,'’]*[%$€£¥)\s]*")
+NUMBER_LIKE = re.compile(r"[-+−($€£¥\s]*\d[\d\s.,'’]*[%$€£¥)\s]*|[\d.,]+[.,]\d+-")
 DATE_LIKE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d\d(\d\d)?"
     r"|[A-Za-z]{3,9} \d\d?, \d{4})([T ]\d.*)?"

@@ -153,7 +153,9 @@ class Labels:
 
     def numbers(self, name: str, place: Place) -> Array:
         """The cells as doubles, NaN where missing. Any other that is no number is an error."""
-        readings = np.array([*map(self.number, self.levels), math.nan], np.float64)
+        truths = [cells.TRUTH_VALUES.get(str(level).lower()) for level in self.levels]
+        found = map(self.number, self.levels) if None in truths else truths
+        readings = np.array([*found, math.nan], np.float64)
         numbers: Array = readings[self.codes]
         if len(strays := np.flatnonzero(~np.isfinite(numbers) & (self.codes >= 0))):
             raise InputError(self._stray(name, place, strays))
@@ -237,6 +239,14 @@ class Labels:
         kept = self.relabel(None if level in markers else level for level in self.levels)
         has_words = any(level and level in markers for level in self.levels)
         return replace(kept, text=self) if has_words else kept
+
+
+class Unusable(Labels):
+    """A column that cannot be fitted, which is a fault only if it is used."""
+
+    def gaps(self, name: str, place: Place) -> Indices:
+        """Every column in use is asked for these."""
+        raise InputError(self.levels[0])
 
 
 Column: TypeAlias = Numbers | Labels

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.data import cells
+from fitcore.data.columns import Column, Unusable
 from fitcore.data.conversion.vectors import library_of, to_array, to_column
 from fitcore.data.table import Table, TableFile, default_names
 from fitcore.errors import InputError
@@ -98,16 +99,22 @@ def from_columns(keys: Sequence[object], vectors: Iterable[object], rows: int = 
     names = [cells.clean(str(key)) for key in keys] if named else default_names(len(keys))
     if len(set(names)) < len(names):
         raise _repeated(names)
-    columns = {
-        name: to_column(vector, f"Column {name}")
-        for name, vector in zip(names, vectors, strict=True)
-    }
+    columns = {name: _column(x, name, rows) for name, x in zip(names, vectors, strict=True)}
     for name, column in columns.items():
         if len(column) != (rows := len(columns[names[0]])):
             raise InputError(
                 f"Column {name} has {len(column):,} rows, but column {names[0]} has {rows:,}."
             )
     return Table(rows, columns, named=named)
+
+
+def _column(vector: object, name: str, rows: int) -> Column:
+    try:
+        return to_column(vector, f"Column {name}")
+    except InputError as error:
+        if not rows:
+            raise
+        return Unusable(np.zeros(rows, np.intp), [str(error)])
 
 
 def _from_array(source: Any) -> Table:

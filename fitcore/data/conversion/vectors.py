@@ -180,7 +180,10 @@ def from_objects(values: Iterable[object], name: str) -> Column:
     numbers = [as_number(level) for level in column.levels]
     if column.is_boolean or None in numbers:
         return column
-    return Numbers([np.array([*numbers, math.nan])[column.codes]])
+    values = np.array([*numbers, math.nan])
+    has_long_codes = any(type(x) is int and abs(x) >= cells.EXACT_INTEGERS for x in column.levels)
+    spelling = column.relabel(map(str, column.levels)) if has_long_codes else None
+    return Numbers([values[column.codes]], spelling)
 
 
 def _item(value: object) -> object:

@@ -12,7 +12,8 @@ from typing import Annotated, TypeAlias
 import numpy as np
 from msgspec import Meta, Struct
 
-from fitcore.data.columns import Labels
+from fitcore.data.cells import EXACT_INTEGERS
+from fitcore.data.columns import Labels, Numbers
 from fitcore.data.features.expressions import Source
 from fitcore.data.table import Table, listing
 from fitcore.errors import InputError, did_you_mean
@@ -24,7 +25,6 @@ MAX_BASIS = 1000
 _MAX_SPLINE_DEGREE = 10
 _MAX_KNOT_SPACING = 1e100
 """The cube of a spacing, and of its inverse, must be finite."""
-_EXACT_INTEGERS = 2**53
 _MISSING = "missing"
 """What stands for the level in the name of a feature that marks gaps."""
 
@@ -93,7 +93,11 @@ class Category(_Factor, frozen=True, tag="category"):
         return positions - self.drop_first
 
     def _levels_of(self, table: Table, unseen: str) -> Indices:
-        labels = self.source.evaluate(table).labels()
+        column = self.source.evaluate(table)
+        is_exact = all(not isinstance(x, str) and abs(x) < EXACT_INTEGERS for x in self.levels)
+        if isinstance(column, Numbers) and is_exact:  # to these levels, 0117 is 117
+            column = Numbers(column.pieces)
+        labels = column.labels()
         positions: Indices = self._match(labels)[labels.codes]
         if not len(new := np.flatnonzero(positions < 0)):
             return positions
@@ -145,7 +149,7 @@ def _meaning(level: object, labels: Labels) -> object:
     if str(level).lower() in ("true", "false"):
         return str(level).lower()
     number = labels.number(level)
-    return number if number is not None and abs(number) < _EXACT_INTEGERS else level
+    return number if number is not None and abs(number) < EXACT_INTEGERS else level
 
 
 class Standardized(_Factor, frozen=True, tag="standardized"):

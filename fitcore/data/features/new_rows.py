@@ -32,7 +32,10 @@ def under_training_names(table: Table, inputs: int | Sequence[str]) -> Table:
     """The table by column. One that has names keeps them, unless it stands for a matrix."""
     names = default_names(inputs) if isinstance(inputs, int) else inputs
     if table.named and not (isinstance(inputs, int) and table.columns.keys().isdisjoint(names)):
-        return table
+        # Older models kept the # of a commented header in the first column's name.
+        bare = {name: name.lstrip("# ") for name in names if name.startswith("#")}
+        renamed = {name: table[new] for name, new in bare.items() if new in table.columns}
+        return replace(table, columns={**renamed, **table.columns})
     require_width(table, inputs)
     return table.by_column(names)
 

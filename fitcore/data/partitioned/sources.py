@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fitcore.data import cells
 from fitcore.data.columns import Numbers
 from fitcore.data.conversion.tables import as_table, require_aligned
 from fitcore.data.conversion.vectors import to_column
@@ -52,9 +53,9 @@ def reader_of(X: Any, columns: Sequence[str] | None, vectors: Mapping[str, Any])
         if known.named and columns and len(columns) < known.width:  # Parquet can skip the others
             keys = zip(X.columns, known.columns, strict=True)
             X = X[[key for key, name in keys if name in columns]]
-        X = _with_numbers_restored(X)
+        X = _with_types_restored(X)
     vectors = {role: aligned(vector, X, role) for role, vector in vectors.items()}
-    beside = [_delayed(_with_numbers_restored(vector)) for vector in vectors.values()]
+    beside = [_delayed(_with_types_restored(vector)) for vector in vectors.values()]
     inputs = [
         [part, dict(zip(vectors, others, strict=True))]
         for part, *others in zip(_delayed(X), *beside, strict=True)
@@ -62,8 +63,8 @@ def reader_of(X: Any, columns: Sequence[str] | None, vectors: Mapping[str, Any])
     return Reader(inputs, [f"partition {number}" for number in range(len(inputs))])
 
 
-def _with_numbers_restored(collection: Any) -> Any:
-    """Undo Dask's turning into text of the numbers that a pandas frame held as objects."""
+def _with_types_restored(collection: Any) -> Any:
+    """Undo Dask's turning into text of the numbers and truth values that pandas held as objects."""
     if not hasattr(collection, "expr") or hasattr(collection, "chunks"):
         return collection
     from pandas.api.types import infer_dtype
@@ -71,19 +72,24 @@ def _with_numbers_restored(collection: Any) -> Any:
     steps = list(collection.expr.walk())
     kinds = [step.operand("dtypes") for step in steps if type(step).__name__ == "AsType"]
     frames = [step.operand("frame")._data for step in steps if type(step).__name__ == "FromPandas"]
-    numeric = {
-        key
-        for frame in frames
-        for key, series in _as_frame(frame).items()
-        if series.dtype == object and infer_dtype(series) in _NUMERIC_OBJECTS
-    }
+    held = {key: x for frame in frames for key, x in _as_frame(frame).items() if x.dtype == object}
     texts = [key for key, kind in _as_frame(collection).dtypes.items() if kind == "string"]
-    restored = [key for key in texts if key in numeric and not _is_made_text(key, kinds)]
-    if not restored:
+    found = {k: infer_dtype(held[k]) for k in texts if k in held and not _is_made_text(k, kinds)}
+    truths = [key for key, kind in found.items() if kind == "boolean"]
+    numbers = [key for key, kind in found.items() if kind in _NUMERIC_OBJECTS]
+    # Long codes stay text, since doubles would merge them.
+    numbers = [key for key in numbers if held[key].dropna().abs().max() < cells.EXACT_INTEGERS]
+    if not truths and not numbers:
         return collection
-    return collection.astype(
-        dict.fromkeys(restored, "Float64") if collection.ndim == 2 else "Float64"
-    )
+    retype = partial(_retyped, truths, numbers)
+    return collection.map_partitions(retype, meta=retype(collection._meta))
+
+
+def _retyped(truths: Sequence[object], numbers: Sequence[object], part: Any) -> Any:
+    frame = _as_frame(part).astype(dict.fromkeys(numbers, "Float64"))
+    for key in truths:
+        frame[key] = frame[key] == "True"
+    return frame if part.ndim == 2 else frame.iloc[:, 0]
 
 
 def _is_made_text(key: object, conversions: Sequence[Any]) -> bool:

@@ -18,6 +18,7 @@ from fitcore.data import cells
 from fitcore.data.columns import Column, Labels, Numbers
 from fitcore.data.conversion.tables import as_table
 from fitcore.data.conversion.vectors import declared
+from fitcore.data.features.products import SPARSE_FEATURES, SPARSE_SHARE
 from fitcore.data.reading.layout import ReadOptions, locate
 from fitcore.data.table import Table, TableFile, default_names
 from fitcore.errors import FitcoreError, InputError, UnsupportedError
@@ -28,8 +29,9 @@ _PROBEN1_KEYS = (*_PROBEN1_SIZES, *_PROBEN1_COUNTS)
 PROBEN1 = rb"\s*(%b)\s*=" % "|".join(_PROBEN1_KEYS).encode()
 _WRITTEN_BY_POLARS = b"_PL_"
 """In a stored schema. Polars lists a category's levels as it met them, which nobody chose."""
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-_FEWEST_SPARSE_FEATURES, _MOST_SPARSE_SHARE = 200, 0.1
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+_DASK_INDEX = "__null_dask_index__"
+"""It stays a column, since older models have it as a feature."""
 _Retyping: TypeAlias = Mapping[str, Callable[[Column], Column]]
 
 
@@ -128,9 +130,8 @@ def _as_pandas_had_it(
     kinds = {note["field_name"]: note["pandas_type"] for note in notes.get("columns", ())}
     categories = {key: _category for key, kind in kinds.items() if kind == "categorical"}
     file = _file(frame, options, {**categories, **orders}, first_row)
-    index = {
-        cells.clean(key) for key in notes.get("index_columns", ()) if key in list(frame.schema)
-    }
+    keys = (_DASK_INDEX, *notes.get("index_columns", ()))
+    index = {cells.clean(key) for key in keys if key in frame.columns}
     features = tuple(name for name in file.names if name not in index)
     return replace(file, features=features) if index else file
 
@@ -167,8 +168,8 @@ def read_libsvm(content: bytes, options: ReadOptions) -> TableFile:
     base = "auto" if options.zero_based is None else options.zero_based
     with reading_as("LIBSVM", options.name):
         X, y = load(io.BytesIO(content), n_features=options.n_features, zero_based=base)
-    names, is_sparse = default_names(X.shape[1]), X.nnz <= _MOST_SPARSE_SHARE * np.prod(X.shape)
-    if len(names) >= _FEWEST_SPARSE_FEATURES and is_sparse:
+    names, is_sparse = default_names(X.shape[1]), X.nnz <= SPARSE_SHARE * np.prod(X.shape)
+    if len(names) >= SPARSE_FEATURES and is_sparse:
         file = _file({"y": y}, options)
         table = replace(as_table(X), vectors=file.table.columns, locate=file.table.locate)
         return replace(file, table=table, target="y")

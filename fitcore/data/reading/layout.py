@@ -103,7 +103,8 @@ def find_heading(
     rows = [row for _, row in body]
     proposed = next((names for names in commented if len(names) == len(top.cells)), None)
     if proposed and header is not False and _is_header_of(proposed, top.cells, rows, options):
-        heading = Heading(proposed, True, [top, *body], notation)
+        names = [cells.clean(name).strip('"') for name in proposed]
+        heading = Heading(names, True, [top, *body], notation)
     elif header is False or (header is None and _is_data(top, rows, options)):
         if titles and header is None:
             split = f"Split at {options.delimiter!r}, the" if options.delimiter else "The"
@@ -150,22 +151,28 @@ def _column(rows: Sequence[Sequence[str]], position: int) -> list[str]:
     return [row[position] for row in rows if position < len(row)]
 
 
+def _numbers_in(row: Sequence[str], notation: cells.Notation) -> list[float]:
+    return [notation.number(cell) or 0.0 for cell in row if notation.has_number(cell)]
+
+
 def _is_header_of(
     names: Sequence[str],
     top: Sequence[str],
     rows: Sequence[Sequence[str]],
     options: ReadOptions,
 ) -> bool:
-    """Whether a comment names the columns: it has no number, and the row below it is data."""
-    notation, is_spaced = options.notation, options.delimiter == " "
-    if any(map(notation.has_number, names)):
+    """Whether a comment names the columns: it reads as names, and the row below it is data."""
+    notation, names, spaced = options.notation, [name.strip() for name in names], names[1:]
+    has_spaces = options.delimiter == " " or any(name.startswith(" ") for name in spaced)
+    if (years := _numbers_in(names, notation)) and (
+        has_spaces or notation.has_number(names[0]) or not _could_be_names(years)
+    ):
         return False
     texts = [k for k, cell in enumerate(top) if notation.number(cell) is None]
-    numbers = [notation.number(cell) or 0.0 for cell in top if notation.has_number(cell)]
     # The comment may be prose, and the row below it names such as "land,2019".
-    may_be_prose = is_spaced or any(" " in name for name in names)
+    may_be_prose = options.delimiter == " " or (has_spaces and any(" " in name for name in names))
     is_dated = any(map(cells.DATE_LIKE.fullmatch, top))
-    if texts and may_be_prose and not is_dated and _could_be_names(numbers):
+    if texts and may_be_prose and not is_dated and _could_be_names(_numbers_in(top, notation)):
         return False
     return all(
         _is_value(top[k], notation) or not _mostly_numbers(_column(rows, k), notation)
@@ -178,7 +185,7 @@ def _is_data(top: Record, rows: Sequence[Sequence[str]], options: ReadOptions) -
     notation, first = options.notation, top.cells
     if len(first) > 1 and list(first) == [str(position) for position in range(len(first))]:
         return False  # pandas' names for columns that have none
-    numbers = [notation.number(cell) or 0.0 for cell in first if notation.has_number(cell)]
+    numbers = _numbers_in(first, notation)
     texts = {
         position: _column(rows, position)
         for position, cell in enumerate(first)
@@ -228,8 +235,12 @@ def footer_rows(last: Sequence[Record], heading: Heading, options: ReadOptions) 
     numeric = next((position for position in range(width) if heading.is_numeric(position)), None)
     first_named = next((position for position, name in enumerate(heading.given) if name), 0)
 
+    labels = Counter(row[0] for row in dict([*heading.sample, *last]).values())
+
     def is_prose(row: Sequence[str]) -> bool:
         filled = [cell for cell in row if cell]
+        if len(row) == width and row[0].isalpha() and labels[row[0]] > 1:
+            return False  # a level, even if it is "copyright"
         if len(row) == width and len(filled) > 1:  # but words may fill columns of spaces
             return options.delimiter == " " and NOTE.match(" ".join(filled)) is not None
         if len(row) == width and not any(row[: first_named + 1]):

@@ -33,6 +33,7 @@ _SIGNS = {mark: re.compile(re.escape(mark)) for mark in "\t;|,"} | {
 _SPELT_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _PADDING = " \t\xa0\0\x1a"
 _QUOTED = r'"[^"]*"'
+_NUMBER = re.compile(r'[ "]*[-+.]?\d')
 _NOT_A_COMMENT = r"^\s*#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
 """A spreadsheet's errors."""
 
@@ -181,14 +182,18 @@ def _comments_among(records: Records, marked: Vector, options: ReadOptions) -> V
     usual = np.bincount(widths[plain if plain.any() else marked]).argmax()
     firsts = records.texts.str.strip_chars().str.split(records.delimiter).list.first().to_numpy()
     known = set(firsts[plain][1:])
-    is_numeric = 2 * sum(bool(re.match(r'"?[-+.]?\d', cell)) for cell in known) > len(known)
+    is_numeric = 2 * sum(bool(_NUMBER.match(cell)) for cell in known) > len(known)
     comments, doubtful = marked.copy(), []
     top = int(np.argmax(plain)) if plain.any() else len(plain)
     for row in np.flatnonzero(marked & (widths == usual)):
         cell = firsts[row].strip()
         if row == top - 1 and records.delimiter != " " and re.match(r"#$|# ?of ", cell):
             comments[row] = False  # a header such as "# of rooms,price"
-        elif re.match(r"#\w", cell) and not is_numeric and cell[1:] not in known:
+        elif cell[1:].strip() in known or (cell == "#" and records.delimiter == " "):
+            continue
+        elif is_numeric:  # where a word is a spreadsheet's error, in whatever language
+            doubtful += [row] * bool(re.match(r"#[^-+.\d\s]", cell))
+        elif re.match(r"#\w", cell) or any(_numeric(records.texts[int(row)], records)[1:]):
             doubtful.append(row)
     below = [row for row in doubtful if row > top or not plain.any()]
     if (len(doubtful) > 1 and len(doubtful) >= np.count_nonzero(plain)) or (below and not known):
@@ -202,14 +207,18 @@ def _comments_among(records: Records, marked: Vector, options: ReadOptions) -> V
     return comments
 
 
+def _numeric(line: str, records: Records) -> list[bool]:
+    """Which cells of a line start as numbers do."""
+    return [bool(_NUMBER.match(cell)) for cell in line.split(records.delimiter)]
+
+
 def _names_in(
     comments: Sequence[str], mark: str, delimiter: str, are_numbers: bool
 ) -> Iterator[list[str]]:
     """The names that a comment may hold, as NumPy's `savetxt` writes its header."""
     separators = [delimiter.strip(" ") or None] + [None] * are_numbers
     for comment, separator in itertools.product(comments, separators):
-        names = comment.strip().lstrip(mark).split(separator)
-        yield [cells.clean(name).strip('"') for name in names]
+        yield comment.strip().lstrip(mark).split(separator)
 
 
 def _single_spaced(records: Records) -> Records:
@@ -255,10 +264,14 @@ def _regular(records: Records, options: ReadOptions, exempt: Vector | bool = Fal
 
 def _swallows_rows(row: Sequence[str], records: Records) -> bool:
     """Between two stray quotes, whole rows pass for the text of one cell."""
-    for lines in (cell.split("\n")[1:] for cell in row):
-        if lines and all(line.count(records.delimiter) == len(row) - 1 for line in lines if line):
-            return True
-    return False
+    numeric = [k for k, cell in enumerate(row) if "\n" not in cell and _NUMBER.match(cell)]
+
+    def is_row(line: str) -> bool:
+        found = _numeric(line, records)
+        return len(found) == len(row) and (not numeric or any(found[k] for k in numeric))
+
+    later_lines = (cell.split("\n")[1:] for cell in row)
+    return any(lines and all(map(is_row, filter(None, lines))) for lines in later_lines)
 
 
 def _refuse_doubtful_points(top: Sequence[Record], options: ReadOptions) -> None:
