@@ -1,6 +1,6 @@
 """`prepare`: from whatever the user passed to `fit`, to a dataset."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from types import MappingProxyType
@@ -43,7 +43,6 @@ def prepare(
     intercept: bool = True,
     columns: Mapping[str, object] = NOTHING,
     train_rows: int | None = None,
-    levels: Mapping[str, Sequence[object]] = NOTHING,
 ) -> Dataset:
     """Check and encode the data of a fit.
 
@@ -53,7 +52,7 @@ def prepare(
 
     `columns` holds other vectors or column names by role, such as "weights", "offset" and
     "groups"; None is ignored. With `train_rows`, only so many rows are learnt from and the rest
-    become `held_out`. `levels` gives categories' levels where X is only a sample of the rows.
+    become `held_out`.
     """
     table = as_table(X)
     if not table.rows:
@@ -74,7 +73,7 @@ def prepare(
 
     if missing == "indicator" and is_dense(table.matrix) and table.gaps():
         table = table.by_column()
-    if table.matrix is not None and not (named or levels) and features is None and drop is None:
+    if table.matrix is not None and not named and features is None and drop is None:
         encoding = Encoding(table.width, intercept=intercept, pairs=pairs)
         train, test, dropped = _split(table, missing, train_rows)
     else:
@@ -89,7 +88,7 @@ def prepare(
         inputs = tuple([name for name in order if name in used] if table.named else table.columns)
         extra = [name for source in roles.values() for name in source.inputs]
         train, test, dropped = _split(table.select([*used, *extra]), missing, train_rows, extra)
-        products = make_products(terms, train, intercept, levels)
+        products = make_products(terms, train, intercept)
         encoding = Encoding(inputs, products, roles, intercept, pairs)
         if test and missing == "indicator":
             encoding.require_known_gaps(test)

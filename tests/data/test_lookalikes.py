@@ -95,3 +95,13 @@ def test_older_models_still_find_their_columns_and_levels(read, tmp_path):
     file = fc.read_table(tmp_path / "d" / "part.0.parquet")
     assert prepare(file).encoding.feature_names == ("x",)
     assert prepare({"__null_dask_index__": [0]}).encoding.transform(file).tolist() == [[0], [1]]
+
+
+def test_flagged_numbers_are_named_as_such(read):
+    with pytest.raises(InputError, match="If '0 b' is a number, remove its unit or flag"):
+        prepare(read("x,y\n" + "".join(f"{k} b,1\n" for k in range(12))), "y")
+
+
+def test_superscripts_in_a_sheet_are_levels(tmp_path):
+    pd.DataFrame({"mark": ["²", "³"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    assert prepare(fc.read_table(tmp_path / "t.xlsx")).encoding.feature_names == ("mark[³]",)

@@ -202,8 +202,8 @@ def test_split_learns_from_the_training_part_alone():
     assert test.target.tolist() == [9, 10, 11]
 
 
-def test_levels_can_be_gathered_elsewhere():
-    encoding = prepare({"g": ["b", "b"]}, levels={"g": ["a", "b", "c"]}).encoding
+def test_new_rows_may_be_some_or_none():
+    encoding = prepare({"g": ["b", "a", "c"]}).encoding
     assert encoding.transform({"g": ["c", "a"]}).tolist() == [[0, 1], [0, 0]]
     assert encoding.transform(pd.DataFrame({"g": []})).shape == (0, 2)
 

@@ -13,7 +13,6 @@ from fitcore.data.features.expressions import Source, parse
 from fitcore.data.features.factors import MAX_BASIS, Category, Factor
 from fitcore.data.features.products import MAX_ORDER, Product
 from fitcore.errors import InputError
-from fitcore.syntax import Tree
 
 _VERSION_1_LENGTH, _VERSION_1_DEPTH = 1000, 50
 """The limits that a reader of version 1 puts on an expression."""
@@ -58,20 +57,10 @@ def write_source(source: Source) -> dict[str, Any]:
 
 
 def lowest_version(source: Source) -> int:
-    """The first version of the format whose readers take this source."""
-    if source.tree and (
-        len(source.name) > _VERSION_1_LENGTH or _binary_depth(source.tree) > _VERSION_1_DEPTH
-    ):
-        return 2
-    return 2 if source.gaps else 1
-
-
-def _binary_depth(tree: Tree) -> int:
-    """The depth with a sum read as ((a + b) + c) + d, and with a name as one level."""
-    if not (tree := tree.ungrouped()).parts:
-        return int(tree.kind != "number")
-    count = len(tree.parts)
-    return max(_binary_depth(part) + max(count - max(k, 1), 1) for k, part in enumerate(tree.parts))
+    """The first version of the format whose readers are sure to take this source."""
+    parts = sum(1 for _ in source.tree.walk()) if source.tree else 0
+    is_long = parts > _VERSION_1_DEPTH or (parts and len(source.name) > _VERSION_1_LENGTH)
+    return 2 if source.gaps or is_long else 1
 
 
 def read_fields(document: object) -> dict[str, Any]:

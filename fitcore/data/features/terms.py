@@ -6,6 +6,7 @@ a:b spans 1, a⁻, b⁻ and a⁻:b⁻. Two codings of a formula give the same fi
 
 import itertools
 import math
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
@@ -25,6 +26,7 @@ MAX_LEVELS = 100_000
 _IDENTIFIER_LEVELS, _IDENTIFIER_SHARE = 10, 0.8
 """A column of text with this many levels, and this many levels a row, is an identifier."""
 _SHORT_CODE = 2
+_MARKED_NUMBER = re.compile(r"[-+]?[\d.,]+ ?[^\d\s.,]{1,4}")
 
 
 def infer_factor(source: Source, table: Table) -> AsIs | Category:
@@ -35,9 +37,11 @@ def infer_factor(source: Source, table: Table) -> AsIs | Category:
         return AsIs(source)
     count = np.count_nonzero(column.counts())
     if count >= max(_IDENTIFIER_LEVELS, _IDENTIFIER_SHARE * table.rows):
+        marked = (x for x in column.levels if _MARKED_NUMBER.fullmatch(str(x)))
+        cure = "".join(f" If {x!r} is a number, remove its unit or flag." for x in [*marked][:1])
         raise InputError(
             f"Column {source.name} has {count:,} different values in {table.rows:,} rows, so it "
-            f"looks like an identifier. Leave it out with drop (--drop {source.name})."
+            f"looks like an identifier. Leave it out with drop (--drop {source.name}).{cure}"
         )
     factor = category(source, observed_levels(column))
     if not column.declared:
@@ -111,10 +115,8 @@ _Coding: TypeAlias = dict[FactorSpec, bool]
 """For each category of a product, whether it drops its first level."""
 
 
-def make_products(
-    terms: _Terms, table: Table, intercept: bool, levels: Mapping[str, Sequence[object]]
-) -> tuple[Product, ...]:
-    """The products of the terms, learnt from `table`, but for the columns with given `levels`.
+def make_products(terms: _Terms, table: Table, intercept: bool) -> tuple[Product, ...]:
+    """The products of the terms, learnt from `table`.
 
     Any cell that the table still lacks gets a level or an indicator.
     """
@@ -122,7 +124,7 @@ def make_products(
         if len(term) > MAX_ORDER:
             raise InputError(f"{_name(term)} has {len(term)} factors; the limit is {MAX_ORDER}.")
     specs = dict.fromkeys(itertools.chain(*terms))
-    factors = {spec: _learnt(spec, table, levels.get(spec.name)) for spec in specs}
+    factors = {spec: _learnt(spec, table) for spec in specs}
     booleans = _boolean_categories(terms, factors, table, intercept)
     categories = booleans | {spec for spec in specs if isinstance(factors[spec], Category)}
     indicators = _indicators({spec: factors[spec] for spec in specs if spec not in categories})
@@ -144,10 +146,9 @@ def _name(term: Iterable[FactorSpec]) -> str:
     return ":".join(spec.name for spec in term)
 
 
-def _learnt(spec: FactorSpec, table: Table, levels: Sequence[object] | None) -> Factor:
+def _learnt(spec: FactorSpec, table: Table) -> Factor:
     source = spec.source.with_gaps_of(table)
-    rows = training_rows(source, table)
-    factor = spec.make(source, rows) if levels is None else category(source, levels)
+    factor = spec.make(source, training_rows(source, table))
     if isinstance(factor, Category) and len(factor.levels) == 1 and not source.gaps:
         warn(f"{spec.name} is {factor.levels[0]!r} in every row, so it explains nothing.")
     return factor

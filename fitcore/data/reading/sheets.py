@@ -98,7 +98,7 @@ def _column(values: Sequence[Any], name: str, notation: cells.Notation, is_text:
         return declared(text, ())
     is_typed = np.array([number is not None for number in typed])
     if not is_typed.any():
-        is_code = [level.isdigit() and level != str(int(level)) for level in text.levels]
+        is_code = [level.startswith("0") and level != "0" for level in text.levels]
         return text if any(is_code) and all(map(str.isdigit, text.levels)) else interpret(text)
     if notation.date_format and notation.dates(text.levels):  # such as 20240131
         return interpret(text)
