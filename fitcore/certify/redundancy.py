@@ -19,7 +19,7 @@ from fitcore.form.arrays import (
     take_columns,
     to_dense,
 )
-from fitcore.form.block import Block, require_time_to_factorise
+from fitcore.form.block import Block, Role, require_time_to_factorise
 from fitcore.form.form import Form
 from fitcore.form.root import Root, root_of
 
@@ -45,14 +45,14 @@ class _Repeat(NamedTuple):
 
 
 def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
-    """The free variables that only the table holds, whose columns are zero or repeat earlier ones.
+    """The free variables that no rule names, and whose columns are zero or repeat earlier ones.
 
     They repeat to rounding in double precision or, with `as_stored`, in their own. What is
     left of a column is not taken for the rounding of its storage if it explains the target.
     """
     is_candidate, data = form.free_variables & (form.linear == 0.0), []
     for block in form.blocks:
-        if block.role.is_table:
+        if block.role is not Role.RULE:  # without a target, nothing else would stop a drift
             data.append(block)
         elif is_candidate.any():
             is_candidate &= ~block.design.used_variables()

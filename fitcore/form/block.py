@@ -36,7 +36,7 @@ class Role(Enum):
     DATA = auto()
     """To be fitted: under a loss or, as in minimax, as constraints that hold the objective up."""
     PENALTY = auto()
-    """A loss on the variables themselves, such as on their differences."""
+    """A loss with no target: on the variables' differences, say, or on a table times them."""
     RULE = auto()
     """Constraints on the variables."""
     ROW_RULE = auto()
@@ -48,14 +48,9 @@ class Role(Enum):
         return self is Role.DATA or self is Role.PENALTY
 
     @property
-    def is_table(self) -> bool:
-        """Such rows treat columns that repeat each other alike."""
-        return self is Role.DATA or self is Role.ROW_RULE
-
-    @property
     def as_rule(self) -> "Role":
         """The role of the same rows once they only forbid."""
-        return Role.ROW_RULE if self.is_table else Role.RULE
+        return Role.ROW_RULE if self is Role.DATA or self is Role.ROW_RULE else Role.RULE
 
 
 @dataclass(slots=True)

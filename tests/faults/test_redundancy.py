@@ -181,3 +181,15 @@ def test_a_sparse_table_of_zeros_can_be_standardized():
     y = np.arange(9.0) ** 2
     model = fc.fit(sparse.csr_array((9, 2)), y, l1=0.1, standardize=True)
     assert model.parameters == pytest.approx([np.median(y), 0.0, 0.0])
+
+
+@pytest.mark.parametrize("seed", [1, 7, 11])
+def test_repeats_are_held_at_0_under_a_loss_with_no_target(seed):
+    X = np.c_[np.random.default_rng(seed).normal(size=(60, 4)), np.ones(60), np.arange(60)]
+
+    def solved(table):
+        z = fc.Variable(table.shape[1])
+        return fc.Problem(fc.huber(table @ z, 1).sum() - z[3]).solve(backend="native")
+
+    repeated = np.c_[X[:, :5], X[:, 5] + 1e9, X[:, 0] + X[:, 1], X[:, 2]]
+    assert solved(repeated).objective == pytest.approx(solved(X).objective, rel=1e-5)
