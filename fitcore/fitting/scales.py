@@ -131,10 +131,10 @@ def _median(parts: Parts[_Weighted]) -> float:
     inner = np.unique(np.sort(values)[:: values.size // _BINS + 1])
     edges = np.concatenate(([-np.inf], inner, [np.inf]))
     # Four standard errors of the sample's median, as a share of the weight.
-    doubt = 2.0 / (values.size + 1) ** 0.5
-    doubt = min(doubt, 0.5 * _MOST_VALUES_FETCHED_AHEAD / parts.spans[-1].stop)
+    margin = 2.0 / (values.size + 1) ** 0.5
+    margin = min(margin, 0.5 * _MOST_VALUES_FETCHED_AHEAD / parts.spans[-1].stop)
     running = np.cumsum(_weights_in_bins(inner, parts.sample))
-    first, last = running[:-1].searchsorted(running[-1] * (0.5 + np.array([-doubt, doubt])))
+    first, last = running[:-1].searchsorted(running[-1] * (0.5 + np.array([-margin, margin])))
 
     def survey(first: int, last: int) -> _Survey:
         return parts.fold(partial(_surveyed, inner, edges[first], edges[last + 1]), _merged)

@@ -1,4 +1,4 @@
-"""The way in for every form: from a form to a result, on the first backend that can."""
+"""The way in for one solve: from a form to a result, on the first backend that can."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
