@@ -207,7 +207,8 @@ def _family(saved: _Document, loss: str) -> Family:
     if family and family.link == link and family.parameters.keys() == given.keys():
         return replace(family, **{k.name: _value(k, given[k.name]) for k in family.keywords})
     is_built_in = loss in BUILT_IN and BUILT_IN[loss].link == link
-    _require(not is_built_in and not any(saved.options.get(k.name) for k in PARAMETERS), "options")
+    has_built_in_keywords = any(saved.options.get(k.name) is not None for k in PARAMETERS)
+    _require(not (is_built_in or has_built_in_keywords), "options")
     return Unregistered(str(link), given)
 
 

@@ -187,9 +187,21 @@ def register_loss(name: str, loss: Family | Loss) -> None:
         raise InputError(
             f"To make {min(stray)} a keyword, put @dataclass(frozen=True) on its class."
         )
+    _check_fields(family)
+    FAMILIES[name] = family
+
+
+def _check_fields(family: Family) -> None:
     if taken := family.parameters.keys() & (_DECLARED.keys() - {k.name for k in PARAMETERS}):
         raise InputError(f"{min(taken)} is already a keyword of fit. Choose another name.")
-    FAMILIES[name] = family
+    has_defaults_from_data = type(family).completed is not Family.completed
+    for each in family.keywords:
+        if each.name in get_annotations(Family):
+            raise InputError(f"{each.name} is no keyword: set it without a type annotation.")
+        if hasattr(Family, each.name):  # a field `level` would pass for a quantile
+            raise InputError(f"Family has its own use for {each.name}. Choose another name.")
+        if (value := getattr(family, each.name)) is not None or not has_defaults_from_data:
+            each.checked(value)  # summaries and model files hold only numbers
 
 
 @dataclass(frozen=True, slots=True)

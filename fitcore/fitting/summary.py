@@ -18,6 +18,7 @@ from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.options import Options
 from fitcore.form.arrays import Array, Indices, total
 from fitcore.form.design import Design
+from fitcore.form.losses import Smooth
 from fitcore.form.threads import own_threads
 from fitcore.output.text import Cells, aligned, markdown
 from fitcore.solve.driver import solve
@@ -279,6 +280,8 @@ def _share_explained(sample: Sample) -> list[float] | None:
     """At each level, 1 − loss / the loss without features; None if there was nothing to explain."""
     rows = sample.training
     blocks = rows.loss_rows(sample.levels[0].family)
+    if len(blocks) > 1 and any(isinstance(block.loss, Smooth) for block in blocks):
+        return None  # the least of a sum of losses is not the sum of their least values
     floor = sum(total(block.loss.least(), block.n_rows) for block in blocks)
     if floor == -np.inf:  # a loss of the residual is taken to be 0 at its least
         if sample.options.family.link != "identity":

@@ -13,12 +13,13 @@ from fitcore.data import Dataset
 from fitcore.data.columns import Place
 from fitcore.data.preparation import PartitionedDataset
 from fitcore.errors import InputError, did_you_mean
-from fitcore.fitting.families import Family
+from fitcore.fitting.families import BUILT_IN, Family, RowLoss
 from fitcore.fitting.options import Options
 from fitcore.fitting.scales import Errors, robust_scale
 from fitcore.form.arrays import Array, Indices, PerRow
 from fitcore.form.block import Block
 from fitcore.form.design import Design
+from fitcore.form.losses import Piecewise, Smooth
 from fitcore.form.partitions import PartitionedBlock, Partitions, Parts, Whole
 
 
@@ -77,6 +78,33 @@ def _check_range(target: Array, options: Options, locate: Place) -> None:
             f"loss={options.loss!r} needs {options.family.targets}, but the target is "
             f"{target[row]:g} at {locate(row)}."
         )
+
+
+def _fault_of_rows(family: Family, y: Array) -> str | None:
+    """What a user's family lacks. The certificate holds only for a convex loss."""
+    rows = family.rows(y)
+    for each in (
+        rows if isinstance(rows, list | tuple) and not isinstance(rows, RowLoss) else [rows]
+    ):
+        if not (isinstance(each, RowLoss) and isinstance(each.loss, Piecewise | Smooth)):
+            return "rows(y) to give a RowLoss(loss, shift, sign), or a list of them"
+        loss = each.loss
+        numbers = {name: getattr(loss, name) for name in loss.per_row}
+        for name, value in (numbers | {"shift": each.shift, "sign": each.sign}).items():
+            if not (
+                np.isscalar(value) or (isinstance(value, np.ndarray) and value.shape == y.shape)
+            ):
+                return f"its {name} to be one number, or an array with one for each row"
+            if name not in ("lower", "upper") and not np.isfinite(value).all():
+                return f"a finite {name} in every row"
+        if isinstance(loss, Smooth):
+            if np.min(loss.weight) < 0.0:
+                return "a weight of at least 0 in every row, or it is not convex"
+        elif not np.all(
+            (loss.lower <= 0.0) & (loss.upper >= 0.0) & (loss.is_kinked or loss.softness > 0.0)
+        ):
+            return "lower <= 0 <= upper, and a positive softness in every row or none"
+    return None
 
 
 def _distinct(target: NDArray[Any]) -> list[Any]:
@@ -200,6 +228,10 @@ def training_rows(dataset: Dataset, options: Options) -> tuple[Training, Options
 
     if (family := options.family.completed(scale)) is not options.family:
         options = replace(options, family=family)
+    if options.loss not in BUILT_IN and (
+        fault := _fault_of_rows(family, training.parts.sample.target)
+    ):
+        raise InputError(f"loss={options.loss!r} needs {fault}.")
     return training, options
 
 

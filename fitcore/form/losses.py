@@ -146,11 +146,11 @@ class Smooth(ABC):
 
     @property
     def lower(self) -> PerRow:
-        return self.weight * (self.tails[0] - self.tilt)
+        return self._times_weight(self.tails[0] - self.tilt)
 
     @property
     def upper(self) -> PerRow:
-        return self.weight * (self.tails[1] - self.tilt)
+        return self._times_weight(self.tails[1] - self.tilt)
 
     def value(self, residual: Array) -> Array:
         return self.weight * (self.function(residual) - self.tilt * residual)
@@ -164,7 +164,7 @@ class Smooth(ABC):
 
     def least(self) -> PerRow:
         """The least that each row can cost, or −∞ if that is not known."""
-        return -self.weight * self.function_conjugate(self.tilt)
+        return self._times_weight(-self.function_conjugate(self.tilt))
 
     def tangents_meet(self, left: Array, right: Array) -> Array:
         """Where the tangents at two points cross."""
@@ -190,6 +190,12 @@ class Smooth(ABC):
         for name, value in self._attributes().items():
             setattr(other, name, value)
         return other
+
+    def _times_weight(self, values: PerRow) -> PerRow:
+        """A row of weight 0, as in one term of Tweedie's loss, gives 0 even for infinity."""
+        if isinstance(self.weight, np.ndarray):
+            return self.weight * np.where(self.weight == 0.0, 0.0, values)
+        return self.weight * values if self.weight else 0.0
 
     def _attributes(self) -> dict[str, Any]:
         """Those in its dictionary, and those in the slots of any of its classes."""

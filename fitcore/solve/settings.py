@@ -171,7 +171,7 @@ class Settings:
 def checked_gap(gap: object) -> float:
     if gap is None:
         return 0.0
-    if isinstance(gap, bool) or not (isinstance(gap, Real) and 0.0 <= float(gap) <= 1.0):
+    if isinstance(gap, bool) or not (isinstance(gap, Real) and not gap < 0.0 and gap <= 1.0):
         raise InputError(
             f"gap must be a share of the objective from 0 to 1, such as 0.01 for 1%, not {gap!r}."
         )

@@ -11,7 +11,7 @@ import statsmodels.api as sm
 import fitcore as fc
 from fitcore.estimators import Regressor
 from fitcore.fitting.families import FAMILIES
-from fitcore.form.losses import Exponential, Logistic
+from fitcore.form.losses import HALF_SQUARE, Exponential, Logistic, Piecewise
 
 RNG = np.random.default_rng(3)
 X, EXPOSURE = RNG.normal(size=(400, 3)), RNG.uniform(-0.5, 0.5, 400)
@@ -39,10 +39,24 @@ class Gamma(fc.Family):
         return fc.RowLoss(Exponential(tilt=1.0), -np.log(y), -1.0)
 
 
+@dataclass(frozen=True)
+class Tweedie(fc.Family):
+    power: float = 1.5
+    link, has_scale = "log", True
+
+    def rows(self, y):
+        p = self.power
+        if p == 1:
+            return fc.RowLoss(Exponential(tilt=y))
+        falling, rising = Exponential(y / (p - 1)), Exponential(1 / (2 - p))
+        return [fc.RowLoss(falling, sign=1 - p), fc.RowLoss(rising, sign=2 - p)]
+
+
 @pytest.fixture(autouse=True)
 def registered():
     before = dict(FAMILIES)
     fc.register_loss("negative_binomial", NegativeBinomial())
+    fc.register_loss("tweedie", Tweedie())
     yield
     FAMILIES.clear()
     FAMILIES.update(before)
@@ -137,3 +151,65 @@ def test_a_bad_call_is_explained(y, keywords, message):
 def test_a_bad_family_is_explained(members, message):
     with pytest.raises(fc.InputError, match=message):
         fc.register_loss("bad", type("Bad", (Gamma,), members)())
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("level", 0.8, "own use for level"),
+        ("mean", 1.0, "own use for mean"),
+        ("link", "log", "without a type annotation"),
+        *(("shape", value, "finite number") for value in ("wide", True, None, (1, 2), np.inf)),
+    ],
+)
+def test_a_field_that_would_mislead_or_not_save_is_refused(name, value, message):
+    members = {"__annotations__": {name: object}, name: value}
+    with pytest.raises(fc.InputError, match=message):
+        fc.register_loss("bad", dataclass(frozen=True)(type("Bad", (Gamma,), members))())
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (lambda y: Exponential(tilt=y), "RowLoss"),
+        (lambda y: (HALF_SQUARE, y), "RowLoss"),
+        (lambda y: fc.RowLoss(HALF_SQUARE, y[:5]), "one for each row"),
+        (lambda y: fc.RowLoss(HALF_SQUARE, np.where(y > 0, y, np.nan)), "finite shift"),
+        (lambda y: fc.RowLoss(Piecewise(1.0, 2.0), y), "lower <= 0 <= upper"),
+        (Tweedie(power=2.5).rows, "not convex"),
+    ],
+)
+def test_rows_that_are_malformed_or_not_convex_are_refused(rows, message):
+    fc.register_loss("bad", type("Bad", (Gamma,), {"rows": staticmethod(rows)})())
+    with pytest.raises(fc.InputError, match=message):
+        fc.fit(X, COUNTS, loss="bad")
+
+
+@pytest.mark.parametrize("backend", ["native", "highs"])
+def test_rows_of_weight_0_do_not_hide_a_missing_optimum(backend):
+    with pytest.raises(fc.UnboundedError, match="x4"):
+        fc.fit(np.c_[X, COUNTS == 0], COUNTS, loss="tweedie", backend=backend)
+
+
+@pytest.mark.parametrize(("power", "tolerance"), [(1.0, 1e-6), (1.5, 0.01)])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:statsmodels")
+def test_a_scale_under_a_link_is_the_dispersion_of_a_quasi_likelihood(power, tolerance):
+    family, weights = sm.families.Tweedie(var_power=power), np.exp(X[:, 1] / 2)
+    expected = sm.GLM(COUNTS, sm.add_constant(X), family, EXPOSURE, var_weights=weights)
+    model = fc.fit(X, COUNTS, loss="tweedie", power=power, offset=EXPOSURE, weights=weights)
+    errors = expected.fit(tol=1e-13).bse
+    assert model.standard_errors("model") == pytest.approx(errors, rel=tolerance)
+
+
+def test_a_sum_of_smooth_losses_claims_no_share_explained():
+    assert "explained" not in str(fc.fit(X, COUNTS, loss="tweedie").summary())
+
+
+@pytest.mark.parametrize("damage", [{"delta": []}, {"gap": 10**400}])
+def test_damaged_options_are_explained(damage, tmp_path):
+    fc.fit(X, COUNTS, **CALL).save(file := tmp_path / "model.json")
+    document = json.loads(file.read_text())
+    document["options"] |= damage
+    file.write_text(json.dumps(document))
+    with pytest.raises(fc.InputError, match="damaged"):
+        fc.load(file)

@@ -35,19 +35,21 @@ _NORMAL = NormalDist()
 _AS_A_WINDOW = 3.0**-0.5
 _TIES = "Too many residuals are tied for the density at this quantile to be estimated."
 _CELLS_PER_PIECE = 1 << 21
+_LEAST_CURVATURE = 1e-100
 
 
 def smooth_errors(sample: Sample, method: str, clusters: Indices | None) -> Array:
     rows, family = sample.training, sample.options.family
     n_rows, width = sample.matrix.shape
-    slopes, curvature = np.zeros((2, n_rows))  # of each row's loss, in its score
-    for block in family.blocks(rows.design, rows.target, rows.offset, 1.0):
-        first, second = block.loss.derivatives(block.residual(sample.x[0]))
-        slopes += first * block.design.scale
-        curvature += second * block.design.scale**2
+    slopes, curvature = _derivatives(sample, rows.target)
     weights = spread(1.0 if rows.weights is None else rows.weights, n_rows)
 
     if method == "model" and not family.is_likelihood:
+        if family.link != "identity" and rows.classes is None:
+            # In a quasi-likelihood, a row's variance is its curvature if its target is its mean.
+            means = family.mean(rows.design.matvec(sample.x[0]) + rows.offset)
+            expected = np.maximum(_derivatives(sample, means)[1], _LEAST_CURVATURE)
+            slopes, curvature, weights = slopes / expected, curvature / expected, weights * expected
         # Huber's formula (H1 in statsmodels), which for squared loss is that of least squares.
         inside = curvature.mean()
         correction = 1.0 + width / n_rows * curvature.var() / inside**2 if inside else 1.0
@@ -57,6 +59,17 @@ def smooth_errors(sample: Sample, method: str, clusters: Indices | None) -> Arra
     if method == "model":
         return plain_errors(inverse)
     return robust_errors(inverse, sample.matrix, weights * slopes, clusters)
+
+
+def _derivatives(sample: Sample, target: Array) -> tuple[Array, Array]:
+    """The slope and curvature of each row's loss in its fitted score, given these targets."""
+    rows = sample.training
+    slopes, curvature = np.zeros((2, target.size))
+    for block in sample.options.family.blocks(rows.design, target, rows.offset, 1.0):
+        first, second = block.loss.derivatives(block.residual(sample.x[0]))
+        slopes += first * block.design.scale
+        curvature += second * block.design.scale**2
+    return slopes, curvature
 
 
 def quantile_errors(sample: Sample, index: int, method: str, clusters: Indices | None) -> Array:

@@ -211,7 +211,10 @@ class _DirectionSearch:
             linear = linear + rows.design.rmatvec(shift)
             tails = Piecewise(lower - shift, upper - shift)
             role = rows.role.as_rule if tails.is_constraint else rows.role
-            blocks.append(Block(rows.design, 0.0, tails, role))
+            block, has_kink = Block(rows.design, 0.0, tails, role), lower < upper
+            # A row of weight 0 leaves its dual no interior.
+            if has_kink.any():
+                blocks.append(block if has_kink.all() else block.take(has_kink.nonzero()[0]))
         blocks.append(Block(Design(stack_rows([self.pull[None]])), -1.0, EQUAL_TO_ZERO, Role.RULE))
         kinks = replace(self.form.penalty, l2=np.zeros(linear.size))
         return replace(_cone(self.form), blocks=tuple(blocks), linear=linear, penalty=kinks)
