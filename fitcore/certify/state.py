@@ -222,7 +222,16 @@ class State:
     def _is_lost_in_rounding(self, most: float) -> bool:
         """Whether x is so large that rounding would hide any error."""
         cancellations = [piece.cancellation for piece in self._data if piece.cancellation]
-        return ROUNDING * min(cancellations, default=0.0) > most
+        if cancellations:
+            return ROUNDING * min(cancellations) > most
+        # With no target to set a size, a cost that only curved rows can balance keeps their loss
+        # above 0, so that loss must stand clear of its rounding.
+        form, balanced = self.form, self.own.balanced
+        is_pulled = (form.linear != 0.0) & (balanced.lower == balanced.upper)
+        if form.kinked_blocks or not (is_pulled & form.penalty.is_absent).any():
+            return False
+        terms = sum(float(piece.terms.dot(np.abs(self.point.x))) for piece in self.pieces)
+        return EVALUATION * terms > most * sum(piece.loss for piece in self.pieces)
 
     def has_inflated_duals(self) -> bool:
         """Whether the rules' duals are that large, as rules that leave no room can make them."""

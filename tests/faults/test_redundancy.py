@@ -193,3 +193,16 @@ def test_repeats_are_held_at_0_under_a_loss_with_no_target(seed):
 
     repeated = np.c_[X[:, :5], X[:, 5] + 1e9, X[:, 0] + X[:, 1], X[:, 2]]
     assert solved(repeated).objective == pytest.approx(solved(X).objective, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", [10, 11, 13])
+def test_a_drift_along_repeats_that_have_a_cost_is_not_called_optimal(seed):
+    X = np.c_[np.random.default_rng(seed).normal(size=(60, 4)), np.ones(60), np.arange(60)]
+
+    def least(table):
+        z, cost = fc.Variable(table.shape[1]), table[0].copy()
+        cost[4:6] = 0.0
+        return fc.Problem(fc.huber(table @ z, 1).sum() - cost @ z).solve().objective
+
+    repeated = np.c_[X[:, :5], X[:, 5] + 1e9, X[:, 0] + X[:, 1], X[:, 2]]
+    assert least(repeated) == pytest.approx(least(X), rel=1e-3)
