@@ -114,7 +114,10 @@ class Family(ABC):
         rows, blocks = self.rows(y), []
         for loss, shift, sign in [rows] if isinstance(rows, RowLoss) else rows:
             shift = shift - sign * offset if isinstance(offset, np.ndarray) else shift
-            signed = Design(design.matrix, design.intercept, sign)
+            # Row screening knows a design that it has sampled before by its identity.
+            signed = (
+                design if isinstance(sign, float) and sign == 1.0 else replace(design, scale=sign)
+            )
             blocks.append(Block(signed, shift, loss.weighted(weights), Role.DATA))
         return blocks
 

@@ -130,6 +130,7 @@ class Screen:
         def speed(piece: Block, position: Array) -> Array | None:
             residual = piece.residual(x)
             has_crossed = (residual * position < 0.0) | (np.abs(position) < 1.0)
+            has_crossed &= piece.loss.lower < piece.loss.upper  # a row may have a weight of 0
             if largest(np.abs(residual[with_values(has_crossed, piece, kept, False)])) <= noise:
                 return None
             before = piece.residual(pilot)
@@ -137,6 +138,7 @@ class Screen:
             is_worth_keeping = (has_crossed | (speeds > _NEARLY_CROSSED)) & (
                 np.abs(residual) > noise
             )
+            is_worth_keeping &= piece.loss.lower < piece.loss.upper
             return with_values(np.where(is_worth_keeping, speeds, -np.inf), piece, kept, -np.inf)
 
         return self._unfold(speed)

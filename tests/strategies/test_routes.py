@@ -164,18 +164,19 @@ def test_the_bootstrap_screens_the_replicates_of_a_long_fit(rows, is_screened, m
     X, y = table(rows, 3)
     model = fc.fit(X, y, loss="quantile", quantile=0.7)
     replicates, sizes = [], []
-    replicate, solve_screened = bootstrap.replicate, bootstrap.solve_screened
+    refit, solve_screened = bootstrap.refit_all, bootstrap.solve_screened
 
-    def recorded_replicate(*arguments):
-        replicates.append((arguments[-1].astype(int), x := replicate(*arguments)))
-        return x
+    def recorded_refit(sample, screenings, counts):
+        outcomes = refit(sample, screenings, counts)
+        replicates.extend(zip(counts.astype(int), outcomes, strict=True))
+        return outcomes
 
     def recorded_screening(rest, screens, *others):
         found = solve_screened(rest, screens, *others)
         sizes.append(screens[0].kept.n_rows)
         return found
 
-    monkeypatch.setattr(bootstrap, "replicate", recorded_replicate)
+    monkeypatch.setattr(bootstrap, "refit_all", recorded_refit)
     monkeypatch.setattr(bootstrap, "solve_screened", recorded_screening)
     model.standard_errors("bootstrap", replicates=10, seed=0, n_jobs=1)
     assert (len(replicates), len(sizes)) == (10, 10 * is_screened)

@@ -20,6 +20,7 @@ from fitcore.fitting.resampling import on_workers
 from fitcore.fitting.solving import solve_levels
 from fitcore.fitting.training import Training
 from fitcore.form.arrays import Array, Indices, Mask, order_statistic, pick, squared_norms
+from fitcore.form.block import Block, join
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.output.text import progress_meter
@@ -35,7 +36,9 @@ _FAILURES = {
     SolveError: "could not be certified",
 }
 _FEWEST_ROWS_PER_COLUMN = 200
+_FEWEST_SCREENED_CELLS_FOR_THREADS = 800_000  # below it, a replicate mostly holds Python's lock
 _NOISE_IN_A_DIRECTION = 1e-7
+_FAR = 1e100
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,22 +92,32 @@ class WarmScreening:
         whole = Formulation(training, options)
         return cls(whole, matrix, sample.x[index], slopes, inverse, reach, sample.settings)
 
-    def refit(self, counts: Array, drawn: Training) -> Array | None:
-        """The optimum with each row repeated so often; None if it takes a solve of them all."""
-        weights = self.whole.training.weights
+    def refit(self, counts: Array) -> list[Array | None]:
+        """The optimum for each row of `counts`; None where it takes a solve of all the rows."""
+        (rows,), weights = self.whole.form.data, self.whole.training.weights
         # Ties leave the full fit's own slopes out of balance, so only their change is used.
-        change = (
-            (counts - 1.0) * (self.slopes if weights is None else self.slopes * weights)
-        ) @ self.matrix
-        start = self.x - self.inverse @ (change @ self.inverse)
-        (block,) = drawn.loss_rows(self.whole.options.family)
-        screen = Screen.of(block, block.residual(start) / self.reach[counts > 0.0])
+        slopes = self.slopes if weights is None else self.slopes * weights
+        pulls = self.matrix * slopes[:, None]
+        changes = counts @ pulls - slopes @ self.matrix
+        starts = self.x - changes @ self.inverse @ self.inverse.T
+        block = rows.with_design(Design(self.matrix))
+        return [
+            self._solve(block.with_loss(rows.loss.weighted(drawn)), drawn, start)
+            for drawn, start in zip(counts, starts, strict=True)
+        ]
+
+    def _solve(self, block: Block, counts: Array, start: Array) -> Array | None:
+        position = block.residual(start)
+        position /= self.reach
+        position += (counts == 0.0) * _FAR  # rows that were not drawn stay outside the band
+        screen = Screen.of(block, position)
 
         def certified(smaller: Form) -> Point:
-            result = solve(smaller, self.settings, self.whole, start)
+            one_block = smaller.with_blocks([join(smaller.blocks)])  # each block costs a check
+            result = solve(one_block, self.settings, self.whole, start)
             if result.redundant.size:
                 raise SolveError("The rows near the fit leave a coefficient open.")
-            return result.checked.point
+            return smaller.point(result.x)
 
         try:
             return solve_screened(Form.over(start.size), [screen], start, certified)[0].x
@@ -123,8 +136,11 @@ def bootstrap(
 ) -> Spread:
     numbers = range(replicates)
     tasks = [numbers[k : k + _REPLICATES_PER_TASK] for k in numbers[::_REPLICATES_PER_TASK]]
+    screenings = screenings_of(sample)
+    if screenings and sample.matrix.size < _FEWEST_SCREENED_CELLS_FOR_THREADS:
+        threads = False
     # A fresh Sample leaves its cached arrays behind when it is sent to a worker.
-    work = partial(_replicates, replace(sample), screenings_of(sample), clusters, seed)
+    work = partial(_replicates, replace(sample), screenings, clusters, seed)
     outcomes: list[Array | str] = []
     with progress_meter("bootstrap", replicates, None) as report:
         for batch in on_workers(work, tasks, n_jobs, threads=threads):
@@ -165,22 +181,23 @@ def _replicates(
     numbers: range,
 ) -> list[Array | str]:
     n_units = sample.training.design.n_rows if clusters is None else int(clusters.max()) + 1
-    outcomes = []
-    for number in numbers:
-        drawn = np.random.default_rng([seed, number]).integers(n_units, size=n_units)
-        counts = np.bincount(drawn, minlength=n_units).astype(float)
-        outcomes.append(
-            replicate(sample, screenings, counts if clusters is None else counts[clusters])
-        )
-    return outcomes
+    draws = (np.random.default_rng([seed, k]).integers(n_units, size=n_units) for k in numbers)
+    counts = np.array([np.bincount(drawn, minlength=n_units) for drawn in draws], float)
+    return refit_all(sample, screenings, counts if clusters is None else counts.take(clusters, 1))
 
 
-def replicate(sample: Sample, screenings: list[WarmScreening], counts: Array) -> Array | str:
+def refit_all(sample: Sample, screenings: list[WarmScreening], counts: Array) -> list[Array | str]:
+    """A replicate for each row of `counts`, which says how often each row was drawn."""
+    by_level = [screening.refit(counts) for screening in screenings]
+    return [
+        np.array(quick) if quick and all(x is not None for x in quick) else _replicate(sample, own)
+        for own, *quick in zip(counts, *by_level, strict=True)
+    ]
+
+
+def _replicate(sample: Sample, counts: Array) -> Array | str:
     """The parameters, with NaN for those that the drawn rows leave open; or why there are none."""
     rows = _repeated(sample.training, counts)
-    quick = [screening.refit(counts, rows) for screening in screenings]
-    if quick and all(x is not None for x in quick):
-        return np.array(quick)
     try:
         results = _refit(sample, rows)
     except (UnboundedError, InfeasibleError, SolveError) as error:
