@@ -231,7 +231,7 @@ class State:
         if form.kinked_blocks or not (is_pulled & form.penalty.is_absent).any():
             return False
         terms = sum(float(piece.terms.dot(np.abs(self.point.x))) for piece in self.pieces)
-        return EVALUATION * terms > most * sum(piece.loss for piece in self.pieces)
+        return ROUNDING * terms > most * sum(piece.loss for piece in self.pieces)
 
     def has_inflated_duals(self) -> bool:
         """Whether the rules' duals are that large, as rules that leave no room can make them."""

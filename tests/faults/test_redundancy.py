@@ -206,3 +206,21 @@ def test_a_drift_along_repeats_that_have_a_cost_is_not_called_optimal(seed):
 
     repeated = np.c_[X[:, :5], X[:, 5] + 1e9, X[:, 0] + X[:, 1], X[:, 2]]
     assert least(repeated) == pytest.approx(least(X), rel=1e-3)
+
+
+@pytest.mark.parametrize(("seed", "loss"), [(0, "huber"), (11, "huber"), (13, "squared")])
+def test_a_drift_along_bounded_repeats_is_neither_optimal_nor_unbounded(seed, loss):
+    X = np.c_[np.random.default_rng(seed).normal(size=(60, 4)), np.ones(60), np.arange(60)]
+
+    def least(table, backend):
+        z = fc.Variable(table.shape[1], lower=np.repeat([-np.inf, 0.0], [6, table.shape[1] - 6]))
+        losses = fc.huber(table @ z, 1) if loss == "huber" else (table @ z) ** 2
+        return fc.Problem(losses.sum() - z[3]).solve(backend=backend).objective
+
+    repeated = np.c_[X[:, :5], X[:, 5] + 1e9, X[:, 0] + X[:, 1], X[:, 2]]
+    expected = pytest.approx(least(X, "auto"), rel=1e-5)
+    assert least(repeated, "auto") == expected
+    try:
+        assert least(repeated, "highs") == expected
+    except fc.SolveError as error:
+        assert "could not prove" in str(error)

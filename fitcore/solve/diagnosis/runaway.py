@@ -52,6 +52,7 @@ _LEAST_TYPICAL_SLOPE = 1e-2
 _ROWS_SAMPLED, _ROWS_SAMPLED_PER_COLUMN = 512, 8
 _FIRST_ROWS, _FIRST_ROWS_PER_VARIABLE = 200, 4
 _NOISE = 16.0 * ROUNDING
+_HIDDEN_MOVE = 8.0 * _NOISE
 _NEGLIGIBLE_MOVE = 1e-11
 """As a share of the largest move."""
 _MAIN_COLUMN_SHARE = 1e-6
@@ -158,7 +159,8 @@ class _DirectionSearch:
         self.held = [RowSubset(block, int(min(count, block.n_rows))) for block in form.blocks]
         squares = (squared_norms(b.design.to_matrix(), 0) for b in self._held_rows())
         sizes = np.sqrt(sum(squares, np.zeros(form.n_variables)))
-        self.column_sizes = np.where(sizes > 0.0, sizes, 1.0)
+        self.has_rows = sizes > 0.0
+        self.column_sizes = np.where(self.has_rows, sizes, 1.0)
 
     def direction(self, columns: list[int]) -> Array | None:
         """A direction that moves only these variables, or None if there is none."""
@@ -187,7 +189,13 @@ class _DirectionSearch:
         form = self.form
         if not (_cone(form).clip(direction) == direction).all():
             return np.inf
-        terms = [form.linear * direction, form.penalty.l1 * np.abs(direction)]
+        # Among far larger moves that cancel, rounding hides what a small one costs in the rows.
+        gains, reach = (
+            form.linear * direction,
+            np.abs(direction) * self.column_sizes * self.has_rows,
+        )
+        gains[(gains < 0.0) & self.has_rows & (reach <= _HIDDEN_MOVE * reach.sum())] = 0.0
+        terms = [gains, form.penalty.l1 * np.abs(direction)]
         totals = np.array([(term.sum(), np.abs(term).sum()) for term in terms]).sum(axis=0)
         for block in form.blocks:
             totals += sum(block.scan(partial(_total_and_size, direction)))
