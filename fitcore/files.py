@@ -2,13 +2,16 @@
 
 import csv
 import io
+import math
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
 
 from fitcore.errors import InputError
 from fitcore.leftovers import removed_with_us
@@ -104,3 +107,16 @@ def _inert(text: str) -> str:
     # Before Python 3.13 a bare carriage return goes unquoted, and would start a new row.
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def json_values(value: object, not_finite: Any) -> object:
+    """Arrays and tuples as lists, and each infinity or NaN as `not_finite` of it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else not_finite(value)
+    if isinstance(value, list | tuple):
+        return [json_values(item, not_finite) for item in value]
+    if isinstance(value, Mapping):
+        return {key: json_values(item, not_finite) for key, item in value.items()}
+    return value

@@ -57,13 +57,14 @@ def run(arguments: argparse.Namespace) -> int:
             model = fit(table, target, **keywords)
         if arguments.save:
             model.save(arguments.save)
-        summary = model.summary(**errors)
-        if arguments.table:
+        needs_summary = errors or arguments.table or not arguments.json
+        summary = model.summary(**errors) if needs_summary else None
+        if summary and arguments.table:
             summary.write(arguments.table)
         if arguments.plot:
             model.plot(arguments.plot_kind, arguments.plot, summary=summary if errors else None)
     if arguments.json:
-        print_json(model_json(model) | _errors_json(summary))
+        print_json(model_json(model) | (_errors_json(summary) if summary else {}))
     else:
         print(summary)
     return exit_status(model.status)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
 from fitcore.escaping import printable
-from fitcore.fitting.model_file import json_values
+from fitcore.files import json_values
 
 _PATIENCE_SECONDS = 2.0
 _PLAIN = {"−": "-", "–": "-", "—": "-", "×": "x", "·": "*", "…": "...", "≤": "<=", "≥": ">="}

@@ -9,8 +9,7 @@ from typing import Any
 from fitcore.comparing.entry import Entry
 from fitcore.comparing.reports import Scoreboard, as_html, as_markdown, as_text
 from fitcore.errors import InfeasibleError, InputError, SolveError, UnsupportedError, did_you_mean
-from fitcore.files import FilePath, atomic_write, csv_text
-from fitcore.fitting.model_file import json_values
+from fitcore.files import FilePath, atomic_write, csv_text, json_values
 
 UNPROVED = 4
 """The exit status when a limit left a feasible point short of its proof."""

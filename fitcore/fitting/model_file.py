@@ -7,7 +7,6 @@ a default. A model is written in the lowest version that holds it.
 
 import json
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -18,7 +17,7 @@ import numpy as np
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Encoding
 from fitcore.errors import InputError
-from fitcore.files import FilePath, atomic_write
+from fitcore.files import FilePath, atomic_write, json_values
 from fitcore.fitting.families import BUILT_IN, FAMILIES, LINKS, Family, Unregistered
 from fitcore.fitting.fitted import FittedModel
 from fitcore.fitting.formulation import Score
@@ -99,19 +98,6 @@ def _saved_options(options: Options) -> dict[str, Any]:
     saved |= {each.name: None for each in PARAMETERS} | {"gap": options.gap}
     parameters = options.family.parameters
     return saved | (parameters if options.loss in BUILT_IN else {"parameters": parameters})
-
-
-def json_values(value: object, not_finite: Any) -> object:
-    """Arrays and tuples as lists, and each infinity or NaN as `not_finite` of it."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else not_finite(value)
-    if isinstance(value, list | tuple):
-        return [json_values(item, not_finite) for item in value]
-    if isinstance(value, Mapping):
-        return {key: json_values(item, not_finite) for key, item in value.items()}
-    return value
 
 
 def read(path: FilePath, kind: type[Loaded]) -> Loaded:
