@@ -16,6 +16,7 @@ from fitcore.fitting.keywords import (
     NUMBER,
     NUMBERS,
     PAIRS,
+    PER_FEATURE,
     SWITCH,
     TEXT,
     Keyword,
@@ -57,7 +58,12 @@ ERRORS = (
 PENALTIES = (
     Keyword("l1", NUMBERS, "X[,X]", "the penalties, in any order"),
     Keyword("points", COUNT, "N", "how many penalties, if they are not listed (default: 100)"),
-    Keyword("l1_weights", NUMBERS, "X,X", "each feature's share of the penalty; 0 leaves it free"),
+    Keyword(
+        "l1_weights",
+        PER_FEATURE,
+        "X,X",
+        "each feature's share of the penalty, or NAME=X; 0 leaves it free",
+    ),
 )
 VALIDATION = (
     Keyword("cv", COUNT, "FOLDS", "cross-validate; classes are stratified and --groups kept whole"),

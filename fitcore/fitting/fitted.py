@@ -13,7 +13,7 @@ from fitcore.data import Dataset, Encoding, TableFile, prepare, require_aligned
 from fitcore.errors import InputError
 from fitcore.fitting.formulation import Score, count_correct, mean_losses
 from fitcore.fitting.options import Options, Request
-from fitcore.fitting.training import Classes, Training
+from fitcore.fitting.training import Classes, Training, check_range
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import is_lazy, require_in_memory
 from fitcore.solve.registry import backend_class, package_versions
@@ -216,6 +216,8 @@ class FittedModel:
 
     def _score(self, dataset: Dataset) -> Score:
         rows, stack = Training.of(dataset, self.classes), np.atleast_2d(self.parameters)
+        if self.classes is None:
+            check_range(dataset, self.options)
         loss = sum(mean_losses(rows, level, x) for level, x in zip(self.levels, stack, strict=True))
         has_labels = self.classes is not None and len(stack) == 1
         correct = count_correct(rows, stack[0]) if has_labels else None

@@ -59,6 +59,16 @@ def _numbers(text: str) -> float | list[float]:
     return values if len(values) > 1 else values[0]
 
 
+def _numbers_or_named(text: str) -> float | list[float] | dict[str, float]:
+    if "=" not in text:
+        return _numbers(text)
+    pairs = [part.rpartition("=") for part in _names(text)]
+    named = {name.strip(): float(value) for name, _, value in pairs}
+    if "" in named or len(named) < len(pairs):
+        raise ValueError(text)
+    return named
+
+
 def _names(text: str) -> list[str]:
     return next(csv.reader([text], skipinitialspace=True)) or [""]
 
@@ -76,6 +86,11 @@ LABEL = Kind("text or a number", str, str | bool | int | float)
 COUNT = Kind("a whole number", int, int)
 NUMBER = Kind("a number", float, float)
 NUMBERS = Kind("a number or a list such as 0.1,0.5", _numbers, float | list[float])
+PER_FEATURE = Kind(
+    "a number, a list such as 0.1,0.5, or names with one number each such as age=0.1,region=0.5",
+    _numbers_or_named,
+    float | list[float] | dict[str, float],
+)
 NAMES = Kind("a list of names", _names, str | list[str], "extend")
 TEXTS = Kind("text or a list of texts", str, str | list[str], "append")
 PAIRS = Kind("NAME=VALUE pairs", _option, dict[str, Any], "append")

@@ -16,7 +16,7 @@ from fitcore.fitting.keywords import (
     COUNT,
     LABEL,
     NAMES,
-    NUMBERS,
+    PER_FEATURE,
     PER_ROW,
     SOLVER,
     SWITCH,
@@ -91,10 +91,10 @@ class Options:
     )
     noncrossing: bool = keyword(False, SWITCH, "", "keep a list of quantiles from crossing")
     l1: PerRow = keyword(
-        0.0, NUMBERS, "X[,X]", "the lasso penalty: one number, or one a feature", check=penalty
+        0.0, PER_FEATURE, "X[,X]", "the lasso penalty: for all, for each, or NAME=X", check=penalty
     )
     l2: PerRow = keyword(
-        0.0, NUMBERS, "X[,X]", "the ridge penalty: one number, or one a feature", check=penalty
+        0.0, PER_FEATURE, "X[,X]", "the ridge penalty: for all, for each, or NAME=X", check=penalty
     )
     standardize: bool = keyword(
         False, SWITCH, "", "penalise as if each column had a deviation of 1"

@@ -71,7 +71,15 @@ def classes_of(target: NDArray[Any], options: Options) -> Classes | None:
     )
 
 
-def _check_range(target: Array, options: Options, locate: Place) -> None:
+def _labels(dataset: Dataset) -> tuple[NDArray[Any], Place]:
+    """The target, or an excerpt that has its labels and extremes, and where each value is."""
+    if isinstance(dataset, PartitionedDataset):
+        return dataset.excerpt.target, dataset.locate_excerpt
+    return dataset.target, partial(_index_in, dataset)
+
+
+def check_range(dataset: Dataset, options: Options) -> None:
+    target, locate = _labels(dataset)
     if not np.all(is_allowed := options.family.allows(target)):
         row = int(np.argmin(is_allowed))
         raise InputError(
@@ -212,15 +220,11 @@ def _places(kept: Indices | None, rows: Indices) -> Indices:
 
 def training_rows(dataset: Dataset, options: Options) -> tuple[Training, Options]:
     """The rows to fit, and the options with the defaults that depend on them filled in."""
-    labelled: Dataset = dataset
-    locate: Place = partial(_index_in, dataset)
-    if isinstance(dataset, PartitionedDataset):
-        labelled, locate = dataset.excerpt, dataset.locate_excerpt
-    training = Training.of(dataset, classes_of(labelled.target, options))
+    training = Training.of(dataset, classes_of(_labels(dataset)[0], options))
     if not training.design.width:
         raise InputError("There is nothing to fit: no features, and no intercept.")
     if training.classes is None:
-        _check_range(labelled.target, options, locate)
+        check_range(dataset, options)
 
     def scale() -> float:
         errors = training.parts.map(lambda r: Errors(r.design, r.target - r.offset, r.weights))

@@ -16,6 +16,8 @@ from fitcore.solve.auto import AUTO
 from fitcore.solve.registry import canonical_name
 
 ENVIRONMENT_VARIABLE = "FITCORE_BACKEND"
+_TABLE_KEYS = ("options", "l1", "l2", "l1_weights")
+"""The keys whose values may be tables. Any other table is a stray heading."""
 
 # [tool.fitcore], tool.fitcore.backend = …, or fitcore.backend = … under [tool].
 _OUR_TABLE = re.compile(
@@ -107,7 +109,7 @@ def _parse(path: str, modified: int, size: int) -> Config | None:
     elif os.path.basename(path) == "pyproject.toml":
         return None
     for key, value in values.items():  # the library reads only `backend`; commands check the rest
-        is_heading = isinstance(value, dict) and key != "options"
+        is_heading = isinstance(value, dict) and key not in _TABLE_KEYS
         hint = f" Remove the heading [{key}]." if is_heading else did_you_mean(key, ["backend"])
         if hint and key not in ("backend", "backends"):
             raise InputError(f"{path} has the unknown key {key!r}.{hint}")

@@ -119,3 +119,18 @@ def test_the_keys_are_the_flags():
         import_module(f"fitcore.cli.{name}").add_arguments(parser := FlagParser())
         keys |= {flag.name for flag in parser.get_default("flags") or ()}
     assert keys == CONFIG_KEYS
+
+
+def test_penalties_are_named_alike_in_a_flag_a_file_and_a_call(cli):
+    keywords = {"loss": "squared", "l1": {"region": 100.0}, "l2": {"education": 2.0}}
+    model = fc.fit(fc.read_table("wages.csv"), "wage", **keywords)
+    command = "fit wages.csv --target wage --loss squared --json"
+    found = cli(f"{command} --l1 region=100 --l2 'education = 2'").json["coefficients"]
+    assert list(found.values()) == pytest.approx(model.coef)
+    assert [name for name, value in found.items() if not value] == [
+        name for name in found if name.startswith("region")
+    ]
+    for mistake in ("region=1,region=2", "region=1,2", "=1", "region=x"):
+        assert "names with one number each" in cli(f"{command} --l1 {mistake}", status=2).err
+    Path("fitcore.toml").write_text("l1 = {region = 100}\n[l2]\neducation = 2.0\n")
+    assert cli(command).json["coefficients"] == found

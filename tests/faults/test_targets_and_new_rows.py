@@ -122,3 +122,9 @@ def test_a_level_that_looks_missing_stays_the_level_that_a_model_knows(tmp_path)
     expected = fc.fit(FRAME, "y ~ x + region").objective
     for rows in (marked, from_file(marked, tmp_path)):
         assert np.abs(FRAME.y - model.predict(rows)).mean() == pytest.approx(expected)
+
+
+def test_a_score_refuses_a_target_that_the_loss_does_not_allow():
+    model = fc.fit(np.arange(4.0)[:, None], [1, 0, 2, 5], loss="poisson")
+    with pytest.raises(fc.InputError, match="the target is -2 at"):
+        model.score(np.ones((2, 1)), [1, -2])

@@ -148,8 +148,7 @@ def test_penalties_that_carry_names_are_matched_by_name():
     for l1 in (named, pd.Series(named), pd.Series([1 / 3, 0, 1])):
         assert fc.fit(X, y, l1=l1, **keywords).coef == pytest.approx([2, 2, 0])
         assert fc.path(X, y, l1=1, l1_weights=l1, **keywords).coef[0] == pytest.approx([2, 2, 0])
-    with pytest.raises(fc.InputError, match="Add b, c"):
-        fc.fit(X, y, l2={"a": 1})
+    assert fc.fit(X, y, l2={"a": 1 / 3}, **keywords).coef == pytest.approx([1.5, 2, 1])
     with pytest.raises(fc.InputError, match="'d', which is no feature"):
         fc.fit(X, y, l2=named | {"d": 1})
 
