@@ -20,6 +20,7 @@ _is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)
 
 # HiGHS solves this much before numba has loaded, let alone compiled on its first run.
 _MOST_CELLS_FOR_ONE_OFF = 100_000
+_MOST_COLUMNS_FOR_ONE_OFF = 50  # of any length, since the reductions leave it only a few rows
 # The native interior-point method factorises a dense matrix with a row for each variable.
 _MOST_SPARSE_COLUMNS_FOR_NATIVE = 1000
 _MOST_COLUMNS_IN_A_PROGRAM = 300
@@ -37,13 +38,15 @@ def one_off() -> Iterator[None]:
         _is_one_off.reset(token)
 
 
-def candidates(backend: str, form: Form) -> list[str]:
+def candidates(backend: str, form: Form, *, reduce: bool) -> list[str]:
     """The backends to try in turn. A named backend stands alone."""
     if backend != AUTO:
         return [backend]
     if form.has_integers:
         return ["highs", "scip"] if form.is_linear else ["scip", "highs"]
-    if _is_one_off.get() and form.n_rows * form.n_variables <= _MOST_CELLS_FOR_ONE_OFF:
+    is_narrow = reduce and form.n_variables <= _MOST_COLUMNS_FOR_ONE_OFF
+    is_small = form.n_rows * form.n_variables <= _MOST_CELLS_FOR_ONE_OFF
+    if _is_one_off.get() and (is_narrow or is_small):
         return ["highs", "native", "cvxpy"]
     general = ["highs", "cvxpy"] if form.is_linear else ["cvxpy", "highs"]
     if _n_unpenalised(form) > _MOST_SPARSE_COLUMNS_FOR_NATIVE and _has_sparse_kinks(form):

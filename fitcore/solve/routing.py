@@ -131,7 +131,7 @@ def on_first_able_backend(
 ) -> Outcome:
     """`work` on the named backend, or on each that `auto` suggests until one succeeds."""
     failures: dict[str, SolveError | UnsupportedError] = {}
-    for name in candidates(settings.backend, form):
+    for name in candidates(settings.backend, form, reduce=settings.reduce):
         try:
             solver = Solver(name, settings)
             for failed in failures:

@@ -177,3 +177,13 @@ def test_a_failure_is_json_too(cli):
     failure = cli("fit engel.csv --tagret foodexp --json", 2).json
     assert (failure["status"], failure["exit_status"]) == ("error", 2)
     assert "--target" in failure["message"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "flags", "backend"),
+    [(20, "", "highs"), (20, "--no-reduce", "native"), (60, "", "native")],
+)
+def test_one_long_fit_starts_the_compiler_only_if_that_pays(cli, columns, flags, backend):
+    table = np.random.default_rng(0).normal(size=(6000, columns))
+    np.savetxt("long.csv", table, "%.4f", ",", header=",".join(f"c{k}" for k in range(columns)))
+    assert cli(f"fit long.csv --target c0 --json {flags}").json["backend"] == backend
