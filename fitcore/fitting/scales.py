@@ -20,6 +20,7 @@ from fitcore.strategies.newton import compress
 
 _NORMAL_MEDIAN_DEVIATION = 0.6744897501960817
 _MOST_COLUMNS_FOR_A_PILOT = 2000
+_FEWEST_PILOT_STEPS, _MOST_PILOT_STEPS, _STILL_SHRINKING = 4, 100, 0.9
 _BINS = 10_000
 _MOST_VALUES_FETCHED_AHEAD = 2_000_000
 
@@ -81,22 +82,25 @@ class Errors(NamedTuple):
 def robust_scale(errors: Parts[Errors], n_rows: int) -> float:
     """The median absolute residual of a robust pilot fit, as a normal deviation.
 
-    The pilot is a fixed number of least-squares steps on clipped residuals. A median fit would do,
-    but its ties would give each backend its own δ.
+    The pilot is a few least-squares steps on clipped residuals, and more while they still shrink
+    the scale. A median fit would do, but its ties would give each backend its own δ.
     """
     design = errors.sample.design
     if design.intercept:
         middle = _median(errors.map(lambda rows: (rows.residual, rows.weights)))
         errors = errors.map(lambda rows: rows._replace(residual=rows.residual - middle))
-    deviation = spread_of_target = _deviation(errors)
+    deviation = _deviation(errors)
+    floor = 1e-6 * deviation  # keeps δ clear of rounding when the fit is perfect
     if 0 < design.width <= min(n_rows / 2, _MOST_COLUMNS_FOR_A_PILOT):
         root = errors.fold(Errors.root, lambda roots: root_of(*(root.rows for root in roots)))
-        for reach in (4.0, 2.0, 2.0, 2.0):
+        for step in range(1, _MOST_PILOT_STEPS):
+            reach, before = 4.0 if step == 1 else 2.0, deviation
             gradient = errors.fold(partial(Errors.gradient, limit=reach * deviation), _added)
             errors = errors.map(partial(Errors.less, x=root.solve_normal(gradient)))
             deviation = _deviation(errors)
-    # The floor keeps δ clear of rounding when the fit is perfect.
-    return max(deviation, 1e-6 * spread_of_target)
+            if step >= _FEWEST_PILOT_STEPS and not floor < deviation < _STILL_SHRINKING * before:
+                break
+    return max(deviation, floor)
 
 
 def _added(terms: Sequence[Array]) -> Array:

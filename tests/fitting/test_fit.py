@@ -156,3 +156,11 @@ def test_penalties_that_carry_names_are_matched_by_name():
 def test_a_formula_needs_a_target():
     with pytest.raises(fc.InputError, match="Give the target"):
         fc.fit({"x": [1, 2]}, "~ x")
+
+
+@pytest.mark.parametrize("row", [0, 7, 19])
+@pytest.mark.parametrize("outlier", [30.0, 1e6])
+def test_one_outlier_does_not_move_a_huber_fit_off_a_line(row, outlier):
+    x = np.arange(20.0)
+    model = fc.fit(x[:, None], 3 + x + outlier * (x == row), loss="huber")
+    assert model.parameters == pytest.approx([3, 1], abs=1e-4)
