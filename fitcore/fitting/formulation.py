@@ -11,11 +11,11 @@ from fitcore.errors import InputError
 from fitcore.fitting.options import Options
 from fitcore.fitting.scales import column_deviations
 from fitcore.fitting.training import Training
-from fitcore.form.arrays import Array, Mask, spread
+from fitcore.form.arrays import Array, Mask, spread, total
 from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
 from fitcore.form.form import Form
-from fitcore.form.losses import AT_MOST_ZERO
+from fitcore.form.losses import AT_MOST_ZERO, Smooth
 from fitcore.form.partitions import NeedsMemory
 from fitcore.form.penalty import Penalty
 from fitcore.solve.labels import Origin
@@ -192,6 +192,14 @@ def mean_losses(rows: Training, options: Options, x: Array) -> Array:
     return np.asarray(
         sum(part for block in rows.loss_rows(options.family) for part in block.scan(loss))
     )
+
+
+def least_loss(rows: Training, options: Options) -> float:
+    """The mean loss if each row had its own best score, or −∞ if that is not known."""
+    blocks = rows.loss_rows(options.family)
+    if len(blocks) > 1 and any(isinstance(block.loss, Smooth) for block in blocks):
+        return -np.inf  # the least of a sum of losses is not the sum of their least values
+    return sum(total(block.loss.least(), block.n_rows) for block in blocks)
 
 
 def objective_at(level: Formulation, x: Array) -> float:

@@ -20,7 +20,7 @@ from fitcore.fitting.cross_validation import (
     make_folds,
 )
 from fitcore.fitting.fit import fit_request, model_of, warn_about_data
-from fitcore.fitting.formulation import Formulation, is_correct, mean_losses
+from fitcore.fitting.formulation import Formulation, is_correct, least_loss, mean_losses
 from fitcore.fitting.keywords import with_keywords
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import KEYWORDS, Request, penalty, per_feature, request
@@ -247,7 +247,12 @@ path.__signature__ = with_keywords(path, KEYWORDS)  # type: ignore[attr-defined]
 def _held_out_error(call: Request, l1: Array, measure: str, train: Dataset, test: Dataset) -> Array:
     """A fold learns its scales and defaults from its own rows alone."""
     fold = follow(replace(call, dataset=train), l1, l1.size, lambda _: None, is_fold=True)
-    return fold.error_on(test, count_labels=measure == "error")
+    errors = fold.error_on(test, count_labels=measure == "error")
+    if measure == "error" or not call.options.family.is_likelihood:
+        return errors
+    # What a perfect fit would cost differs between folds, and would swamp the standard error.
+    least = least_loss(Training.of(test, fold[0].classes), fold[0].options)
+    return errors - least if least > -np.inf else errors
 
 
 def follow(

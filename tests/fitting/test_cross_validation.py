@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LassoCV
+from sklearn.metrics import mean_poisson_deviance
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 import fitcore as fc
@@ -118,3 +119,12 @@ def test_weightless_and_dropped_rows_are_as_if_absent():
 def test_bad_arguments(keywords, message):
     with pytest.raises(fc.InputError, match=message):
         errors(**keywords)
+
+
+def test_poisson_folds_are_scored_by_their_deviance():
+    counts = np.random.default_rng(0).poisson(np.exp(3 + X[:, 0]))
+    path = fc.path(X, counts, loss="poisson", l1=[1e4, 1.0], cv=KFold(5))
+    for errors, (train, test) in zip(path.cv.errors, KFold(5).split(X), strict=True):
+        means = fc.fit(X[train], counts[train], loss="poisson", l1=1.0).predict(X[test])
+        assert 2 * errors[1] == pytest.approx(mean_poisson_deviance(counts[test], means), rel=1e-5)
+    assert path.cv.one_se_l1 == 1.0

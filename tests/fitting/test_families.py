@@ -86,14 +86,14 @@ def test_its_errors_and_deviance_are_those_of_statsmodels():
     assert "negative_binomial (dispersion = 0.5)" in summary and "= exp(" in summary
 
 
-def test_it_is_cross_validated_by_its_own_loss():
+def test_it_is_cross_validated_by_its_own_deviance():
     first, second = np.arange(200), np.arange(200, 400)
     path = fc.path(X, COUNTS, **CALL, l1=[0.1, 0.0], cv=[(first, second), (second, first)])
     y, mean = (
         COUNTS[second],
         glm(first).predict(sm.add_constant(X)[second], offset=EXPOSURE[second]),
     )
-    expected = np.mean((y + 2) * np.log1p(mean / 2) - y * np.log(mean / 2))
+    expected = glm(first).family.deviance(y, mean) / (2 * y.size)
     assert path.cv.errors[0, 1] == pytest.approx(expected, rel=1e-7)
 
 
