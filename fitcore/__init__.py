@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from fitcore.comparing.compare import compare
     from fitcore.data.reading.files import read_table
     from fitcore.fitting.cross_validation import CrossValidation
-    from fitcore.fitting.inference.methods import Inference
+    from fitcore.fitting.inference.hypotheses import WaldTest
+    from fitcore.fitting.inference.inference import Inference
     from fitcore.fitting.path import Path, path
     from fitcore.fitting.summary import Summary
     from fitcore.modeling.atoms import (
@@ -63,6 +64,7 @@ __all__ = [
     "UnboundedError",
     "UnsupportedError",
     "Variable",
+    "WaldTest",
     "WrongAnswerError",
     "apply_loss",
     "compare",
@@ -83,7 +85,8 @@ __all__ = [
 # What a plain `fit` does not need is imported when it is first asked for.
 _LATER = {
     "fitcore.data.reading.files": ("read_table",),
-    "fitcore.fitting.inference.methods": ("Inference",),
+    "fitcore.fitting.inference.hypotheses": ("WaldTest",),
+    "fitcore.fitting.inference.inference": ("Inference",),
     "fitcore.fitting.path": ("Path", "path"),
     "fitcore.fitting.summary": ("Summary",),
     "fitcore.fitting.cross_validation": ("CrossValidation",),

@@ -16,7 +16,8 @@ from fitcore.cli.job import add_job_arguments, add_scheduler_argument, on_schedu
 from fitcore.cli.outputs import add_output_arguments, exit_status, model_json, requested_outputs
 from fitcore.cli.terminal import announced_if_slow, print_json, solver_logs_on_stderr
 from fitcore.fitting.fit import fit
-from fitcore.fitting.inference.methods import check_arguments, check_level
+from fitcore.fitting.inference.inference import check_level
+from fitcore.fitting.inference.methods import check_arguments
 from fitcore.fitting.plotting import MODEL_KINDS, model_kind
 from fitcore.fitting.summary import Summary
 from fitcore.solve.auto import one_off

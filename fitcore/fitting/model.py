@@ -2,15 +2,20 @@
 
 from typing import TYPE_CHECKING, Unpack
 
+from numpy.typing import ArrayLike
+
 from fitcore.errors import warn
 from fitcore.files import FilePath
 from fitcore.fitting.fitted import FittedModel
 from fitcore.form.arrays import Array
+from fitcore.form.design import Design
+from fitcore.form.partitions import require_in_memory
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fitcore.fitting.inference.methods import Inference, InferenceKeywords
+    from fitcore.fitting.inference.inference import Inference
+    from fitcore.fitting.inference.methods import InferenceKeywords
     from fitcore.fitting.summary import Summary
 
 
@@ -72,6 +77,27 @@ class Model(FittedModel):
     ) -> Array:
         """(lower, upper) for each of `parameters`, intercept first. See `inference`."""
         return self.inference(method, **keywords).intervals(level)
+
+    def predict_interval(
+        self,
+        X: object,
+        level: float = 0.95,
+        *,
+        method: str | None = None,
+        offset: ArrayLike | None = None,
+        unseen: str = "error",
+        **keywords: Unpack["InferenceKeywords"],
+    ) -> Array:
+        """(lower, upper) for each row's fitted value: not for a new observation, which varies more.
+
+        For classes it is the probability of the positive one under logistic loss, and otherwise
+        the score. A list of quantiles gives shape (rows, levels, 2). See `inference`.
+        """
+        require_in_memory("predict_interval", X)
+        dataset = self.encode(X, offset=offset, unseen=unseen)
+        rows = Design(dataset.matrix, self.encoding.intercept).to_matrix()
+        margins = self.inference(method, **keywords).margins(rows, level)
+        return self.options.family.mean(self.linear_scores(dataset)[..., None] + margins)
 
     def save(self, path: FilePath) -> None:
         """Write the model, without its training rows, as JSON that `fitcore.load` reads."""

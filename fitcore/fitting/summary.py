@@ -12,13 +12,13 @@ from fitcore.errors import FitcoreError, InputError, UnsupportedError
 from fitcore.escaping import escaped, printable
 from fitcore.files import FilePath, atomic_write, csv_text
 from fitcore.fitting.fitted import FittedModel
-from fitcore.fitting.formulation import Formulation, Score, mean_losses
-from fitcore.fitting.inference.methods import Inference, InferenceKeywords, check_level, infer
+from fitcore.fitting.formulation import Formulation, Score, least_loss, mean_losses
+from fitcore.fitting.inference.inference import Inference, check_level
+from fitcore.fitting.inference.methods import InferenceKeywords, infer
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.options import Options
-from fitcore.form.arrays import Array, Indices, total
+from fitcore.form.arrays import Array, Indices
 from fitcore.form.design import Design
-from fitcore.form.losses import Smooth
 from fitcore.form.threads import own_threads
 from fitcore.output.text import Cells, aligned, markdown
 from fitcore.solve.driver import solve
@@ -279,12 +279,10 @@ def _score(score: Score, measure: str | None) -> str:
 def _share_explained(sample: Sample) -> list[float] | None:
     """At each level, 1 − loss / the loss without features; None if there was nothing to explain."""
     rows = sample.training
-    blocks = rows.loss_rows(sample.levels[0].family)
-    if len(blocks) > 1 and any(isinstance(block.loss, Smooth) for block in blocks):
-        return None  # the least of a sum of losses is not the sum of their least values
-    floor = sum(total(block.loss.least(), block.n_rows) for block in blocks)
-    if floor == -np.inf:  # a loss of the residual is taken to be 0 at its least
-        if sample.options.family.link != "identity":
+    floor = least_loss(rows, sample.levels[0])
+    if floor == -np.inf:  # one loss of the residual is taken to be 0 at its least
+        family = sample.levels[0].family
+        if family.link != "identity" or len(rows.loss_rows(family)) > 1:
             return None
         floor = 0.0
     shares = []

@@ -57,13 +57,17 @@ def test_engel_as_in_quantreg(method):
     assert_allclose(model.standard_errors(method), QUANTREG[method], rtol=1e-7)
 
 
-@pytest.mark.parametrize("method", QUANTREG)
+def test_iid_errors_need_equal_weights():
+    equal = fc.fit(ENGEL, "foodexp", weights=np.full(len(ENGEL), 7.0))
+    assert_allclose(equal.standard_errors("iid"), QUANTREG["iid"][2], rtol=1e-7)
+    unequal = fc.fit(ENGEL, "foodexp", weights=1 + np.arange(len(ENGEL)) % 3)
+    with pytest.raises(fc.InputError, match="unequal weights"):
+        unequal.standard_errors("iid")
+
+
+@pytest.mark.parametrize("method", ["nid", "ker"])
 def test_weighted_engel_as_in_quantreg(method):
-    expected = {
-        "iid": [9.9682028788, 0.0092085954574],
-        "nid": [27.020958395, 0.039554365478],
-        "ker": [29.899576561, 0.038615884452],
-    }
+    expected = {"nid": [27.020958395, 0.039554365478], "ker": [29.899576561, 0.038615884452]}
     weights = 1 + np.arange(len(ENGEL)) % 3
     model = fc.fit(ENGEL, "foodexp", loss="quantile", quantile=0.3, weights=weights)
     assert_allclose(model.standard_errors(method), expected[method], rtol=1e-7)

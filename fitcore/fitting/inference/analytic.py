@@ -1,18 +1,19 @@
-"""Standard errors from formulas: the diagonal of H⁻¹·M·H⁻¹, from square roots of H and M.
+"""Standard errors from formulas: H⁻¹·M·H⁻¹, from square roots of H and M.
 
 For a quantile, "iid", "nid" and "ker" are defined as in `summary.rq` of R's quantreg, with one
 change: what counts as zero is judged against the data's own size, so units do not matter.
 """
 
+from functools import partial
 from math import ceil, pi
 from statistics import NormalDist
 
 import numpy as np
-from scipy import sparse
 
 from fitcore.data import prepare
 from fitcore.fitting.families import Absolute, Quantile
 from fitcore.fitting.formulation import Formulation
+from fitcore.fitting.inference.covariance import Covariance, Sandwich, Spread
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.options import Options
 from fitcore.fitting.training import Training
@@ -24,7 +25,6 @@ from fitcore.form.arrays import (
     order_statistic,
     scale_rows,
     spread,
-    squared_norms,
 )
 from fitcore.form.root import root_of
 from fitcore.solve.driver import solve
@@ -34,11 +34,33 @@ _NORMAL = NormalDist()
 # that errors come out too large. This gives the kernel the variance of the window itself.
 _AS_A_WINDOW = 3.0**-0.5
 _TIES = "Too many residuals are tied for the density at this quantile to be estimated."
-_CELLS_PER_PIECE = 1 << 21
 _LEAST_CURVATURE = 1e-100
 
 
-def smooth_errors(sample: Sample, method: str, clusters: Indices | None) -> Array:
+def by_formula(sample: Sample, method: str, clusters: Indices | None, n_nested: int) -> Spread:
+    """`n_nested` columns are each 0 outside one cluster, and so use up none of its scatter."""
+    rows, correlation = sample.matrix, None
+    if sample.options.family.level is None:
+        levels = [_smooth(sample, method)]
+    else:
+        levels = [_quantile(sample, index, method) for index in range(len(sample.levels))]
+    if method in ("sandwich", "cluster"):  # Stata's correction
+        n_rows, width = rows.shape
+        count = n_rows if clusters is None else int(clusters.max()) + 1
+        correction = count / (count - 1) * (n_rows - 1) / (n_rows - width + n_nested)
+        levels = [level._replace(scale=correction**0.5) for level in levels]
+    elif len(levels) > 1:
+        quantiles = np.array([level_of(options) for options in sample.levels])
+        odds = quantiles / (1.0 - quantiles)
+        correlation = np.sqrt(np.minimum.outer(odds, odds) / np.maximum.outer(odds, odds))
+    errors = [Covariance.of_sandwiches([level], rows, clusters).errors() for level in levels]
+    if not sample.training.design.intercept:  # these may be the caller's, who may change them
+        rows = rows.copy()
+    joint = partial(Covariance.of_sandwiches, levels, rows, clusters, correlation)
+    return Spread(np.array(errors), joint)
+
+
+def _smooth(sample: Sample, method: str) -> Sandwich:
     rows, family = sample.training, sample.options.family
     n_rows, width = sample.matrix.shape
     slopes, curvature = _derivatives(sample, rows.target)
@@ -54,11 +76,9 @@ def smooth_errors(sample: Sample, method: str, clusters: Indices | None) -> Arra
         inside = curvature.mean()
         correction = 1.0 + width / n_rows * curvature.var() / inside**2 if inside else 1.0
         scale = correction * (weights @ slopes**2 / (n_rows - width)) ** 0.5
-        return np.asarray(scale * plain_errors(inverse_root(sample.matrix, weights * inside**2)))
+        return Sandwich(inverse_root(sample.matrix, weights * inside**2), None, scale)
     inverse = inverse_root(sample.matrix, weights * curvature)
-    if method == "model":
-        return plain_errors(inverse)
-    return robust_errors(inverse, sample.matrix, weights * slopes, clusters)
+    return Sandwich(inverse, None if method == "model" else weights * slopes)
 
 
 def _derivatives(sample: Sample, target: Array) -> tuple[Array, Array]:
@@ -72,8 +92,8 @@ def _derivatives(sample: Sample, target: Array) -> tuple[Array, Array]:
     return slopes, curvature
 
 
-def quantile_errors(sample: Sample, index: int, method: str, clusters: Indices | None) -> Array:
-    """The errors at `sample.levels[index]`."""
+def _quantile(sample: Sample, index: int, method: str) -> Sandwich:
+    """The covariance at `sample.levels[index]`."""
     training, level = sample.training, level_of(sample.levels[index])
     # The loss is homogeneous, so a weighted row is the same as a scaled one.
     weights = 1.0 if training.weights is None else training.weights
@@ -85,7 +105,7 @@ def quantile_errors(sample: Sample, index: int, method: str, clusters: Indices |
 
     if method == "iid":
         sparsity = _sparsity(sample, residual, level)
-        return np.asarray(deviation * sparsity * plain_errors(inverse_root(rows, 1.0)))
+        return Sandwich(inverse_root(rows, 1.0), None, deviation * sparsity)
     if method == "nid":
         step = _step(level, residual.size)
         lower, upper = (_refit(sample, level + s, sample.x[index]) for s in (-step, step))
@@ -95,8 +115,8 @@ def quantile_errors(sample: Sample, index: int, method: str, clusters: Indices |
         density = kernel_density(residual, level, 1.0 if method == "ker" else _AS_A_WINDOW)
     inverse = inverse_root(rows, density)
     if method in ("nid", "ker"):
-        return np.asarray(deviation * sandwich_errors(inverse, rows))
-    return robust_errors(inverse, rows, level - (residual <= 0.0), clusters)
+        return Sandwich(inverse, spread(weights, residual.size).copy(), deviation)
+    return Sandwich(inverse, weights * (level - (residual <= 0.0)))
 
 
 def level_of(options: Options) -> float:
@@ -159,32 +179,3 @@ def inverse_root(rows: Matrix, curvature: PerRow) -> Array:
             "this way. Try 'bootstrap'."
         )
     return root.inverse()
-
-
-def plain_errors(inverse: Array) -> Array:
-    """The errors when M = H."""
-    return np.sqrt(squared_norms(inverse, 1))
-
-
-def sandwich_errors(inverse: Array, scores: Matrix) -> Array:
-    """The errors when M = scoresᵀ·scores."""
-    step = max(_CELLS_PER_PIECE // len(inverse), 1)
-    middle = np.zeros(inverse.shape)
-    for first in range(0, scores.shape[0], step):
-        whitened = scores[first : first + step] @ inverse
-        middle += whitened.T @ whitened
-    errors = np.sqrt(np.maximum(np.sum(inverse @ middle * inverse, axis=1), 0.0))
-    # Scores that cancel, as a cluster's do against its own dummy, leave only rounding.
-    return np.where(errors > 1e-7 * plain_errors(inverse) * middle.max() ** 0.5, errors, 0.0)
-
-
-def robust_errors(inverse: Array, rows: Matrix, slopes: Array, clusters: Indices | None) -> Array:
-    """Errors from the scatter of each cluster's, or row's, gradient, with Stata's correction."""
-    n_rows, width = rows.shape
-    if clusters is None:
-        scores = scale_rows(rows, slopes)
-    else:
-        scores = sparse.csr_array((slopes, (clusters, np.arange(n_rows)))) @ rows
-    count = scores.shape[0]
-    correction = count / (count - 1) * (n_rows - 1) / (n_rows - width)
-    return np.asarray(sandwich_errors(inverse, scores) * correction**0.5)

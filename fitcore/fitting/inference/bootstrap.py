@@ -15,6 +15,7 @@ from fitcore.data.table import listing
 from fitcore.errors import InfeasibleError, SolveError, UnboundedError
 from fitcore.fitting.formulation import Formulation
 from fitcore.fitting.inference.analytic import inverse_root, kernel_density, level_of
+from fitcore.fitting.inference.covariance import Covariance, Spread
 from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.resampling import on_workers
 from fitcore.fitting.solving import solve_levels
@@ -39,13 +40,6 @@ _FEWEST_ROWS_PER_COLUMN = 200
 _FEWEST_SCREENED_CELLS_FOR_THREADS = 800_000  # below it, a replicate mostly holds Python's lock
 _NOISE_IN_A_DIRECTION = 1e-7
 _FAR = 1e100
-
-
-@dataclass(frozen=True, slots=True)
-class Spread:
-    errors: Array
-    failed: int
-    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,7 +164,8 @@ def _spread(sample: Sample, outcomes: list[Array | str]) -> Spread:
     # Replicates that all agree differ by rounding, which moves no prediction.
     sizes = np.sqrt(squared_norms(sample.matrix, 0))
     errors[errors * sizes <= 0.1 * np.median(sample.noise)] = 0.0
-    return Spread(errors, failures.total() + n_partial, tuple(notes))
+    covariance = partial(Covariance.of_draws, (draws - sample.x).reshape(len(draws), -1))
+    return Spread(errors, covariance, failures.total() + n_partial, tuple(notes))
 
 
 def _replicates(

@@ -1,8 +1,7 @@
 """Standard errors, tests and intervals, by a method that suits the fit."""
 
-from dataclasses import dataclass
 from math import inf
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TypedDict, Unpack
 
 import numpy as np
@@ -11,8 +10,9 @@ from fitcore.data import Dataset
 from fitcore.data.table import listing
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.fitted import FittedModel
-from fitcore.fitting.inference.analytic import quantile_errors, smooth_errors
-from fitcore.fitting.inference.bootstrap import Spread, bootstrap
+from fitcore.fitting.inference.analytic import by_formula
+from fitcore.fitting.inference.bootstrap import bootstrap
+from fitcore.fitting.inference.inference import Inference
 from fitcore.fitting.inference.sample import (
     Sample,
     Unavailable,
@@ -20,9 +20,10 @@ from fitcore.fitting.inference.sample import (
     check_scatter,
     irregularity,
     lonely_columns,
+    lonely_note,
 )
 from fitcore.fitting.resampling import cluster_labels, codes_of, threads_pay
-from fitcore.form.arrays import Array, Indices
+from fitcore.form.arrays import Indices
 
 METHODS = {
     "iid": "the same error distribution in every row",
@@ -33,51 +34,6 @@ METHODS = {
     "cluster": "robust to dependence within clusters",
     "bootstrap": "refits to resampled data",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Inference:
-    """How sure a model's parameters are. Arrays have the shape of `model.parameters`."""
-
-    method: str
-    description: str
-    estimates: Array
-    errors: Array
-    degrees_of_freedom: float
-    """Of Student's t, which the tests and intervals use. Infinity is the normal distribution."""
-    caveat: str | None = None
-    """Why the errors show only how the fit varies, and support no test or interval."""
-    notes: tuple[str, ...] = ()
-    """What a reader must be told, such as that replicates failed."""
-    failed: int = 0
-    """How many bootstrap replicates could not give every parameter."""
-
-    @property
-    def statistics(self) -> Array:
-        """Each estimate over its standard error."""
-        if self.caveat is not None:
-            raise Unavailable(f"Tests and confidence intervals are not valid here. {self.caveat}")
-        return self.estimates / self.errors
-
-    @property
-    def p_values(self) -> Array:
-        """Two-sided, for the hypothesis that a parameter is 0."""
-        from scipy.special import stdtr
-
-        return np.asarray(2.0 * stdtr(self.degrees_of_freedom, -np.abs(self.statistics)))
-
-    def intervals(self, level: float = 0.95) -> Array:
-        """(lower, upper) for each parameter, along a new last axis."""
-        from scipy.special import stdtrit
-
-        check_level(level)
-        reach = stdtrit(self.degrees_of_freedom, 0.5 + 0.5 * level) * np.array([-1.0, 1.0])
-        return np.asarray((self.statistics[..., None] + reach) * self.errors[..., None])
-
-
-def check_level(level: object) -> None:
-    if not (isinstance(level, Real) and 0.0 < float(level) < 1.0):
-        raise InputError(f"level must be strictly between 0 and 1, such as 0.95, not {level!r}.")
 
 
 class InferenceKeywords(TypedDict, total=False):
@@ -117,20 +73,16 @@ def infer(
     if clusters is not None:
         freedom = int(clusters.max())
         description += f", {freedom + 1:,} clusters"
+    lonely = () if method in ("model", "iid") else lonely_columns(sample, clusters)
     if method == "bootstrap":
         count, seed = keywords.get("replicates", 200), keywords.get("seed", 0)
         description += f", {count:,} replicates, seed {seed}"
         n_jobs, threads = keywords.get("n_jobs"), threads_pay(design, model.backend)
         spread = bootstrap(sample, clusters, count, seed, n_jobs, threads=threads)
-    elif model.options.family.level is not None:
-        errors = [quantile_errors(sample, k, method, clusters) for k in range(len(sample.levels))]
-        spread = Spread(np.array(errors), 0, ())
     else:
-        spread = Spread(smooth_errors(sample, method, clusters)[None], 0, ())
+        spread = by_formula(sample, method, clusters, 0 if clusters is None else len(lonely))
 
-    notes = spread.notes
-    if method not in ("model", "iid"):
-        notes += lonely_columns(sample, clusters)
+    notes = spread.notes + lonely_note([sample.names[k] for k in lonely], clusters)
     if caveat is not None:
         notes += (
             f"{caveat} The errors show how the fit varies, not how far it is from the truth.",
@@ -140,9 +92,19 @@ def infer(
             f"{method!r} finds no scatter at all for {listing([sample.names[k] for k in flat])}: "
             "the rows or clusters that decide it are tied, or are fitted perfectly."
         )
-    estimates = model.parameters
-    shaped = spread.errors.reshape(estimates.shape)
-    return Inference(method, description, estimates, shaped, freedom, caveat, notes, spread.failed)
+    return Inference(
+        method,
+        description,
+        model.parameters,
+        spread.errors.reshape(model.parameters.shape),
+        freedom,
+        caveat,
+        notes,
+        spread.failed,
+        _encoding=model.encoding,
+        _n_rows=design.n_rows if clusters is None else None,
+        _factorise=spread.covariance,
+    )
 
 
 def check_arguments(method: object, keywords: InferenceKeywords) -> None:
@@ -196,6 +158,11 @@ def _method(
     if method not in suited:
         raise Unavailable(
             f"{method!r} errors do not apply to {loss} loss. Choose from: {', '.join(suited)}."
+        )
+    weights = sample.training.weights
+    if method == "iid" and weights is not None and weights.min() < weights.max():
+        raise Unavailable(
+            "'iid' errors can be far too small when rows have unequal weights. Use 'nid' or 'ker'."
         )
     if method == "cluster" and clusters is None:
         raise InputError(

@@ -23,7 +23,7 @@ from fitcore.form.losses import ABSOLUTE
 from fitcore.form.partitions import NeedsMemory
 from fitcore.solve.settings import Settings
 
-_MOST_COLUMNS = 5000
+MOST_PARAMETERS = 5000
 
 
 class Unavailable(InputError):
@@ -118,15 +118,18 @@ def irregularity(model: FittedModel, sample: Sample) -> str | None:
     return None
 
 
-def lonely_columns(sample: Sample, clusters: Indices | None) -> tuple[str, ...]:
-    """A note on any columns that absorb the residual of their only row or cluster."""
+def lonely_columns(sample: Sample, clusters: Indices | None) -> Indices:
+    """The columns that absorb the residual of their only row or cluster."""
     presence = sample.matrix != 0.0
     if clusters is not None:
         membership = sparse.csr_array(
             (np.ones(clusters.size), (clusters, np.arange(clusters.size)))
         )
         presence = membership @ presence != 0.0
-    names = [sample.names[k] for k in np.flatnonzero(presence.sum(axis=0) == 1)]
+    return np.flatnonzero(presence.sum(axis=0) == 1)
+
+
+def lonely_note(names: list[str], clusters: Indices | None) -> tuple[str, ...]:
     if not names:
         return ()
     unit = "row" if clusters is None else "cluster"
@@ -156,8 +159,8 @@ def check_rank(sample: Sample) -> None:
     n_rows, width = sample.training.design.n_rows, sample.training.design.width
     if n_rows <= width:
         raise Unavailable(f"{n_rows:,} rows are too few for errors of {width:,} parameters.")
-    if width > _MOST_COLUMNS:
-        raise Unavailable(f"Errors are limited to {_MOST_COLUMNS:,} parameters, not {width:,}.")
+    if width > MOST_PARAMETERS:
+        raise Unavailable(f"Errors are limited to {MOST_PARAMETERS:,} parameters, not {width:,}.")
     table = Form.over(width, sample.training.loss_rows(sample.levels[0].family))
     redundant = redundant_variables(table, as_stored=True)
     if redundant.size:
