@@ -20,7 +20,15 @@ from fitcore.fitting.inference.sample import Sample, Unavailable
 from fitcore.fitting.resampling import on_workers
 from fitcore.fitting.solving import solve_levels
 from fitcore.fitting.training import Training
-from fitcore.form.arrays import Array, Indices, Mask, order_statistic, pick, squared_norms
+from fitcore.form.arrays import (
+    Array,
+    Indices,
+    Mask,
+    order_statistic,
+    pick,
+    scale_rows,
+    squared_norms,
+)
 from fitcore.form.block import Block, join
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
@@ -91,7 +99,7 @@ class WarmScreening:
         (rows,), weights = self.whole.form.data, self.whole.training.weights
         # Ties leave the full fit's own slopes out of balance, so only their change is used.
         slopes = self.slopes if weights is None else self.slopes * weights
-        pulls = self.matrix * slopes[:, None]
+        pulls = scale_rows(self.matrix, slopes)
         changes = counts @ pulls - slopes @ self.matrix
         starts = self.x - changes @ self.inverse @ self.inverse.T
         block = rows.with_design(Design(self.matrix))
@@ -131,7 +139,7 @@ def bootstrap(
     numbers = range(replicates)
     tasks = [numbers[k : k + _REPLICATES_PER_TASK] for k in numbers[::_REPLICATES_PER_TASK]]
     screenings = screenings_of(sample)
-    if screenings and sample.matrix.size < _FEWEST_SCREENED_CELLS_FOR_THREADS:
+    if n_jobs is None and screenings and sample.matrix.size < _FEWEST_SCREENED_CELLS_FOR_THREADS:
         threads = False
     # A fresh Sample leaves its cached arrays behind when it is sent to a worker.
     work = partial(_replicates, replace(sample), screenings, clusters, seed)
