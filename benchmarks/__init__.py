@@ -18,4 +18,5 @@ SECTIONS = (
     "interfaces",
     "solvers",
     "programs",
+    "coverage",
 )

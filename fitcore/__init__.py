@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fitcore.fitting.inference.hypotheses import WaldTest
     from fitcore.fitting.inference.inference import Inference
     from fitcore.fitting.path import Path, path
+    from fitcore.fitting.side_by_side import ModelTable, table
     from fitcore.fitting.summary import Summary
     from fitcore.modeling.atoms import (
         Variable,
@@ -54,6 +55,7 @@ __all__ = [
     "Inference",
     "InputError",
     "Model",
+    "ModelTable",
     "Path",
     "Problem",
     "Route",
@@ -80,6 +82,7 @@ __all__ = [
     "register_backend",
     "register_loss",
     "square",
+    "table",
 ]
 
 # What a plain `fit` does not need is imported when it is first asked for.
@@ -88,6 +91,7 @@ _LATER = {
     "fitcore.fitting.inference.hypotheses": ("WaldTest",),
     "fitcore.fitting.inference.inference": ("Inference",),
     "fitcore.fitting.path": ("Path", "path"),
+    "fitcore.fitting.side_by_side": ("ModelTable", "table"),
     "fitcore.fitting.summary": ("Summary",),
     "fitcore.fitting.cross_validation": ("CrossValidation",),
     "fitcore.modeling.expression": ("Constraint", "Expression"),

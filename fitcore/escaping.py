@@ -1,9 +1,24 @@
-"""Users' names and labels as text that no terminal or Markdown reader will obey."""
+"""Users' names and labels as text that no terminal, Markdown reader or LaTeX will obey."""
 
 import re
 
 # An underscore within a word, as in most column names, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+# The end of the row before would take the first as its own, and the others would be ligatures.
+_JOINS = re.compile(r"^\s*[\[*]|-(?=-)|'(?=')|[!?](?=`)|`(?=`)")
+_LATEX = {
+    **{letter: f"\\{letter}" for letter in "#$%&_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "×": r"$\times$",
+    "¹": "$^1$",
+    "²": "$^2$",
+}
 
 
 def printable(text: str) -> str:
@@ -14,3 +29,9 @@ def printable(text: str) -> str:
 def escaped(text: str) -> str:
     """The text as Markdown that shows just that."""
     return _MARKUP.sub(r"\\\g<0>", printable(text))
+
+
+def latex_escaped(text: str) -> str:
+    """The text as LaTeX that shows just that, in any font encoding."""
+    text = "".join(_LATEX.get(letter, letter) for letter in printable(text))
+    return _JOINS.sub(r"{\g<0>}", text)

@@ -60,6 +60,14 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def written(text: str, path: FilePath | None) -> str:
+    """The text, after writing it to `path` if there is one."""
+    if path is not None:
+        with atomic_write(path) as file:
+            file.write(text.encode(errors="backslashreplace"))
+    return text
+
+
 def check_writable(path: FilePath) -> None:
     """Raise the error that writing `path` would, so that it can come before long work."""
     if _is_stream(path):
@@ -109,7 +117,7 @@ def _inert(text: str) -> str:
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
-def json_values(value: object, not_finite: Any) -> object:
+def json_values(value: object, not_finite: Any) -> Any:
     """Arrays and tuples as lists, and each infinity or NaN as `not_finite` of it."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()

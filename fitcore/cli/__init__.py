@@ -26,6 +26,7 @@ from fitcore.errors import (
 COMMANDS = {
     "fit": "fit a model to a table",
     "predict": "apply a saved model to new rows",
+    "table": "put saved models side by side, for a paper",
     "path": "fit at many L1 penalties, and choose one by cross-validation",
     "compare": "solve one fit on several backends",
     "backends": "list the backends, and say which is in force",

@@ -19,6 +19,7 @@ from fitcore.fitting.keywords import (
     PER_FEATURE,
     SWITCH,
     TEXT,
+    TEXTS,
     Keyword,
     Kind,
 )
@@ -49,11 +50,20 @@ READING = (
 READING_TITLE = "reading the file (needed only where it is ambiguous)"
 ERRORS = (
     Keyword("se", TEXT_OR_SWITCH, "METHOD", f"add standard errors: {', '.join(METHODS)}"),
-    Keyword("clusters", TEXT, "COLUMN", "cluster the errors by this column"),
+    Keyword("clusters", NAMES, "A[,B]", "cluster the errors by this column, or by two"),
     Keyword("level", NUMBER, "P", "of the confidence intervals (default: 0.95)"),
     Keyword("replicates", COUNT, "N", "of the bootstrap (default: 200)"),
     Keyword("seed", COUNT, "N", "of the bootstrap (default: 0)"),
     Keyword("n_jobs", COUNT, "N", "workers for the bootstrap"),
+)
+TESTS = (
+    Keyword("test", TEXTS, "TEXT", 'test that a term is 0, or an equality such as "a == 2*b"'),
+    Keyword(
+        "test_equal",
+        TEXT_OR_SWITCH,
+        "A,B",
+        "test that these terms, or all slopes, are the same at every quantile",
+    ),
 )
 PENALTIES = (
     Keyword("l1", NUMBERS, "X[,X]", "the penalties, in any order"),
@@ -87,7 +97,10 @@ COMPARISON = (
 )
 CONFIG_KEYS = frozenset(
     ["data", TARGET.name]
-    + [flag.name for flag in (*KEYWORDS, *READING, *ERRORS, *PENALTIES, *VALIDATION, *COMPARISON)]
+    + [
+        flag.name
+        for flag in (*KEYWORDS, *READING, *ERRORS, *TESTS, *PENALTIES, *VALIDATION, *COMPARISON)
+    ]
 )
 
 

@@ -14,13 +14,15 @@ UNPROVED = 4
 
 def add_output_arguments(
     parser: argparse.ArgumentParser, kinds: Sequence[str], *, save: str, table: str
-) -> None:
+) -> argparse._ArgumentGroup:
     """Add `--save`, `--table` and `--plot`. The keywords are the help of the first two."""
-    add = parser.add_argument_group("files to write").add_argument
+    group = parser.add_argument_group("files to write")
+    add = group.add_argument
     add("--save", metavar="FILE", help=save)
     add("--table", metavar="FILE", help=table)
     add("--plot", metavar="FILE", help="a plot, as .png, .svg, .pdf or .jpg")
     add("--plot-kind", choices=kinds, metavar="KIND", help=f"which plot: {', '.join(kinds)}")
+    return group
 
 
 def requested_outputs(arguments: argparse.Namespace, tables: Sequence[str]) -> list[str | None]:

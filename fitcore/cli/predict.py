@@ -6,7 +6,7 @@ Columns are matched by name, so their order does not matter and others are ignor
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -23,13 +23,14 @@ from fitcore.cli.job import (
     on_scheduler,
 )
 from fitcore.cli.terminal import print_json, tell
-from fitcore.data import Dropped, TableFile
+from fitcore.data import Dataset, Dropped, TableFile
 from fitcore.data.features.expressions import Source
 from fitcore.data.partitioned.folder import read_folder
 from fitcore.data.reading.files import read_table, write_parquet
 from fitcore.data.table import NoCompleteRow
 from fitcore.errors import InputError, warn
 from fitcore.files import atomic_write, csv_text
+from fitcore.fitting.inference.inference import check_level
 from fitcore.fitting.keywords import NAMES
 from fitcore.fitting.model import Model, load
 from fitcore.form.arrays import Array
@@ -38,10 +39,12 @@ from fitcore.form.partitions import NeedsMemory, absent
 EXAMPLES = """\
   fitcore predict model.json new.csv
   fitcore predict model.json new.xlsx --keep-columns id --output predictions.csv
+  fitcore predict model.json new.csv --interval 0.9
   cat new.csv | fitcore predict model.json - --missing drop"""
 _NOT_WRITTEN = (".xlsx", ".xls", ".tsv", ".json", ".gz", ".zip")
 
 Columns = dict[str, list[Any]]
+Intervals = Callable[[Dataset], Array] | None
 
 
 class _Batch(NamedTuple):
@@ -80,6 +83,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="error|reference",
         help="reference treats a level that the fit never saw as the baseline",
     )
+    add(
+        "--interval",
+        type=float,
+        nargs="?",
+        const=0.95,
+        metavar="P",
+        help="add a confidence interval for each fitted value (default: 0.95), from saved errors",
+    )
     add("--offset", metavar="COLUMN", help="the offset, if not the column that the fit used")
     add_scheduler_argument(parser)
     flags.add_flags(parser, flags.READING_TITLE, flags.READING)
@@ -91,13 +102,19 @@ def run(arguments: argparse.Namespace) -> None:
     if output and output.lower().endswith(_NOT_WRITTEN):
         raise InputError(f"Predictions are written as .csv or .parquet, so not to {output}.")
     model = _with_offset(load(arguments.model), arguments.offset)
-    example = _predictions(model, np.zeros((1, *model.coef.shape[:-1])))
+    intervals = None
+    if arguments.interval is not None:
+        check_level(arguments.interval)
+        intervals = partial(
+            model.fitted_intervals, inference=model.inference(), level=arguments.interval
+        )
+    example = _predictions(model, *_blank(model, 1, intervals))
     if clash := example.keys() & arguments.keep_columns:
         raise InputError(f"The column {min(clash)!r} cannot be kept: the output has its own.")
     if (target := model.encoding.roles.get("y")) and target.tree is not None:
         tell(f"note: The predictions are of {target.name}.")
     with on_scheduler(arguments.scheduler):
-        batches = _noting_drops(_batches(model, arguments))
+        batches = _noting_drops(_batches(model, intervals, arguments))
         if arguments.json:
             (columns,) = batches
             print_json(columns)
@@ -120,9 +137,9 @@ def _with_offset(model: Model, column: str | None) -> Model:
     return replace(model, encoding=replace(model.encoding, roles=roles), needs_offset=True)
 
 
-def _batches(model: Model, arguments: argparse.Namespace) -> Iterable[_Batch]:
+def _batches(model: Model, intervals: Intervals, arguments: argparse.Namespace) -> Iterable[_Batch]:
     data, kept, reading = arguments.data, arguments.keep_columns, flags.given(arguments)
-    predict = partial(_batch, model, arguments.missing, arguments.unseen)
+    predict = partial(_batch, model, intervals, arguments.missing, arguments.unseen)
     if not is_streamed(data, arguments):
         return [predict(read_table(data, verbatim=kept, **reading))]
     if arguments.json:
@@ -130,16 +147,19 @@ def _batches(model: Model, arguments: argparse.Namespace) -> Iterable[_Batch]:
     return for_each_piece(read_folder(data, **reading), predict, kept)
 
 
-def _batch(model: Model, missing: str, unseen: str, file: TableFile) -> _Batch:
+def _batch(
+    model: Model, intervals: Intervals, missing: str, unseen: str, file: TableFile
+) -> _Batch:
     try:
-        rows = model.encode(file, missing=missing, unseen=unseen, only_used=True)
+        rows = model.encode(file, missing=missing, unseen=unseen, only_used=intervals is None)
         scores, dropped = model.linear_scores(rows), rows.dropped
+        ends = intervals(rows) if intervals else None
     except NoCompleteRow as error:
         if missing != "drop":
             raise
-        scores = np.zeros((0, *model.coef.shape[:-1]))
+        scores, ends = _blank(model, 0, intervals)
         dropped = Dropped(file.table.rows, error.counts, np.zeros(0, np.intp))
-    columns = _predictions(model, scores)
+    columns = _predictions(model, scores, ends)
     if dropped:
         for name, values in columns.items():
             columns[name] = np.full(file.table.rows, None)
@@ -148,7 +168,13 @@ def _batch(model: Model, missing: str, unseen: str, file: TableFile) -> _Batch:
     return _Batch({**file.verbatim, **predicted}, file.table.rows, dropped)
 
 
-def _predictions(model: Model, scores: Array) -> dict[str, Any]:
+def _blank(model: Model, n_rows: int, intervals: Intervals) -> tuple[Array, Array | None]:
+    """Scores and intervals of the right shape."""
+    shape = n_rows, *model.coef.shape[:-1]
+    return np.zeros(shape), np.zeros((*shape, 2)) if intervals else None
+
+
+def _predictions(model: Model, scores: Array, ends: Array | None) -> dict[str, Any]:
     response, levels = model.response(scores), model.options.quantile
     if isinstance(levels, tuple):
         columns = {f"quantile_{q}": values for q, values in zip(levels, response.T, strict=True)}
@@ -157,6 +183,11 @@ def _predictions(model: Model, scores: Array) -> dict[str, Any]:
     if model.classes and model.has_probabilities:
         for label, values in zip(model.classes, model.probabilities(scores).T, strict=True):
             columns[f"probability_{label}"] = values
+    if ends is not None:
+        prefixes = [f"{name}_" for name in columns] if ends.ndim > 2 else [""]
+        cells = np.where(np.isnan(ends), None, ends) if np.isnan(ends).any() else ends  # type: ignore[call-overload]
+        names = (prefix + end for prefix in prefixes for end in ("lower", "upper"))
+        columns.update(zip(names, cells.reshape(len(ends), 2 * len(prefixes)).T, strict=True))
     return columns
 
 

@@ -5,8 +5,8 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from fitcore.certify.certificate import Certificate
-from fitcore.fitting.formulation import Score
 from fitcore.fitting.model import Model
+from fitcore.fitting.scores import Score
 from fitcore.form.arrays import Array
 from fitcore.solve.result import Route
 

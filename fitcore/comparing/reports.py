@@ -10,7 +10,7 @@ import numpy as np
 from fitcore.comparing.entry import Entry
 from fitcore.comparing.verdict import Verdict
 from fitcore.escaping import escaped, printable
-from fitcore.fitting.formulation import Score
+from fitcore.fitting.scores import Score
 from fitcore.form.arrays import Indices
 from fitcore.output.text import aligned, duration, markdown, number, small
 

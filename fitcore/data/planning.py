@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from fitcore.data import cells
-from fitcore.data.features.encoding import TARGET
 from fitcore.data.features.expressions import Source, parse
 from fitcore.data.features.terms import FactorSpec
+from fitcore.data.roles import TARGET
 from fitcore.data.table import Names, Table
 from fitcore.errors import InputError
 from fitcore.form.clock import loading

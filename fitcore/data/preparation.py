@@ -12,7 +12,8 @@ from fitcore.data import cells
 from fitcore.data.columns import Place
 from fitcore.data.conversion.tables import as_table, require_aligned
 from fitcore.data.conversion.vectors import to_column
-from fitcore.data.features.encoding import TARGET, Dataset, Encoding
+from fitcore.data.features.encoding import Dataset, Encoding
+from fitcore.data.roles import TARGET
 from fitcore.data.table import Dropped, Names, Table, TableFile
 from fitcore.errors import InputError
 from fitcore.form.arrays import is_dense

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fitcore.data import Dataset
+from fitcore.data.roles import GROUPS
 from fitcore.errors import FitcoreError, InputError, warn
 from fitcore.fitting.resampling import codes_of, on_workers
 from fitcore.fitting.training import Classes
@@ -108,7 +109,7 @@ class Folds:
 
     def shares(self, dataset: Dataset) -> Array:
         """Each fold's share of the held-out weight."""
-        weights = dataset.columns.get("weights")
+        weights = dataset.weights
         sizes = np.array([t.size if weights is None else weights[t].sum() for _, t in self.splits])
         return np.asarray(sizes / sizes.sum())
 
@@ -129,12 +130,14 @@ def make_folds(
 ) -> Folds:
     if not (isinstance(seed, Integral) and seed >= 0):
         raise InputError(f"seed must be a whole number, at least 0, not {seed!r}.")
-    weights, n_rows = dataset.columns.get("weights"), dataset.matrix.shape[0]
+    weights, n_rows = dataset.weights, dataset.matrix.shape[0]
     counts = np.ones(n_rows, bool) if weights is None else weights > 0.0
     is_positive = None if classes is None else dataset.target == classes.positive
 
     if isinstance(cv, Integral) and int(cv) >= 2:
         rows = counts.nonzero()[0]
+        if GROUPS[1] in dataset.columns:
+            raise InputError("Folds can keep one column of groups whole, but not two.")
         if time_ordered and "groups" in dataset.columns:
             raise InputError("Folds are either grouped or time_ordered. For both, give a splitter.")
         folds = (

@@ -23,8 +23,9 @@ from fitcore.solve.result import Result, Route, warn_if_unfinished
 def fit(X: object, y: object = None, **keywords: Any) -> Model:
     """Minimise weighted mean loss + l1·Σ|coef| + (l2/2)·Σcoef², and certify the answer.
 
-    `weights`, `offset` and `groups` are each a vector or a column's name. `l1` and `l2` may also be
-    mappings by name, and `constraints` a function from the coefficients to constraints.
+    `weights`, `frequency_weights`, `offset` and `groups` are each a vector or a column's name, and
+    `groups` may be a list of two. `l1` and `l2` may also be mappings by name, and `constraints` a
+    function from the coefficients to constraints.
 
     Args:
         X: An array or sparse matrix of shape (rows, features), or a table. A Dask frame or array
@@ -55,12 +56,15 @@ def fit_request(call: Request, *, quiet: bool = False) -> Model:
 def warn_about_data(call: Request, formulation: Formulation, result: Result) -> None:
     if call.dataset.dropped:
         warn(str(call.dataset.dropped))
-    if result.redundant.size:
-        names = [name for column in result.redundant if (name := formulation.variable(column))]
+    if names := _redundant(formulation, result):
         warn(
-            f"Redundant columns, which are zero or repeat what earlier ones say: {listing(names)}. "
-            "Their coefficients are 0; other choices fit equally well."
+            "Redundant columns, which are zero or repeat what others say, are not identified: "
+            f"{listing(names)}. Their coefficients are 0; other choices fit equally well."
         )
+
+
+def _redundant(formulation: Formulation, result: Result) -> tuple[str, ...]:
+    return tuple(name for column in result.redundant if (name := formulation.variable(column)))
 
 
 def model_of(
@@ -102,4 +106,5 @@ def model_of(
         rules=rules,
         request=call,
         gap=Result.joint_gap(results),
+        redundant=_redundant(levels[0], first),
     )

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset, Encoding, TableFile, prepare, require_aligned
 from fitcore.errors import InputError
-from fitcore.fitting.formulation import Score, count_correct, mean_losses
 from fitcore.fitting.options import Options, Request
+from fitcore.fitting.scores import DataRecord, Score
 from fitcore.fitting.training import Classes, Training, check_range
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import is_lazy, require_in_memory
@@ -20,7 +20,18 @@ from fitcore.solve.registry import backend_class, package_versions
 from fitcore.solve.result import Route
 
 if TYPE_CHECKING:
+    from fitcore.fitting.inference.inference import Inference
     from fitcore.modeling.rules import RuleReport
+
+
+@dataclass(slots=True)
+class Remembered:
+    """What has been worked out from a model's rows, and goes with it into a file or a pickle."""
+
+    errors: dict[str, "Inference"] = field(default_factory=dict)
+    """What each method last gave, with the latest last."""
+    explained: list[float] | None = None
+    data_hash: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +58,9 @@ class FittedModel:
     """The call that made it, with its data. A loaded or unpickled model has none."""
     gap: float = 0.0
     """How far `objective` may be above the optimum, as a share of itself."""
+    redundant: tuple[str, ...] = ()
+    """The features that repeat others, so that their coefficient of 0 estimates nothing."""
+    _remembered: Remembered = field(default_factory=Remembered, init=False)
 
     @property
     def selected(self) -> tuple[str, ...]:
@@ -124,6 +138,13 @@ class FittedModel:
         """The score on the rows that `train_rows` held out, if any."""
         held_out = None if self.request is None else self.request.dataset.held_out
         return None if held_out is None else self._score(held_out)
+
+    @cached_property
+    def data(self) -> DataRecord | None:
+        """How many rows it was fitted to, and their weights and clusters."""
+        if self.request is None:
+            return None
+        return DataRecord.of(Training.of(self.request.dataset, self.classes))
 
     @cached_property
     def versions(self) -> dict[str, str]:
@@ -207,6 +228,8 @@ class FittedModel:
             "intercept": np.asarray(self.intercept).tolist(),
             "coefficients": dict(zip(self.feature_names, self.coef.T.tolist(), strict=True)),
             "classes": self.classes and self.classes._asdict(),
+            "redundant": self.redundant,
+            "data": self.data and asdict(self.data),
             "rules": [asdict(rule) for rule in self.rules],
             "train": self.train and asdict(self.train),
             "test": self.test and asdict(self.test),
@@ -215,17 +238,14 @@ class FittedModel:
         }
 
     def _score(self, dataset: Dataset) -> Score:
-        rows, stack = Training.of(dataset, self.classes), np.atleast_2d(self.parameters)
+        rows = Training.of(dataset, self.classes)
         if self.classes is None:
             check_range(dataset, self.options)
-        loss = sum(mean_losses(rows, level, x) for level, x in zip(self.levels, stack, strict=True))
-        has_labels = self.classes is not None and len(stack) == 1
-        correct = count_correct(rows, stack[0]) if has_labels else None
-        return Score(rows.design.n_rows, float(loss), correct)
+        return Score.of(rows, self.levels, np.atleast_2d(self.parameters))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the scores, but never the training data."""
-        derived = {"train": self.train, "test": self.test, "versions": self.versions}
+        derived = {name: getattr(self, name) for name in ("train", "test", "data", "versions")}
         return vars(self) | derived | {"request": None}
 
     def __repr__(self) -> str:

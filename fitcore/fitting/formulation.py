@@ -1,6 +1,6 @@
 """A dataset and options as a form, whose first variables are the intercept and the coefficients."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,14 +18,18 @@ from fitcore.form.form import Form
 from fitcore.form.losses import AT_MOST_ZERO, Smooth
 from fitcore.form.partitions import NeedsMemory
 from fitcore.form.penalty import Penalty
-from fitcore.solve.labels import Origin
+from fitcore.solve.labels import FormLabels, Origin
 from fitcore.solve.result import Result
 
 if TYPE_CHECKING:
     from fitcore.modeling.rules import RuleReport, Rules
 
 
-class Formulation:
+_STILL = 1e-6
+"""A level that moves by a smaller share of the intercept's move stays where it is."""
+
+
+class Formulation(FormLabels):
     """The form of a fit at one level of its loss, and the `FormLabels` that word its errors.
 
     Its blocks are those of the rules, then those of the loss.
@@ -80,6 +84,27 @@ class Formulation:
 
     def variable(self, column: int) -> str | None:
         return self._names[column] if column < len(self._names) else None
+
+    def reworded(self, moves: dict[str, float]) -> dict[str, float]:
+        """A baseline level moves with the intercept, which the levels that stay then undo."""
+        encoding, common = self.training.dataset.encoding, moves.get("intercept")
+        if common is None or not encoding.intercept:
+            return moves
+        for term, category in encoding.categories:
+            names = [encoding.feature_names[index] for index in term.indices]
+            steps = {name: common + moves.get(name, 0.0) for name in names}
+            moved = {name: step for name, step in steps.items() if abs(step / common) > _STILL}
+            if category.drop_first and (moves.keys() & set(names)) - moved.keys():
+                rest = {k: step for k, step in moves.items() if k not in (*names, "intercept")}
+                return {f"{category.source.name}[{category.levels[0]}]": common, **moved, **rest}
+        return moves
+
+    def unruled_variables(self) -> Mask:
+        """Those that no bound, penalty or rule touches."""
+        is_free = self.form.free_variables
+        for block in self.form.blocks[: 0 if self.rules is None else len(self.rules.form.blocks)]:
+            is_free &= ~block.design.used_variables()
+        return is_free
 
     @cached_property
     def _names(self) -> tuple[str, ...]:
@@ -168,17 +193,6 @@ def _less_last_variable(rows: Training, sign: float, size: int) -> Block:
     return Block(Design(design.matrix, True, 1.0, mapping), offset, AT_MOST_ZERO, Role.DATA)
 
 
-@dataclass(frozen=True, slots=True)
-class Score:
-    """A model's record on some rows."""
-
-    rows: int
-    loss: float
-    """The weighted mean loss, without penalties; summed over a list of quantiles."""
-    correct: int | None
-    """For a classification, the number of rows with the right label."""
-
-
 def mean_losses(rows: Training, options: Options, x: Array) -> Array:
     """The loss at one level, for each (intercept, coef) in a stack of them."""
     if options.family.takes_largest:
@@ -207,13 +221,3 @@ def objective_at(level: Formulation, x: Array) -> float:
     form = level.form
     penalty = form.own_terms(np.pad(x, (0, form.n_variables - x.size)))
     return float(mean_losses(level.training, level.options, x) + penalty)
-
-
-def is_correct(rows: Training, x: Array) -> Mask:
-    """Whether each row of a classification is labelled rightly, for each x in a stack."""
-    return np.asarray((rows.design.matvec(x) + rows.offset >= 0.0) == (rows.target > 0.0))
-
-
-def count_correct(rows: Training, x: Array) -> int:
-    """How many rows of a classification are labelled rightly."""
-    return sum(rows.parts.scan(lambda part: int(is_correct(part, x).sum())))

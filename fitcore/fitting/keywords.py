@@ -146,10 +146,11 @@ def with_keywords(function: Callable[..., Any], keywords: Iterable[Keyword]) -> 
 
 PER_ROW = (
     Keyword("weights", TEXT, "COLUMN", "the weight of each row"),
+    Keyword("frequency_weights", TEXT, "COLUMN", "how many observations each row stands for"),
     Keyword("offset", TEXT, "COLUMN", "added to each prediction"),
-    Keyword("groups", TEXT, "COLUMN", "rows that belong together, for standard errors and folds"),
+    Keyword("groups", NAMES, "A[,B]", "rows that belong together, for standard errors and folds"),
 )
-"""Each is a vector or a column's name, and becomes one of a dataset's `columns`."""
+"""Each is a vector or a column's name, or two for `groups`, and joins a dataset's `columns`."""
 TABLE = (
     Keyword("features", NAMES, "A,B", "the columns to use (default: all the others)"),
     Keyword("drop", NAMES, "A,B", "columns to leave out"),

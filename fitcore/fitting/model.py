@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from fitcore.data import Dataset
 from fitcore.errors import warn
 from fitcore.files import FilePath
 from fitcore.fitting.fitted import FittedModel
@@ -48,10 +50,11 @@ class Model(FittedModel):
         """Standard errors with their tests and intervals, or an `InputError` that says why not.
 
         Args:
-            method: "nid" (the default), "iid" or "ker" for a quantile; "sandwich" (the default)
-                or "model" for a smooth loss; "cluster" (the default if there are clusters) for
+            method: By default, one that holds for these rows. "smoothed", "nid", "iid" or "ker" for
+                a quantile; "adjusted" or "model" for a smooth loss; "sandwich" or "cluster" for
                 either; "bootstrap" for any fit.
-            clusters: A label for each row, or a column's name. The default is the fit's `groups`.
+            clusters: A label for each row or a column's name, or a list of two such. The default is
+                the fit's `groups`.
             replicates, seed: Of the bootstrap. The defaults are 200 and 0.
             n_jobs: How many workers joblib gives the bootstrap. It does not change the result.
         """
@@ -95,12 +98,29 @@ class Model(FittedModel):
         """
         require_in_memory("predict_interval", X)
         dataset = self.encode(X, offset=offset, unseen=unseen)
-        rows = Design(dataset.matrix, self.encoding.intercept).to_matrix()
-        margins = self.inference(method, **keywords).margins(rows, level)
+        return self.fitted_intervals(dataset, self.inference(method, **keywords), level)
+
+    def fitted_intervals(self, dataset: Dataset, inference: "Inference", level: float) -> Array:
+        """`predict_interval` for rows that are already encoded."""
+        margins = inference.margins(
+            Design(dataset.matrix, self.encoding.intercept).to_matrix(), level
+        )
+        if n_lacking := np.count_nonzero(np.isnan(margins).any(axis=tuple(range(1, margins.ndim)))):
+            warn(
+                f"{n_lacking:,} of {len(margins):,} rows have no interval, since their fitted "
+                "values rest on coefficients that have no errors."
+            )
         return self.options.family.mean(self.linear_scores(dataset)[..., None] + margins)
 
+    @property
+    def data_hash(self) -> str | None:
+        """SHA-256 of the encoded training rows. None for Dask's, or if they have since changed."""
+        from fitcore.fitting.model_file import data_hash
+
+        return data_hash(self)
+
     def save(self, path: FilePath) -> None:
-        """Write the model, without its training rows, as JSON that `fitcore.load` reads."""
+        """Write the model, with any errors computed but no rows, as JSON for `fitcore.load`."""
         from fitcore.fitting.model_file import save
 
         save(self, path)

@@ -7,6 +7,7 @@ a default. A model is written in the lowest version that holds it.
 
 import json
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -17,12 +18,16 @@ import numpy as np
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Encoding
 from fitcore.errors import InputError
-from fitcore.files import FilePath, atomic_write, json_values
+from fitcore.files import FilePath, json_values, written
+from fitcore.fitting.facts import shares_explained
 from fitcore.fitting.families import BUILT_IN, FAMILIES, LINKS, Family, Unregistered
-from fitcore.fitting.fitted import FittedModel
-from fitcore.fitting.formulation import Score
+from fitcore.fitting.fitted import FittedModel, Remembered
+from fitcore.fitting.inference import Unavailable
+from fitcore.fitting.inference.sample import Sample
+from fitcore.fitting.inference.saved import SavedErrors, inference_of, record_of
 from fitcore.fitting.keywords import LABEL, Keyword
 from fitcore.fitting.options import OWN, PARAMETERS, Options
+from fitcore.fitting.scores import DataRecord, Score, hash_of
 from fitcore.fitting.training import Classes
 from fitcore.modeling.rules import RuleReport
 from fitcore.solve.result import Route
@@ -62,6 +67,11 @@ class _Document(msgspec.Struct):
     test: Score | None = None
     gap: float = 0.0
     link: str | None = None
+    redundant: tuple[str, ...] = ()
+    data: DataRecord | None = None
+    data_hash: str | None = None
+    explained: list[float] | None = None
+    errors: tuple[SavedErrors, ...] = ()
 
 
 def save(model: FittedModel, path: FilePath) -> None:
@@ -87,10 +97,29 @@ def save(model: FittedModel, path: FilePath) -> None:
         "options": _saved_options(options),
         "versions": model.versions,
         "encoding": model.encoding.to_json(),
+        "data_hash": data_hash(model),
+        "explained": _explained(model),
+        "errors": json_values(
+            list(map(record_of, model._remembered.errors.values())), lambda _: None
+        ),
     }
     text = json.dumps(json_values(document, str), indent=2, ensure_ascii=False, allow_nan=False)
-    with atomic_write(path) as file:
-        file.write(f"{text}\n".encode(errors="backslashreplace"))
+    written(f"{text}\n", path)
+
+
+def _explained(model: FittedModel) -> list[float] | None:
+    """A table of saved models shows it beside their errors. Without those it is not worth a fit."""
+    with suppress(Unavailable):
+        return shares_explained(model) if model._remembered.errors else model._remembered.explained
+    return None
+
+
+def data_hash(model: FittedModel) -> str | None:
+    """What `Model.data_hash` returns."""
+    if model._remembered.data_hash is None:
+        with suppress(Unavailable):
+            model._remembered.data_hash = hash_of(Sample.of(model).training.dataset)
+    return model._remembered.data_hash
 
 
 def _saved_options(options: Options) -> dict[str, Any]:
@@ -168,9 +197,13 @@ def _model(saved: _Document, kind: type[Loaded]) -> Loaded:
         classes=classes,
         needs_offset=saved.needs_offset,
         rules=saved.rules,
+        redundant=saved.redundant,
     )
     # These are cached properties, which a model without its rows could not work out.
-    vars(model).update(train=saved.train, test=saved.test, versions=saved.versions)
+    vars(model).update(train=saved.train, test=saved.test, data=saved.data, versions=saved.versions)
+    _require(saved.explained is None or len(saved.explained) == len(model.levels), "explained")
+    errors = {each.method: inference_of(each, model) for each in saved.errors}
+    vars(model)["_remembered"] = Remembered(errors, saved.explained, saved.data_hash)
     return model
 
 

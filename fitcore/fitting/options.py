@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fitcore.data import Dataset, Encoding, TableFile, prepare
+from fitcore.data.roles import GROUPS, ways_of
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.families import BUILT_IN, FAMILIES, LINKS, Family, OfResidual, named_family
 from fitcore.fitting.keywords import (
@@ -225,6 +226,8 @@ def request(X: object, y: object, keywords: Mapping[str, Any]) -> Request:
                 model["positive"] = X.positive
     if y is None or (isinstance(y, str) and y.lstrip().startswith("~")):
         raise InputError("Give the target: a vector, a column's name, or a formula y ~ terms.")
+    if columns.get("groups") is not None:
+        columns.update(zip(GROUPS, ways_of(columns["groups"], "groups"), strict=False))
     named = {key: model.pop(key) for key in ("l1", "l2") if hasattr(model.get(key), "keys")}
     settings = Settings.of(**solver)
     options = Options.of(model, settings.gap)

@@ -20,11 +20,12 @@ from fitcore.fitting.cross_validation import (
     make_folds,
 )
 from fitcore.fitting.fit import fit_request, model_of, warn_about_data
-from fitcore.fitting.formulation import Formulation, is_correct, least_loss, mean_losses
+from fitcore.fitting.formulation import Formulation, least_loss, mean_losses
 from fitcore.fitting.keywords import with_keywords
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import KEYWORDS, Request, penalty, per_feature, request
 from fitcore.fitting.resampling import threads_pay
+from fitcore.fitting.scores import is_correct
 from fitcore.fitting.training import Training, classes_of, training_rows
 from fitcore.form.arrays import Array
 from fitcore.form.partitions import require_in_memory

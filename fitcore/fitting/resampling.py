@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fitcore.data import Dataset, prepare, require_aligned
+from fitcore.data.roles import GROUPS
 from fitcore.errors import InputError
 from fitcore.files import working_folder
 from fitcore.form.arrays import Indices
@@ -52,8 +53,9 @@ def cluster_labels(dataset: Dataset, clusters: object) -> NDArray[Any]:
 
 def _named(dataset: Dataset, name: str) -> NDArray[Any]:
     encoding = dataset.encoding
-    if "groups" in encoding.roles and encoding.roles["groups"].name == name:
-        return dataset.columns["groups"]
+    for role in GROUPS:
+        if role in encoding.roles and encoding.roles[role].name == name:
+            return dataset.columns[role]
     for term in encoding.terms:
         if term.name == name:  # a feature's values tell its rows apart as well as its labels do
             block = dataset.matrix[:, term.indices.start : term.indices.stop]

@@ -14,15 +14,16 @@ from fitcore.certify.certificate import Checked
 from fitcore.certify.redundancy import redundant_variables
 from fitcore.errors import InfeasibleError, InputError, SolveError
 from fitcore.fitting.formulation import Formulation
+from fitcore.fitting.identification import blaming_what_categories_absorb
 from fitcore.fitting.options import Options
 from fitcore.fitting.training import Training
-from fitcore.form.arrays import Array, Mask, Matrix, order_statistic
+from fitcore.form.arrays import Array, Matrix, order_statistic
 from fitcore.form.block import Block, Role
 from fitcore.form.clock import OutOfTime, until
-from fitcore.form.form import Form, Point
+from fitcore.form.form import Point
 from fitcore.form.losses import AT_MOST_ZERO
 from fitcore.solve.driver import solve
-from fitcore.solve.labels import Origin
+from fitcore.solve.labels import FormLabels, Origin
 from fitcore.solve.result import Result
 from fitcore.solve.settings import Settings
 
@@ -35,13 +36,14 @@ def solve_levels(
 ) -> list[Result]:
     """A result for each level. `options` are those of the whole fit."""
     first = levels[0]
-    if options.family.levels:
-        return (_solve_together if options.noncrossing else _solve_apart)(levels, settings)
     if options.max_features is not None:
         return [_best_subset(first, settings)]
-    return [
-        _without_hidden_repeats(first, solve(first.form, settings, first, first.start), settings)
-    ]
+    if options.family.levels:
+        results = (_solve_together if options.noncrossing else _solve_apart)(levels, settings)
+    else:
+        result = solve(first.form, settings, first, first.start)
+        results = [_without_hidden_repeats(first, result, settings)]
+    return blaming_what_categories_absorb(first, results)
 
 
 def _best_subset(formulation: Formulation, settings: Settings) -> Result:
@@ -80,20 +82,13 @@ def _without_hidden_repeats(level: Formulation, result: Result, settings: Settin
     with suppress(OutOfTime, InfeasibleError, SolveError), until(settings.deadline):
         unruled = Formulation(level.training, replace(level.options, constraints=())).form
         repeats = redundant_variables(unruled, as_stored=True)
-        repeats = repeats[_is_unnamed(level.rules.form)[repeats]]
+        repeats = repeats[level.unruled_variables()[repeats]]
         if np.setdiff1d(repeats, result.redundant).size:
             fewer = solve(form.held_at_zero(repeats), settings, level, level.start)
             fewer = replace(fewer, form=form, redundant=np.union1d(repeats, fewer.redundant))
             if _is_unhindered(level, fewer):
                 return fewer
     return result
-
-
-def _is_unnamed(rules: Form) -> Mask:
-    is_free = rules.free_variables
-    for block in rules.blocks:
-        is_free &= ~block.design.used_variables()
-    return is_free
 
 
 def _is_unhindered(level: Formulation, result: Result) -> bool:
@@ -157,7 +152,7 @@ def _at_most_zero(mapping: Matrix, rows: Training) -> list[Block]:
     return [Block(rows.design.through(mapping), 0.0, AT_MOST_ZERO, Role.ROW_RULE)]
 
 
-class Joint:
+class Joint(FormLabels):
     """The levels' forms side by side, then a block of constraints for each neighbouring pair."""
 
     def __init__(self, levels: Sequence[Formulation]) -> None:

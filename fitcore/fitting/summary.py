@@ -1,34 +1,26 @@
 """The summary of a model, as text, Markdown, CSV or a data frame."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import isnan
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from fitcore.data.table import listing
-from fitcore.errors import FitcoreError, InputError, UnsupportedError
+from fitcore.errors import InputError, UnsupportedError
 from fitcore.escaping import escaped, printable
-from fitcore.files import FilePath, atomic_write, csv_text
+from fitcore.files import FilePath, csv_text, json_values, written
+from fitcore.fitting.facts import Fact, estimates_of, outcome, problem
 from fitcore.fitting.fitted import FittedModel
-from fitcore.fitting.formulation import Formulation, Score, least_loss, mean_losses
+from fitcore.fitting.inference import Unavailable
 from fitcore.fitting.inference.inference import Inference, check_level
 from fitcore.fitting.inference.methods import InferenceKeywords, infer
-from fitcore.fitting.inference.sample import Sample, Unavailable
-from fitcore.fitting.options import Options
+from fitcore.fitting.side_by_side import ModelTable, TableColumn, columns_of
 from fitcore.form.arrays import Array, Indices
-from fitcore.form.design import Design
-from fitcore.form.threads import own_threads
 from fitcore.output.text import Cells, aligned, markdown
-from fitcore.solve.driver import solve
 
 _MOST_ROWS_SHOWN = 60
-Fact = tuple[str, str]
-"""A label and its text. An empty label continues the fact above."""
-
-_MOST_TERMS = 10
-_INVERSE_LINKS = {"identity": "{}", "log": "exp({})", "logit": "1 / (1 + exp(-({})))"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +32,7 @@ class Summary:
     """The levels, if the model has a list of them."""
     numbers: dict[str, Array]
     """"estimate" and, where they are valid, "std_error", "statistic", "p_value", "lower" and
-    "upper". Each has shape (levels, terms)."""
+    "upper". Each has shape (levels, terms), and NaN where a term has no such number."""
     level: float
     """The confidence level of "lower" and "upper"."""
     inference: Inference | None
@@ -48,6 +40,7 @@ class Summary:
     """Why there are no standard errors, if they were asked for."""
     _before: Sequence[Fact]
     _after: Sequence[Fact]
+    _columns: Sequence[TableColumn]
 
     def to_dict(self) -> dict[str, list[Any]]:
         """The whole table by column, with a row for each term at each quantile."""
@@ -72,7 +65,8 @@ class Summary:
     def to_csv(self, path: FilePath | None = None) -> str:
         """The table as CSV with every digit, also written to `path` if there is one."""
         columns = self.to_dict()
-        return _written(csv_text([columns, *zip(*columns.values(), strict=True)]), path)
+        rows = json_values(list(zip(*columns.values(), strict=True)), lambda _: None)
+        return written(csv_text([columns, *rows]), path)
 
     def to_markdown(self, path: FilePath | None = None) -> str:
         """The whole summary as Markdown, also written to `path` if there is one."""
@@ -84,14 +78,23 @@ class Summary:
             )
 
         table = markdown(self._cells(np.arange(len(self.terms))))
-        return _written(f"{bullets(self._before)}\n{table}\n\n{bullets(self._after)}", path)
+        return written(f"{bullets(self._before)}\n{table}\n\n{bullets(self._after)}", path)
+
+    def to_latex(self, path: FilePath | None = None) -> str:
+        """The table as `fitcore.table` sets it, also written to `path` if there is one."""
+        notes = self.inference.notes if self.inference else [self.refusal] if self.refusal else []
+        return ModelTable(self._columns, self.terms, {}, notes).to_latex(path)
 
     def write(self, path: FilePath) -> None:
-        """Write a .csv, .md or .txt file."""
-        formats = {".csv": self.to_csv, ".md": self.to_markdown, ".txt": lambda: f"{self}\n"}
+        """Write a .csv, .md, .tex or .txt file."""
+        formats: dict[str, Callable[[], str]]
+        formats = {".csv": self.to_csv, ".md": self.to_markdown, ".tex": self.to_latex}
+        formats[".txt"] = lambda: f"{self}\n"
         if (suffix := Path(path).suffix.lower()) not in formats:
-            raise InputError(f"A summary is written as .csv, .md or .txt, not as {str(path)!r}.")
-        _written(formats[suffix](), path)
+            raise InputError(
+                f"A summary is written as .csv, .md, .tex or .txt, not as {str(path)!r}."
+            )
+        written(formats[suffix](), path)
 
     def __repr__(self) -> str:
         def lines(labelled: Sequence[Fact]) -> str:
@@ -122,25 +125,23 @@ class Summary:
             return list(zip(["term", *terms], *columns, strict=True))
 
         levels = [f"{level:g}" for level in self.quantiles]
-        columns = [[f"{value:.6g}" for value in row] for row in numbers["estimate"]]
+        columns = [[_number("estimate", value) for value in row] for row in numbers["estimate"]]
         for column, errors in zip(columns, numbers.get("std_error", ()), strict=False):
-            column[:] = (f"{cell} ({e:.3g})" for cell, e in zip(column, errors, strict=True))
+            column[:] = (
+                cell + f" ({e:.3g})" * (not isnan(e))
+                for cell, e in zip(column, errors, strict=True)
+            )
         rows = [["quantile", *terms], *([q, *c] for q, c in zip(levels, columns, strict=True))]
         # The longer side runs down the page.
         return rows if len(levels) > len(terms) else list(zip(*rows, strict=True))
 
 
 def _number(column: str, value: float) -> str:
+    if isnan(value):
+        return "not identified" if column == "estimate" else "–"
     if column == "p_value":
         return "<0.0001" if value < 1e-4 else f"{value:.4f}"
     return f"{value:.2f}" if column == "statistic" else f"{value:.6g}"
-
-
-def _written(text: str, path: FilePath | None) -> str:
-    if path is not None:
-        with atomic_write(path) as file:
-            file.write(text.encode())
-    return text
 
 
 def summarise(
@@ -150,7 +151,6 @@ def summarise(
     **keywords: Unpack[InferenceKeywords],
 ) -> Summary:
     check_level(level)
-    numbers = {"estimate": model.parameters}
     inference, refusal, notes = None, None, []
     if se or keywords:
         try:
@@ -158,6 +158,7 @@ def summarise(
         except Unavailable as reason:
             refusal = str(reason)
             notes = [("Errors", f"not available: {refusal}")]
+    numbers = {"estimate": estimates_of(model, inference)}
     if inference is not None:
         numbers["std_error"] = inference.errors
         if inference.caveat is None:
@@ -173,135 +174,7 @@ def summarise(
         level,
         inference,
         refusal,
-        list(_problem(model)),
-        [*notes, *_outcome(model)],
+        list(problem(model)),
+        [*notes, *outcome(model)],
+        list(columns_of("(1)", model, inference, is_alone=True)),
     )
-
-
-def _problem(model: FittedModel) -> Iterator[Fact]:
-    options = model.options
-    parameters = [
-        ", ".join(f"{q:g}" for q in np.atleast_1d(value))
-        if name == "quantile"
-        else f"{name} = {value:g}"
-        for name, value in options.family.parameters.items()
-    ]
-    loss = options.loss + f" ({', '.join(parameters)})" * bool(parameters)
-    yield "Loss", loss + ", without crossing" * options.noncrossing
-
-    penalties = [
-        f"{name} = {np.min(value):g}" + f" to {np.max(value):g}" * bool(np.ptp(value))
-        for name, value in (("l1", options.l1), ("l2", options.l2))
-        if np.any(value)
-    ]
-    if penalties:
-        yield "Penalty", ", ".join(penalties) + ", on standardised columns" * options.standardize
-    if options.max_features is not None:
-        chosen = listing(model.selected) or "none"
-        yield "Selected", f"{chosen} (max_features = {options.max_features})"
-    if model.classes is not None:
-        negative, positive = model.classes
-        yield "Classes", f"{positive} if the score is at least 0, otherwise {negative}"
-    if model.coef.ndim == 1:
-        yield "Function", _function(model)
-
-
-def _function(model: FittedModel) -> str:
-    used = np.flatnonzero(model.coef)
-    terms = [(model.intercept, "")] if model.encoding.intercept or not used.size else []
-    terms += [(model.coef[k], f"·{model.feature_names[k]}") for k in used[:_MOST_TERMS]]
-    text = "".join(f" {'-' if value < 0 else '+'} {abs(value):.6g}{name}" for value, name in terms)
-    text = ("-" if terms[0][0] < 0 else "") + text[3:]
-    if used.size > _MOST_TERMS:
-        text += f" + … ({used.size - _MOST_TERMS:,} more)"
-    text += " + offset" * model.needs_offset
-    if model.classes is not None:
-        return f"{'log-odds' if model.has_probabilities else 'score'} = {text}"
-    target = model.encoding.target_name or "y"
-    return f"{target} = {_INVERSE_LINKS[model.options.family.link].format(text)}"
-
-
-def _outcome(model: FittedModel) -> Iterator[Fact]:
-    yield from _labelled("Rules", _rules(model))
-    yield from _quality(model)
-    if model.request is not None and model.request.dataset.dropped:
-        yield "Missing", str(model.request.dataset.dropped)
-    yield "Objective", f"{model.objective:.10g}"
-    yield "Status", model.status + f", gap {model.gap:.2%}" * (model.status != "optimal")
-    yield "Backend", model.backend
-    yield "Certificate", str(model.certificate)
-    yield "Route", str(model.route)
-
-
-def _labelled(label: str, lines: list[str]) -> Iterator[Fact]:
-    return ((label * (index == 0), line) for index, line in enumerate(lines))
-
-
-def _rules(model: FittedModel) -> list[str]:
-    lines = [
-        f"{rule.text} binds"
-        + f" in {rule.n_binding:,} places" * (rule.n_binding > 1)
-        + f", shadow price {rule.shadow_price + 0.0:.6g}"
-        for rule in model.rules
-        if rule.binds
-    ]
-    if n_slack := len(model.rules) - len(lines):
-        lines.append(f"{n_slack:,} of {len(model.rules):,} with room to spare")
-    return lines
-
-
-def _quality(model: FittedModel) -> Iterator[Fact]:
-    if model.request is not None and not model.route.passes:
-        try:
-            with own_threads():
-                shares = _share_explained(Sample.of(model))
-        except Unavailable as reason:
-            yield "Fit", f"not available: {reason}"
-            return
-        if shares is not None:
-            name = model.options.family.explained
-            yield "Fit", f"{name} = {', '.join(f'{round(s, 4) + 0.0:.4f}' for s in shares)}"
-    for label, score in (("Train", model.train), ("Test", model.test)):
-        if score is not None:
-            yield (
-                label,
-                _score(score, "largest error" if model.options.family.takes_largest else None),
-            )
-
-
-def _score(score: Score, measure: str | None) -> str:
-    loss = f"{measure or 'mean loss'} {score.loss:.6g}"
-    if score.correct is None:
-        return f"{score.rows:,} rows, {loss}"
-    return f"{score.correct}/{score.rows} = {score.correct / score.rows:.2%} correct, {loss}"
-
-
-def _share_explained(sample: Sample) -> list[float] | None:
-    """At each level, 1 − loss / the loss without features; None if there was nothing to explain."""
-    rows = sample.training
-    floor = least_loss(rows, sample.levels[0])
-    if floor == -np.inf:  # one loss of the residual is taken to be 0 at its least
-        family = sample.levels[0].family
-        if family.link != "identity" or len(rows.loss_rows(family)) > 1:
-            return None
-        floor = 0.0
-    shares = []
-    for level, x in zip(sample.levels, sample.x, strict=True):
-        try:
-            baseline = _loss_without_features(sample, level) - floor
-        except FitcoreError:
-            return None
-        if baseline <= sample.loss_noise + 1e-12 * abs(floor):
-            return None
-        shares.append(1.0 - (float(mean_losses(rows, level, x)) - floor) / baseline)
-    return shares
-
-
-def _loss_without_features(sample: Sample, level: Options) -> float:
-    design = sample.training.design
-    rows = replace(sample.training, design=Design(np.empty((design.n_rows, 0)), design.intercept))
-    if not design.intercept:
-        return float(mean_losses(rows, level, np.zeros(0)))
-    bare = Formulation(rows, Options(level.family))
-    settings = replace(sample.settings, reduce=True, verbose=False)
-    return solve(bare.form, settings, bare, bare.start).objective

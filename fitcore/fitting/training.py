@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fitcore.data import Dataset
 from fitcore.data.columns import Place
 from fitcore.data.preparation import PartitionedDataset
+from fitcore.data.roles import FREQUENCY, WEIGHTS
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.families import BUILT_IN, Family, RowLoss
 from fitcore.fitting.options import Options
@@ -162,15 +163,18 @@ class Training:
 
     @classmethod
     def of(cls, dataset: Dataset, classes: Classes | None) -> Self:
-        weights, offset = dataset.columns.get("weights"), dataset.columns.get("offset", 0.0)
-        design = Design(dataset.matrix, dataset.intercept)
+        design, offset = (
+            Design(dataset.matrix, dataset.intercept),
+            dataset.columns.get("offset", 0.0),
+        )
         if isinstance(dataset, PartitionedDataset):
             total = dataset.total_weight
             parts = dataset.parts.map(
                 lambda part: replace(Training.of(part, classes), total_weight=total)
             )
+            weights = next((dataset.columns[k] for k in WEIGHTS if k in dataset.columns), None)
             return cls(dataset, classes, design, dataset.target, offset, weights, total, parts)
-        kept = None if dataset.dropped is None else dataset.dropped.kept
+        weights, kept = dataset.weights, None if dataset.dropped is None else dataset.dropped.kept
         if weights is not None:
             if weights.min() < 0.0:
                 place = _index_in(dataset, int(weights.argmin()))
@@ -201,6 +205,11 @@ class Training:
     def shares(self) -> PerRow:
         """Each row's share of the mean loss."""
         return (1.0 if self.weights is None else self.weights) / self.total_weight
+
+    @property
+    def counts(self) -> PerRow:
+        """How many observations each row stands for."""
+        return self.dataset.columns.get(FREQUENCY, 1.0)
 
     def blocks(self, build: "Callable[[Training], list[Block]]") -> list[Block]:
         """The blocks over all the rows, given how to build them for rows in memory."""

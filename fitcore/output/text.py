@@ -3,6 +3,7 @@
 tabulate and tqdm take longer to import than a small fit takes, so each waits for its first use.
 """
 
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +12,12 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
-from fitcore.escaping import escaped, printable
+from fitcore.escaping import escaped, latex_escaped, printable
 
 Cells = Sequence[Sequence[str]]
 """A header, then the rows."""
 
+_STARRED_NUMBER = re.compile(r"(-?)([0-9][0-9.]*(?:e[-+][0-9]+)?)(\*{0,3})")
 _QUIET_SECONDS = 1.0
 _BAR_STYLE = {
     "bar_format": "{desc}: {n} of {total} |{bar:20}| {remaining} left",
@@ -36,6 +38,23 @@ def aligned(cells: Cells, *, left: int = 1) -> str:
 def markdown(cells: Cells, *, left: int = 1, escape: Callable[[str], str] = escaped) -> str:
     """The same table as Markdown. Cells that are Markdown already need their own `escape`."""
     return _tabulated(cells, left, escape, tablefmt="pipe", headers="firstrow")
+
+
+def latex(parts: Sequence[Cells], notes: Sequence[str]) -> str:
+    """A `tabular` with a rule after each part, and the notes below it."""
+    lines = [rf"\begin{{tabular}}{{l{'c' * (len(parts[0][0]) - 1)}}}", r"\hline"]
+    for part in filter(None, parts):
+        lines += [" & ".join(map(_latex_cell, row)) + r" \\" for row in part] + [r"\hline"]
+    lines.append(r"\end{tabular}")
+    lines += [rf"\par{{\footnotesize {latex_escaped(note)}\par}}" for note in notes]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_cell(cell: str) -> str:
+    if (number := _STARRED_NUMBER.fullmatch(cell)) is None:
+        return latex_escaped(cell)
+    sign, digits, stars = number.groups()
+    return "$-$" * bool(sign) + digits + f"$^{{{stars}}}$" * bool(stars)
 
 
 def _tabulated(cells: Cells, left: int, escape: Callable[[str], str], **style: Any) -> str:

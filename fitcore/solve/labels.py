@@ -26,3 +26,7 @@ class FormLabels(Protocol):
     def bound(self, column: int, upper: bool) -> Origin | None: ...
 
     def row(self, block_index: int, row: int) -> Origin | None: ...
+
+    def reworded(self, moves: dict[str, float]) -> dict[str, float]:
+        """A direction, by the names of its variables, in the fewest words."""
+        return moves

@@ -32,6 +32,7 @@ from fitcore.form.losses import AT_MOST_ZERO, Piecewise
 from fitcore.form.root import root_of
 from fitcore.solve.auto import AUTO, one_off
 from fitcore.solve.driver import solve
+from fitcore.solve.labels import FormLabels
 from fitcore.solve.result import Result
 from fitcore.solve.settings import Settings
 
@@ -202,8 +203,8 @@ def _reach(limits: Form, direction: Array) -> float:
     return reach if reach > _CANCELLED * float(np.abs(direction) @ np.abs(z)) else 0.0
 
 
-class _Nameless:
-    """The `FormLabels` of a form that the user never sees."""
+class _Nameless(FormLabels):
+    """For a form that the user never sees."""
 
     def variable(self, column: int) -> None: ...
 

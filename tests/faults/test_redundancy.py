@@ -72,8 +72,10 @@ def test_standard_errors_name_the_repeat():
     X, y = table()
     with pytest.warns(fc.FitcoreWarning, match="x4"):
         model = fc.fit(STORED["float32"](X), y, loss="squared")
-    with pytest.raises(fc.InputError, match="x4"):
-        model.standard_errors()
+    with pytest.warns(fc.FitcoreWarning, match="no errors for intercept, x3, x4"):
+        errors = model.standard_errors()
+    expected = fc.fit(X[:, :3], y, loss="squared").standard_errors()
+    assert errors[1:3] == pytest.approx(expected[1:3], rel=1e-4)
 
 
 @pytest.mark.parametrize("loss", ["absolute", "squared"])

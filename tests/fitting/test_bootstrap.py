@@ -42,8 +42,9 @@ def test_workers_do_not_change_the_numbers_but_the_seed_does():
 def test_a_level_that_was_not_drawn_is_not_a_zero(rare, n_rows):
     level = np.array([rare] * 2 + ["m", "n"] * (n_rows // 2 - 1))
     y = 1000.0 * (level == rare) + np.random.default_rng(0).normal(size=n_rows)
+    model = fc.fit({"level": level}, y, loss="absolute" if rare == "z" else "squared")
     with pytest.warns(fc.FitcoreWarning, match=r"of 50 replicates failed .* level\["):
-        inference = fc.fit({"level": level}, y).inference("bootstrap", replicates=50)
+        inference = model.inference("bootstrap", replicates=50)
     assert 0 < inference.failed < 20 and inference.errors.max() < 3
 
 

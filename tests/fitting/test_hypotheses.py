@@ -146,7 +146,7 @@ def test_the_covariance_outlives_the_rows():
     assert_allclose(pickle.loads(pickled).covariance, expected)
 
 
-@pytest.mark.filterwarnings("ignore:The errors of")
+@pytest.mark.filterwarnings("ignore:There are no errors for intercept")
 def test_a_dummy_for_each_cluster_costs_no_degrees_of_freedom():
     rng, person = np.random.default_rng(0), np.arange(600) // 2
     x = rng.normal(size=600)

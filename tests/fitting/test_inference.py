@@ -42,7 +42,7 @@ CPS1988 = [
     [0.020226163593, 0.00097483590801, 2.2468812866e-05, 0.0013351498465],
     [0.036357605353, 0.0016649127912, 3.7895538256e-05, 0.002394479132],
 ]
-QUANTILE_METHODS = ["iid", "nid", "ker", "sandwich", "bootstrap"]
+QUANTILE_METHODS = ["iid", "nid", "ker", "sandwich", "smoothed", "bootstrap"]
 
 
 def noisy(n_rows=200, seed=0):
@@ -178,7 +178,7 @@ def test_a_perfect_fit_is_refused(method, slope):
         model.standard_errors(method)
 
 
-@pytest.mark.parametrize("method", QUANTILE_METHODS[:4])
+@pytest.mark.parametrize("method", QUANTILE_METHODS[:5])
 def test_a_nearly_perfect_fit_is_refused(method):
     x = np.arange(1.0, 22.0)
     y = 1 + 2 * x + 40 * (x == 3) - 30 * (x == 10) + 90 * (x == 20)
@@ -209,25 +209,17 @@ def test_an_irregular_fit_has_only_a_bootstrap_spread(keywords, reason):
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
-def test_a_dummy_for_one_cluster_is_flagged(convert):
+def test_a_dummy_for_one_cluster_has_no_error(convert):
     X, y = noisy()
     groups = np.arange(200) // 5
     model = fc.fit(convert(np.column_stack((X, groups == 3))), y, loss="squared", groups=groups)
-    with pytest.warns(fc.FitcoreWarning, match="errors of x3 are too small"):
-        model.standard_errors()
+    with pytest.warns(fc.FitcoreWarning, match="no errors for x3: each rests on a cluster"):
+        assert np.isnan(model.standard_errors()).tolist() == [False, False, False, True]
 
 
 def test_a_slack_rule_changes_nothing():
     ruled = fc.fit(*noisy(), constraints=["x1 >= 0", "abs(residual) <= 100"])
     assert_allclose(ruled.standard_errors(), fc.fit(*noisy()).standard_errors())
-
-
-def test_redundant_columns_are_named():
-    X, y = noisy()
-    with pytest.warns(fc.FitcoreWarning):
-        model = fc.fit(X[:, [0, 1, 0]], y)
-    with pytest.raises(fc.InputError, match="redundant: x3"):
-        model.standard_errors()
 
 
 def test_absent_or_changed_data_are_refused():

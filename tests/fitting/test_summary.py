@@ -77,5 +77,5 @@ def test_ten_thousand_features_fit_on_a_page():
 def test_a_misspelt_method_or_format_is_an_error():
     with pytest.raises(fc.InputError, match="Did you mean 'nid'"):
         fc.fit(X, Y).summary("nidd")
-    with pytest.raises(fc.InputError, match=r"\.csv, \.md or \.txt"):
+    with pytest.raises(fc.InputError, match=r"\.csv, \.md, \.tex or \.txt"):
         fc.fit(X, Y).summary().write("table.pdf")

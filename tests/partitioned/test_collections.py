@@ -54,6 +54,16 @@ def test_every_loss_with_weights_and_an_offset(sales, target, keywords):
     assert model.train.correct == pytest.approx(expected.train.correct, abs=10)
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_frequency_weights(sales, weights):
+    sales = sales.assign(n=sales.index % 3)
+    keywords = {"loss": "squared", "weights": weights}
+    model = fc.fit(dd.from_pandas(sales, 3), "y" + TERMS, frequency_weights="n", **keywords)
+    expected = fc.fit(sales.loc[sales.index.repeat(sales.n)], "y" + TERMS, **keywords)
+    assert_same(model, expected)
+    assert model.train.rows == expected.train.rows and "which stand for" in str(model.summary())
+
+
 def test_any_backend(sales, backend):
     model = fc.fit(dd.from_pandas(sales, 2), "y" + TERMS, backend=backend)
     assert model.backend == backend

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fitcore.data.columns import Column, Labels, Numbers, Place, Vector, as_number
+from fitcore.data.columns import Vector, as_number
 from fitcore.data.conversion.tables import as_table
 from fitcore.data.features import new_rows, serialization
 from fitcore.data.features.expressions import Source
+from fitcore.data.features.factors import Category
 from fitcore.data.features.products import (
     Product,
     design_matrix,
@@ -22,13 +23,11 @@ from fitcore.data.features.products import (
     pairwise_products,
     refuse_oversized,
 )
+from fitcore.data.roles import TARGET, role_values, total_weights
 from fitcore.data.table import Dropped, Table, default_names
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Array, Matrix, Rows, is_dense, take_rows
 
-TARGET = "y"
-"""The target's role, beside those of the extra columns."""
-NUMERIC_ROLES = ("weights", "offset")
 NO_TARGET = np.empty(0)
 _MAX_WIDTH = 2**31
 """Of a numeric matrix, whose columns are counted in 32 bits."""
@@ -101,6 +100,13 @@ class Encoding:
             if stop > start:
                 terms.append(Term(name, range(start, stop)))
         return tuple(terms)
+
+    @cached_property
+    def categories(self) -> tuple[tuple[Term, Category], ...]:
+        """The terms that are one category each."""
+        alone = {p.term: p.factors[0] for p in self.products if len(p.factors) == 1}
+        pairs = ((term, alone.get(term.name)) for term in self.terms if not self.pairs)
+        return tuple((term, factor) for term, factor in pairs if isinstance(factor, Category))
 
     @cached_property
     def learns(self) -> bool:
@@ -227,13 +233,13 @@ class Encoding:
 
     def _dataset(self, matrix: Matrix, table: Table, roles: Iterable[str]) -> "Dataset":
         vectors = {
-            role: _role_values(role, role, column, table.locate)
+            role: role_values(role, role, column, table.locate)
             for role, column in table.vectors.items()
         }
         for role in roles:
             source = self.roles[role]
             name = f"Column {source.name}"
-            vectors[role] = _role_values(role, name, source.evaluate(table), table.locate)
+            vectors[role] = role_values(role, name, source.evaluate(table), table.locate)
         target = vectors.pop(TARGET, NO_TARGET)
         kept = table if self.products and self.learns else None
         return Dataset(matrix, target, vectors, self, source=kept)
@@ -286,6 +292,11 @@ class Dataset:
         """Whether the features were encoded for a fit with an intercept."""
         return self.encoding.intercept
 
+    @property
+    def weights(self) -> Array | None:
+        """`weights` times `frequency_weights`; None if there are neither."""
+        return total_weights(self.columns)
+
     def take(self, rows: Rows) -> "Dataset":
         """These rows, under the same encoding."""
         if not isinstance(rows, slice):
@@ -309,17 +320,6 @@ class Dataset:
             replace(first, matrix=encoding.matrix(first.source), encoding=encoding),
             replace(second, matrix=encoding.matrix(second.source), encoding=encoding),
         )
-
-
-def _role_values(role: str, name: str, column: Column, place: Place) -> Vector:
-    if role in NUMERIC_ROLES or (role == TARGET and isinstance(column, Numbers)):
-        return column.numbers(name, place)
-    if role == TARGET and isinstance(column, Labels):
-        if column.levels and set(map(type, column.levels)) <= {int, float}:
-            return column.numbers(name, place)
-        if len(column.levels) > 2 and column.is_numeric(name, place):
-            return column.numbers(name, place)
-    return column.labels().values()
 
 
 def _unique(names: list[str]) -> tuple[str, ...]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from fitcore import syntax
-from fitcore.data.features.encoding import TARGET
 from fitcore.data.features.expressions import Source, parse
 from fitcore.data.features.factors import (
     MAX_BASIS,
@@ -20,6 +19,7 @@ from fitcore.data.features.factors import (
     Standardized,
 )
 from fitcore.data.features.terms import FactorSpec, category, observed_levels
+from fitcore.data.roles import TARGET
 from fitcore.data.table import Table, listing
 from fitcore.errors import InputError
 from fitcore.syntax import QUOTED_NAME, STRING, GrammarError, Tree, spell

@@ -12,10 +12,10 @@ import numpy as np
 
 from fitcore.data.columns import Column, Labels, Numbers
 from fitcore.data.conversion.vectors import declared
-from fitcore.data.features.encoding import TARGET
 from fitcore.data.features.expressions import Source
 from fitcore.data.features.terms import MAX_LEVELS
 from fitcore.data.partitioned.sources import open_partition
+from fitcore.data.roles import TARGET, WEIGHTS, role_values, total_weights
 from fitcore.data.table import Table
 from fitcore.errors import InputError
 from fitcore.form.arrays import Array, Indices, evenly_scattered, stack_rows
@@ -123,10 +123,16 @@ class Scan:
 
     def _weighted(self, table: Table) -> tuple[Table, float]:
         """The rows that have a weight, and its total."""
-        column = self._role("weights", table) if table.rows else None
-        if column is None:
+        given = {role: self._role(role, table) for role in WEIGHTS if table.rows}
+        weights = total_weights(
+            {
+                role: role_values(role, role, column, table.locate)
+                for role, column in given.items()
+                if column is not None
+            }
+        )
+        if weights is None:
             return table, table.rows
-        weights = column.numbers("weights", table.locate)
         if weights.min() < 0.0:
             place = table.locate(int(weights.argmin()))
             raise InputError(f"weights cannot be negative: {weights.min():g} at {place}.")

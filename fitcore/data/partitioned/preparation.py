@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from fitcore.data import cells
-from fitcore.data.features.encoding import TARGET, Dataset, Encoding
+from fitcore.data.features.encoding import Dataset, Encoding
 from fitcore.data.features.factors import Learner
 from fitcore.data.partitioned.census import PLACE, PLACE_BITS, Census, Scan, as_text, stacked
 from fitcore.data.partitioned.folder import Folder
 from fitcore.data.partitioned.sources import outline, reader_of
 from fitcore.data.planning import plan_terms
 from fitcore.data.preparation import NOTHING, PartitionedDataset, prepare
+from fitcore.data.roles import TARGET
 from fitcore.data.table import Dropped, Names, Table, TableFile
 from fitcore.errors import InputError
 from fitcore.form.arrays import Indices, evenly_scattered

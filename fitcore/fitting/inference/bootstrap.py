@@ -1,7 +1,9 @@
 """The bootstrap: refit to rows, or clusters of them, drawn with replacement.
 
 A replicate is the distinct rows that were drawn, weighted by how often, and starts from the full
-fit. Each has its own random stream, so the result does not depend on who computes it.
+fit. Where a cluster has columns of its own, a draw without it would leave those open, so the
+clusters get random weights instead (Rubin, 1981). Each replicate has its own random stream, so the
+result does not depend on who computes it.
 """
 
 from collections import Counter
@@ -14,15 +16,16 @@ import numpy as np
 from fitcore.data.table import listing
 from fitcore.errors import InfeasibleError, SolveError, UnboundedError
 from fitcore.fitting.formulation import Formulation
-from fitcore.fitting.inference.analytic import inverse_root, kernel_density, level_of
+from fitcore.fitting.inference import Unavailable
 from fitcore.fitting.inference.covariance import Covariance, Spread
-from fitcore.fitting.inference.sample import Sample, Unavailable
-from fitcore.fitting.resampling import on_workers
+from fitcore.fitting.inference.leverage import InverseRoot
+from fitcore.fitting.inference.sample import Sample
+from fitcore.fitting.inference.sparsity import kernel_density
+from fitcore.fitting.resampling import on_workers, threads_pay
 from fitcore.fitting.solving import solve_levels
 from fitcore.fitting.training import Training
 from fitcore.form.arrays import (
     Array,
-    Indices,
     Mask,
     order_statistic,
     pick,
@@ -80,13 +83,16 @@ class WarmScreening:
             and training.design.is_dense
         ):
             return None
-        level = level_of(options)
+        level = options.family.level
         matrix, residual = sample.matrix, sample.residuals[index]
         weights = 1.0 if training.weights is None else training.weights
         try:
-            inverse = inverse_root(matrix, weights * kernel_density(residual, level))
+            root = InverseRoot.of(matrix, weights * kernel_density(residual, level, sample.counts))
         except Unavailable:
             return None
+        if root.is_open.any():
+            return None
+        inverse = root.matrix
         errors = np.sqrt(squared_norms(matrix @ inverse, 1)) + 1e-300
         share = min(1.5 * (width / n_rows) ** 0.5, 0.3)
         reach = errors * order_statistic(np.abs(residual) / errors, share) + 1e-300
@@ -128,27 +134,26 @@ class WarmScreening:
 
 
 def bootstrap(
-    sample: Sample,
-    clusters: Indices | None,
-    replicates: int,
-    seed: int,
-    n_jobs: int | None,
-    *,
-    threads: bool,
+    sample: Sample, replicates: int, seed: int, n_jobs: int | None, backend: str
 ) -> Spread:
     numbers = range(replicates)
     tasks = [numbers[k : k + _REPLICATES_PER_TASK] for k in numbers[::_REPLICATES_PER_TASK]]
-    screenings = screenings_of(sample)
+    screenings, threads = screenings_of(sample), threads_pay(sample.training.design, backend)
     if n_jobs is None and screenings and sample.matrix.size < _FEWEST_SCREENED_CELLS_FOR_THREADS:
         threads = False
     # A fresh Sample leaves its cached arrays behind when it is sent to a worker.
-    work = partial(_replicates, replace(sample), screenings, clusters, seed)
+    work = partial(_replicates, replace(sample), screenings, seed, reweighs(sample))
     outcomes: list[Array | str] = []
     with progress_meter("bootstrap", replicates, None) as report:
         for batch in on_workers(work, tasks, n_jobs, threads=threads):
             outcomes += batch
             report(len(outcomes))
     return _spread(sample, outcomes)
+
+
+def reweighs(sample: Sample) -> bool:
+    """Whether the clusters get random weights, rather than being drawn."""
+    return bool(sample.clusters and sample.is_nested.any())
 
 
 def _spread(sample: Sample, outcomes: list[Array | str]) -> Spread:
@@ -159,34 +164,47 @@ def _spread(sample: Sample, outcomes: list[Array | str]) -> Spread:
         for reason, count in failures.items()
     ]
     draws = np.reshape([x for x in outcomes if not isinstance(x, str)], (-1, *sample.x.shape))
-    is_missing = np.isnan(draws[:, 0])
+    enough = max(total / 2, 2)
+    if len(draws) < enough:
+        raise Unavailable(" ".join(["Too few bootstrap replicates are usable.", *notes]))
+    is_usable = (~np.isnan(draws[:, 0])).sum(axis=0) >= enough
+    is_missing = np.isnan(draws[:, 0]) & is_usable
     if n_partial := int(is_missing.any(axis=1).sum()):
         names = listing([sample.names[k] for k in np.flatnonzero(is_missing.any(axis=0))])
         notes.append(
             f"{n_partial:,} of {total:,} replicates failed to draw the rows that determine "
             f"{names}, and were left out of those errors."
         )
-    if (~is_missing).sum(axis=0).min() < max(total / 2, 2):
-        raise Unavailable(" ".join(["Too few bootstrap replicates are usable.", *notes]))
-    errors = np.nanstd(draws - sample.x, axis=0, ddof=1)
+    errors = np.full(sample.x.shape, np.nan)
+    errors[:, is_usable] = np.nanstd((draws - sample.x)[..., is_usable], axis=0, ddof=1)
     # Replicates that all agree differ by rounding, which moves no prediction.
     sizes = np.sqrt(squared_norms(sample.matrix, 0))
     errors[errors * sizes <= 0.1 * np.median(sample.noise)] = 0.0
     covariance = partial(Covariance.of_draws, (draws - sample.x).reshape(len(draws), -1))
-    return Spread(errors, covariance, failures.total() + n_partial, tuple(notes))
+    return Spread(errors, covariance, None, failures.total() + n_partial, tuple(notes))
 
 
 def _replicates(
-    sample: Sample,
-    screenings: list[WarmScreening],
-    clusters: Indices | None,
-    seed: int,
-    numbers: range,
+    sample: Sample, screenings: list[WarmScreening], seed: int, reweigh: bool, numbers: range
 ) -> list[Array | str]:
-    n_units = sample.training.design.n_rows if clusters is None else int(clusters.max()) + 1
-    draws = (np.random.default_rng([seed, k]).integers(n_units, size=n_units) for k in numbers)
-    counts = np.array([np.bincount(drawn, minlength=n_units) for drawn in draws], float)
-    return refit_all(sample, screenings, counts if clusters is None else counts.take(clusters, 1))
+    streams = (np.random.default_rng([seed, number]) for number in numbers)
+    return refit_all(sample, screenings, np.array([_draw(sample, s, reweigh) for s in streams]))
+
+
+def _draw(sample: Sample, random: np.random.Generator, reweigh: bool) -> Array:
+    """What each row's weight is multiplied by. Two ways to cluster multiply (Owen, 2007)."""
+
+    def of_units(count: int) -> Array:
+        if reweigh:
+            return random.exponential(size=count)
+        return np.bincount(random.integers(count, size=count), minlength=count).astype(float)
+
+    if sample.clusters:
+        ways = zip(sample.n_clusters, sample.clusters, strict=True)
+        return np.asarray(np.prod([of_units(count)[way] for count, way in ways], axis=0))
+    if isinstance(counts := sample.counts, np.ndarray):
+        return np.asarray(random.multinomial(sample.n_observations, counts / counts.sum()) / counts)
+    return of_units(sample.n_observations)
 
 
 def refit_all(sample: Sample, screenings: list[WarmScreening], counts: Array) -> list[Array | str]:

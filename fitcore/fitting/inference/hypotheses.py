@@ -9,8 +9,8 @@ import numpy as np
 
 from fitcore.data import Encoding
 from fitcore.errors import InputError
+from fitcore.fitting.inference import Unavailable
 from fitcore.fitting.inference.covariance import Covariance
-from fitcore.fitting.inference.sample import Unavailable
 from fitcore.form.arrays import Array, spread, to_dense
 from fitcore.form.design import Design
 
@@ -40,12 +40,15 @@ class WaldTest:
             return float(chdtrc(count, count * self.statistic))
         return float(fdtrc(count, freedom, self.statistic))
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         count, freedom = self.degrees_of_freedom
         return (
-            f"<WaldTest of {self.hypothesis}: F({count}, {freedom:.0f}) = {self.statistic:.4g}, "
-            f"p = {self.p_value:.3g}>"
+            f"{self.hypothesis}: F({count}, {round(freedom, 1):.10g}) = {self.statistic:.4g}, "
+            f"p = {self.p_value:.3g}"
         )
+
+    def __repr__(self) -> str:
+        return f"<WaldTest of {self}>"
 
 
 class Equalities(NamedTuple):
@@ -130,7 +133,7 @@ def wald(wanted: Equalities, estimates: Array, covariance: Covariance) -> tuple[
     if (
         singular.size < len(rows)
         or singular[-1] <= _REPEATED * singular[0]
-        or variances[0] <= _SINGULAR * covariance.middle.max()
+        or variances[0] <= _SINGULAR * max(covariance.typical, variances[-1])
     ):
         raise Unavailable(
             f"These errors cannot test {len(rows):,} equalities at once: there are too few "

@@ -1,39 +1,44 @@
 """Standard errors, tests and intervals, by a method that suits the fit."""
 
-from math import inf
+from dataclasses import replace
+from functools import partial
+from itertools import compress
 from numbers import Integral
 from typing import TypedDict, Unpack
 
 import numpy as np
 
 from fitcore.data import Dataset
-from fitcore.data.table import listing
+from fitcore.data.roles import GROUPS, ways_of
 from fitcore.errors import InputError, did_you_mean
 from fitcore.fitting.fitted import FittedModel
-from fitcore.fitting.inference.analytic import by_formula
-from fitcore.fitting.inference.bootstrap import bootstrap
+from fitcore.fitting.inference import Unavailable
+from fitcore.fitting.inference.bootstrap import bootstrap, reweighs
+from fitcore.fitting.inference.estimation import estimate
 from fitcore.fitting.inference.inference import Inference
 from fitcore.fitting.inference.sample import (
     Sample,
-    Unavailable,
-    check_rank,
     check_scatter,
     irregularity,
-    lonely_columns,
-    lonely_note,
 )
-from fitcore.fitting.resampling import cluster_labels, codes_of, threads_pay
+from fitcore.fitting.resampling import cluster_labels, codes_of
 from fitcore.form.arrays import Indices
+from fitcore.form.threads import own_threads
 
 METHODS = {
     "iid": "the same error distribution in every row",
     "nid": "a density for each row, from neighbouring quantiles",
     "ker": "a kernel estimate of each row's density",
+    "smoothed": "the density from a smoothed fit, with its own degrees of freedom",
     "model": "the loss's own model of the variance",
     "sandwich": "robust to unequal variances",
     "cluster": "robust to dependence within clusters",
+    "adjusted": "robust, and corrected for uneven leverage",
     "bootstrap": "refits to resampled data",
 }
+
+
+_CLUSTERED = ("bootstrap", "cluster", "adjusted", "smoothed")
 
 
 class InferenceKeywords(TypedDict, total=False):
@@ -49,61 +54,80 @@ def infer(
     model: FittedModel, method: str | None, **keywords: Unpack[InferenceKeywords]
 ) -> Inference:
     check_arguments(method, keywords)
+    if model.request is None and model._remembered.errors:
+        return _recalled(model._remembered.errors, method, keywords)
     sample = Sample.of(model)
     assert model.request is not None
     clusters = _clusters(model.request.dataset, keywords.get("clusters"))
-    is_chosen, method = method is not None, _method(sample, method, clusters, keywords)
+    if method is None or method in _CLUSTERED:
+        sample = replace(sample, clusters=clusters)
+    is_chosen, method = method is not None, _method(sample, method, keywords)
     if model.status != "optimal":
         raise Unavailable("The fit stopped at its time limit, short of the optimum.")
     check_scatter(sample)
-    caveat = irregularity(model, sample)
-    if caveat is None:
-        check_rank(sample)
-    elif not (is_chosen and method == "bootstrap"):
+    count, seed = keywords.get("replicates", 200), keywords.get("seed", 0)
+    resample = partial(bootstrap, sample, count, seed, keywords.get("n_jobs"), model.backend)
+    if (caveat := irregularity(model, sample)) is None:
+        with own_threads():
+            method, spread, scope = estimate(sample, method, resample)
+    elif is_chosen and method == "bootstrap":
+        spread, scope = resample(), None
+        note = f"{caveat} The errors show how the fit varies, not how far it is from the truth."
+        spread = spread._replace(notes=(*spread.notes, note))
+    else:
         raise Unavailable(
             f"{caveat} The usual standard errors do not apply; 'bootstrap' shows how much such a "
             "fit varies."
         )
 
-    design = sample.training.design
     description = f"{method}: {METHODS[method]}"
-    freedom = inf if model.options.family.is_likelihood else design.n_rows - design.width
-    if method not in ("cluster", "bootstrap"):
-        clusters = None
-    if clusters is not None:
-        freedom = int(clusters.max())
-        description += f", {freedom + 1:,} clusters"
-    lonely = () if method in ("model", "iid") else lonely_columns(sample, clusters)
-    if method == "bootstrap":
-        count, seed = keywords.get("replicates", 200), keywords.get("seed", 0)
+    if sample.clusters:
+        description += f", {' × '.join(f'{n:,}' for n in sample.n_clusters)} clusters"
+    is_random = method == "bootstrap"
+    if is_random:
+        description += " with random weights" * reweighs(sample)
         description += f", {count:,} replicates, seed {seed}"
-        n_jobs, threads = keywords.get("n_jobs"), threads_pay(design, model.backend)
-        spread = bootstrap(sample, clusters, count, seed, n_jobs, threads=threads)
-    else:
-        spread = by_formula(sample, method, clusters, 0 if clusters is None else len(lonely))
-
-    notes = spread.notes + lonely_note([sample.names[k] for k in lonely], clusters)
-    if caveat is not None:
-        notes += (
-            f"{caveat} The errors show how the fit varies, not how far it is from the truth.",
-        )
-    elif (flat := np.flatnonzero(~(spread.errors > 0.0).all(axis=0))).size:
-        raise Unavailable(
-            f"{method!r} finds no scatter at all for {listing([sample.names[k] for k in flat])}: "
-            "the rows or clusters that decide it are tied, or are fitted perfectly."
-        )
-    return Inference(
+    shape, freedom = model.parameters.shape, np.array(sample.freedom)
+    if scope is not None:
+        freedom = np.where(np.isnan(spread.errors), np.nan, scope.freedom).reshape(shape)
+    inference = Inference(
         method,
         description,
         model.parameters,
-        spread.errors.reshape(model.parameters.shape),
-        freedom,
+        spread.errors.reshape(shape),
+        float(np.nanmax(freedom)) if np.nanmin(freedom) == np.nanmax(freedom) else freedom,
         caveat,
-        notes,
+        spread.notes,
         spread.failed,
+        () if scope is None else tuple(compress(sample.names, np.any(scope.null, axis=1).tolist())),
+        tuple(sample.n_clusters),
+        int(count) if is_random else None,
+        int(seed) if is_random else None,
         _encoding=model.encoding,
-        _n_rows=design.n_rows if clusters is None else None,
+        _n_rows=sample.n_observations,
+        _scope=scope,
         _factorise=spread.covariance,
+    )
+    model._remembered.errors.pop(method, None)
+    model._remembered.errors[method] = inference
+    return inference
+
+
+def _recalled(
+    kept: dict[str, Inference], method: str | None, keywords: InferenceKeywords
+) -> Inference:
+    """The errors that a model without its rows was saved with: by default, the latest."""
+    asked = {name: value for name, value in keywords.items() if name != "n_jobs"}
+    for inference in reversed(kept.values()):
+        own = {"replicates": inference.replicates, "seed": inference.seed, "clusters": None}
+        if method in (None, inference.method) and all(
+            value is own[name] or (name != "clusters" and value == own[name])
+            for name, value in asked.items()
+        ):
+            return inference
+    raise Unavailable(
+        "This model does not hold its training rows, so it has only the errors that it was saved "
+        f"with ({'; '.join(each.description for each in kept.values())}). Fit it again for others."
     )
 
 
@@ -118,7 +142,7 @@ def check_arguments(method: object, keywords: InferenceKeywords) -> None:
         if name not in known:
             hint = did_you_mean(name, known) or f" Choose from: {', '.join(known)}."
             raise InputError(f"There is no keyword {name!r}.{hint}")
-        takers = ("bootstrap", "cluster") if name == "clusters" else ("bootstrap",)
+        takers = _CLUSTERED if name == "clusters" else ("bootstrap",)
         if value is not None and method not in (None, *takers):
             raise InputError(f"{name} applies to {' or '.join(map(repr, takers))}, not {method!r}.")
         least = {"replicates": 2, "seed": 0}.get(name)
@@ -126,45 +150,41 @@ def check_arguments(method: object, keywords: InferenceKeywords) -> None:
             raise InputError(f"{name} must be a whole number, at least {least}, not {value!r}.")
 
 
-def _clusters(dataset: Dataset, given: object) -> Indices | None:
-    """The cluster of each row of positive weight."""
-    labels = dataset.columns.get("groups") if given is None else cluster_labels(dataset, given)
-    if labels is None:
-        return None
-    weights = dataset.columns.get("weights")
-    clusters = codes_of(labels if weights is None else labels[weights > 0.0])
-    if not clusters.any():
+def _clusters(dataset: Dataset, given: object) -> tuple[Indices, ...]:
+    """For each way to cluster, the cluster of each row of positive weight."""
+    if given is None:
+        ways = [dataset.columns[role] for role in GROUPS if role in dataset.columns]
+    else:
+        ways = [cluster_labels(dataset, way) for way in ways_of(given, "clusters")]
+    weights = dataset.weights
+    clusters = tuple(codes_of(way if weights is None else way[weights > 0.0]) for way in ways)
+    if not all(way.any() for way in clusters):
         raise Unavailable("Every row is in the same cluster, but errors need at least two.")
     return clusters
 
 
-def _method(
-    sample: Sample, method: str | None, clusters: Indices | None, keywords: InferenceKeywords
-) -> str:
-    """The method that was asked for, if it suits the loss, or else the default."""
+def _method(sample: Sample, method: str | None, keywords: InferenceKeywords) -> str | None:
+    """The method that was asked for, if it suits the loss. None leaves the choice to the data."""
     loss, family = sample.options.loss, sample.levels[0].family
-    suited: tuple[str, ...] = ("sandwich", "cluster", "bootstrap")
+    suited: tuple[str, ...] = ("sandwich", "cluster", "adjusted", "bootstrap")
     if family.level is not None:
-        suited = ("nid", "iid", "ker", *suited)
-    elif any(block.loss.is_kinked for block in sample.training.loss_rows(family)):
+        suited = ("smoothed", "nid", "iid", "ker", "sandwich", "cluster", "bootstrap")
+    elif sample.has_kink:
         suited = ("bootstrap",)
     elif family.is_likelihood or family.has_scale:
         suited = (*suited, "model")
 
     if method is None:
-        if keywords.keys() - {"clusters"}:
-            return "bootstrap"
-        return "cluster" if clusters is not None and "cluster" in suited else suited[0]
+        return "bootstrap" if keywords.keys() - {"clusters"} or len(suited) == 1 else None
     if method not in suited:
         raise Unavailable(
             f"{method!r} errors do not apply to {loss} loss. Choose from: {', '.join(suited)}."
         )
-    weights = sample.training.weights
-    if method == "iid" and weights is not None and weights.min() < weights.max():
+    if method == "iid" and np.ptp(sample.weights):
         raise Unavailable(
-            "'iid' errors can be far too small when rows have unequal weights. Use 'nid' or 'ker'."
+            "'iid' errors can be far too small when rows have unequal weights. Use 'smoothed'."
         )
-    if method == "cluster" and clusters is None:
+    if method == "cluster" and not sample.clusters:
         raise InputError(
             "'cluster' errors need clusters=, or a model that was fitted with groups=."
         )

@@ -11,23 +11,28 @@ from scipy import sparse
 from fitcore.certify.redundancy import redundant_variables
 from fitcore.data.preparation import PartitionedDataset
 from fitcore.data.table import listing
-from fitcore.errors import InputError
 from fitcore.fitting.fitted import FittedModel
 from fitcore.fitting.formulation import Formulation, mean_losses, objective_at
+from fitcore.fitting.identification import null_directions
+from fitcore.fitting.inference import MOST_PARAMETERS, Unavailable
+from fitcore.fitting.inference.leverage import Leverage
 from fitcore.fitting.options import Options
 from fitcore.fitting.training import Training
-from fitcore.form.arrays import Array, Indices, Matrix, is_dense, order_statistic
+from fitcore.form.arrays import (
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    PerRow,
+    is_dense,
+    order_statistic,
+    total,
+)
 from fitcore.form.block import Block, Role
 from fitcore.form.form import Form
 from fitcore.form.losses import ABSOLUTE
 from fitcore.form.partitions import NeedsMemory
 from fitcore.solve.settings import Settings
-
-MOST_PARAMETERS = 5000
-
-
-class Unavailable(InputError):
-    """What was asked for is not valid for this fit. A summary shows the reason and goes on."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Sample:
     """The parameters: shape (levels, width)."""
     settings: Settings
     """For refits, which the fit's time limit does not cover."""
+    clusters: tuple[Indices, ...] = ()
+    """Each row's cluster, for none, one or two ways to cluster."""
 
     @classmethod
     def of(cls, model: FittedModel) -> Self:
@@ -46,7 +53,7 @@ class Sample:
         if call is None:
             raise Unavailable(
                 "This model does not hold its training rows, as a saved or pickled one never "
-                "does. Fit it again."
+                "does. Fit it again. Errors that are computed before saving (--se) are kept."
             )
         if isinstance(call.dataset, PartitionedDataset):
             raise Unavailable(str(NeedsMemory.to_serve("Inference")))
@@ -61,6 +68,114 @@ class Sample:
     @property
     def names(self) -> tuple[str, ...]:
         return self.training.dataset.encoding.parameter_names
+
+    @property
+    def counts(self) -> PerRow:
+        """How many observations each row stands for."""
+        return self.training.counts
+
+    @cached_property
+    def weights(self) -> PerRow:
+        """Of one observation in each row."""
+        return self.training.dataset.columns.get("weights", 1.0)
+
+    @cached_property
+    def n_observations(self) -> int:
+        return round(total(self.counts, self.training.design.n_rows))
+
+    @property
+    def n_spare(self) -> int:
+        """Observations less parameters."""
+        return self.n_observations - self.training.design.width
+
+    @cached_property
+    def n_clusters(self) -> list[int]:
+        return [int(way.max()) + 1 for way in self.clusters]
+
+    @property
+    def freedom(self) -> float:
+        """Of the usual intervals."""
+        if self.clusters:
+            return min(self.n_clusters) - 1
+        return inf if self.options.family.is_likelihood else self.n_spare
+
+    @cached_property
+    def quantiles(self) -> Array:
+        """The levels, or nothing for a loss of another kind."""
+        return np.array([each.family.level for each in self.levels if each.family.level])
+
+    @cached_property
+    def has_kink(self) -> bool:
+        return any(b.loss.is_kinked for b in self.training.loss_rows(self.levels[0].family))
+
+    @cached_property
+    def is_nested(self) -> Mask:
+        """The columns that are 0 outside one cluster."""
+        is_nested, presence = np.zeros(self.matrix.shape[1], bool), self.matrix != 0.0
+        for way in self.clusters:
+            membership = sparse.csr_array((np.ones(way.size, bool), (way, np.arange(way.size))))
+            is_nested |= (membership @ presence != 0).sum(axis=0) == 1
+        return is_nested
+
+    @property
+    def correction(self) -> float:
+        """Stata's, for the scatter that the fit absorbs. As in fixest, nested columns use none."""
+        if not self.clusters:
+            return self.n_observations / self.n_spare
+        return (self.n_observations - 1) / (self.n_spare + int(self.is_nested.sum()))
+
+    def leverages(
+        self, inverse: Array, curvature: PerRow, weights: PerRow = 1.0
+    ) -> tuple[Leverage, ...]:
+        """Of each way to cluster, or else of the rows."""
+        return tuple(
+            Leverage.of(self.matrix, inverse, curvature, self.counts, way, weights)
+            for way in self.clusters or (None,)
+        )
+
+    @cached_property
+    def derivatives(self) -> tuple[Array, Array]:
+        """The slope and curvature of each row's loss in its fitted score."""
+        return self.derivatives_given(self.training.target)
+
+    def derivatives_given(self, target: Array) -> tuple[Array, Array]:
+        rows = self.training
+        slopes, curvature = np.zeros((2, target.size))
+        for block in self.options.family.blocks(rows.design, target, rows.offset, 1.0):
+            first, second = block.loss.derivatives(block.residual(self.x[0]))
+            slopes += first * block.design.scale
+            curvature += second * block.design.scale**2
+        return slopes, curvature
+
+    def zero(self, index: int) -> Array:
+        """For each row, the size below which a residual at this level counts as 0."""
+        return self.noise + 1e-9 * order_statistic(np.abs(self.residuals[index]))
+
+    def clean_residuals(self, index: int) -> Array:
+        """Those of one level, exactly 0 for the rows on the fit."""
+        residual = self.residuals[index]
+        return np.asarray(residual * (np.abs(residual) > self.zero(index)))
+
+    def identified(self) -> tuple[Self, Indices, Array]:
+        """The sample without redundant columns, the columns that stay, and `null_directions`."""
+        training, width = self.training, self.training.design.width
+        if width > MOST_PARAMETERS:
+            raise Unavailable(
+                f"Errors are limited to {MOST_PARAMETERS:,} parameters, not {width:,}."
+            )
+        table = Form.over(width, training.loss_rows(self.levels[0].family))
+        redundant = redundant_variables(table, as_stored=True)
+        kept = np.delete(np.arange(width), redundant)
+        if self.n_observations <= kept.size:
+            raise Unavailable(
+                f"{self.n_observations:,} rows are too few for errors of {width:,} parameters."
+            )
+        null = null_directions(training, redundant)[0]
+        if not redundant.size:
+            return self, kept, null
+        x = (self.x - self.x[:, redundant] @ null.T)[:, kept]
+        fewer = replace(training, design=training.design.take_columns(kept))
+        return replace(self, training=fewer, x=x), kept, null
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -118,27 +233,6 @@ def irregularity(model: FittedModel, sample: Sample) -> str | None:
     return None
 
 
-def lonely_columns(sample: Sample, clusters: Indices | None) -> Indices:
-    """The columns that absorb the residual of their only row or cluster."""
-    presence = sample.matrix != 0.0
-    if clusters is not None:
-        membership = sparse.csr_array(
-            (np.ones(clusters.size), (clusters, np.arange(clusters.size)))
-        )
-        presence = membership @ presence != 0.0
-    return np.flatnonzero(presence.sum(axis=0) == 1)
-
-
-def lonely_note(names: list[str], clusters: Indices | None) -> tuple[str, ...]:
-    if not names:
-        return ()
-    unit = "row" if clusters is None else "cluster"
-    return (
-        f"The errors of {listing(names)} are too small: each is 0 outside one {unit}, so its "
-        f"scatter between {unit}s cannot be seen.",
-    )
-
-
 def check_scatter(sample: Sample) -> None:
     """Refuse a fit that leaves no error to measure."""
     rows, family = sample.training, sample.options.family
@@ -152,19 +246,3 @@ def check_scatter(sample: Sample) -> None:
         is_perfect = bool((np.abs(sample.residuals) <= sample.noise + 1e-11 * spread).all())
     if is_perfect:
         raise Unavailable("The fit is perfect, so there is no scatter to estimate errors from.")
-
-
-def check_rank(sample: Sample) -> None:
-    """Refuse coefficients that the rows do not determine."""
-    n_rows, width = sample.training.design.n_rows, sample.training.design.width
-    if n_rows <= width:
-        raise Unavailable(f"{n_rows:,} rows are too few for errors of {width:,} parameters.")
-    if width > MOST_PARAMETERS:
-        raise Unavailable(f"Errors are limited to {MOST_PARAMETERS:,} parameters, not {width:,}.")
-    table = Form.over(width, sample.training.loss_rows(sample.levels[0].family))
-    redundant = redundant_variables(table, as_stored=True)
-    if redundant.size:
-        raise Unavailable(
-            "The coefficients are not unique, since these columns are redundant: "
-            f"{listing([sample.names[k] for k in redundant])}. Drop them and fit again."
-        )

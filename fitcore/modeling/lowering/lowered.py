@@ -27,7 +27,7 @@ from fitcore.modeling.lowering.pieces import (
 )
 from fitcore.modeling.operands import everywhere
 from fitcore.modeling.terms import Values
-from fitcore.solve.labels import Origin
+from fitcore.solve.labels import FormLabels, Origin
 
 
 def listed(constraints: Any) -> Iterator[Constraint]:
@@ -49,7 +49,7 @@ def listed(constraints: Any) -> Iterator[Constraint]:
         )
 
 
-class Lowered:
+class Lowered(FormLabels):
     """`form`, and the `FormLabels` that name its columns and rows as the user wrote them.
 
     The form's variables are `leading`, the other scalars, the other vectors, then auxiliaries.

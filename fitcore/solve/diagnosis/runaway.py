@@ -140,7 +140,7 @@ def require_bounded(solver: Solver, form: Form, labels: FormLabels) -> None:
         deletion_filter(suspects(), suffices)
     names = {labels.variable(column): direction[column] for column in sorted(suspects())}
     moves = {name: step for name, step in names.items() if name is not None}
-    raise _error(form, moves, is_asymptote=search.far_slope(direction) == 0.0)
+    raise _error(form, labels.reworded(moves), is_asymptote=search.far_slope(direction) == 0.0)
 
 
 class _DirectionSearch:
