@@ -28,9 +28,12 @@ class Design:
     losses: tuple[str, ...] = ("squared", "huber")
     """Those beside the quantiles whose true slopes it knows."""
     most_rows: int = 10**9
+    has_quantiles: bool = True
 
     def applies(self, rows: int, loss: str | float) -> bool:
-        return rows <= self.most_rows and (isinstance(loss, float) or loss in self.losses)
+        return rows <= self.most_rows and (
+            loss in self.losses if isinstance(loss, str) else self.has_quantiles
+        )
 
 
 def _features(random: Random, rows: int) -> np.ndarray:
@@ -76,6 +79,11 @@ def _rounded_and_discrete(random: Random, rows: int, loss: str | float) -> Drawn
     X = _features(random, rows).round()
     drawn = _drawn(random, X, random.normal(size=rows), loss)
     return drawn._replace(y=drawn.y.round())
+
+
+def _multiplied(random: Random, rows: int, loss: str | float) -> Drawn:
+    X = _features(random, rows)
+    return Drawn(X, np.exp(X.sum(axis=1)) * random.lognormal(size=rows), np.ones(3), {})
 
 
 def _weighted(random: Random, rows: int, loss: str | float) -> Drawn:
@@ -133,6 +141,7 @@ DESIGNS = (
     Design("Lognormal errors", _errors(lambda random, rows: random.lognormal(size=rows))),
     Design("Scale grows 11-fold with a feature", _unequal(1)),
     Design("Scale grows with a lognormal feature", _unequal(0, skewed=True)),
+    Design("Lognormal factor", _multiplied, ("poisson",), has_quantiles=False),
     Design("Rounded target", _rounded),
     Design("Rounded target and features", _rounded_and_discrete, ("squared",)),
     Design("Lognormal(0, 1.2) weights", _weighted, _ALL),
@@ -140,6 +149,6 @@ DESIGNS = (
     Design("30 uneven clusters", _clustered(_uneven), _ALL),
     Design("Two-way clusters", _clustered(_crossed), _ALL),
     Design("Panel of 8 periods", _panel(8, 0.0), most_rows=_MOST_PANEL_ROWS),
-    Design("Panel of 50 periods", _panel(50, 0.0)),
+    Design("Panel of 50 periods", _panel(50, 0.0), most_rows=_MOST_PANEL_ROWS),
     Design("Serial panel of 8 periods", _panel(8, 0.7), most_rows=_MOST_PANEL_ROWS),
 )

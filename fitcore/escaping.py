@@ -1,11 +1,24 @@
 """Users' names and labels as text that no terminal, Markdown reader or LaTeX will obey."""
 
 import re
+from unicodedata import name
 
 # An underscore within a word, as in most column names, is no markup.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 # The end of the row before would take the first as its own, and the others would be ligatures.
 _JOINS = re.compile(r"^\s*[\[*]|-(?=-)|'(?=')|[!?](?=`)|`(?=`)")
+_SYMBOLS = {
+    **{letter: name(letter).split()[-1].lower() for letter in "αβγδεζηθικμνξπρστυφχψω"},
+    **{letter: name(letter).split()[-1].title() for letter in "ΓΔΘΞΠΣΥΦΨΩ"},
+    "λ": "lambda",
+    "Λ": "Lambda",
+    "×": "times",
+    "∞": "infty",
+    "≤": "leq",
+    "≥": "geq",
+    "≠": "neq",
+    "≈": "approx",
+}
 _LATEX = {
     **{letter: f"\\{letter}" for letter in "#$%&_{}"},
     "\\": r"\textbackslash{}",
@@ -15,7 +28,8 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
-    "×": r"$\times$",
+    **{letter: f"$\\{command}$" for letter, command in _SYMBOLS.items()},
+    "−": "$-$",
     "¹": "$^1$",
     "²": "$^2$",
 }

@@ -52,6 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     outputs = requested_outputs(arguments, (".csv", ".md", ".tex", ".txt"))
+    if arguments.covariance is not None and not arguments.covariance.lower().endswith(".csv"):
+        raise InputError(f"--covariance writes .csv, so not {arguments.covariance}.")
     table, target, keywords = read_job(arguments, [*outputs, arguments.covariance])
     errors, asked = (
         {flag.name: keywords.pop(flag.name) for flag in group if flag.name in keywords}
@@ -66,6 +68,8 @@ def run(arguments: argparse.Namespace) -> int:
     if needs_errors and not errors.get("se"):
         errors["se"] = True
     _check_before_fitting(arguments.plot_kind, keywords, errors)
+    if asked.get("test_equal") and not isinstance(keywords.get("quantile"), list):
+        raise InputError("--test-equal needs a list of quantiles, such as --quantile 0.1,0.5,0.9.")
     cluster = on_scheduler(arguments.scheduler)
     with nullcontext() if refits else one_off(), solver_logs_on_stderr(), cluster:
         with announced_if_slow("fitting"):
@@ -77,13 +81,15 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.save:
                 model.save(arguments.save)
         _write_files(arguments, model, summary, bool(errors))
+    if not arguments.json:
+        print(summary, flush=True)  # before a test that may be misspelt
     tests = _tests(summary, asked, arguments.covariance) if summary and needs_errors else []
     if arguments.json:
         found = {"tests": [asdict(test) | {"p_value": test.p_value} for test in tests]}
         print_json(model_json(model) | _errors_json(summary) | (found if tests else {}))
-    else:
+    elif tests:
         lines = [f"{'Tests' * (k == 0):<13}{printable(str(test))}" for k, test in enumerate(tests)]
-        print(summary, *[""] * bool(lines), *lines, sep="\n")
+        print("", *lines, sep="\n")
     return exit_status(model.status)
 
 

@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--digits", type=int, default=3, metavar="N", help="significant digits (default: 3)")
     switch = argparse.BooleanOptionalAction
     add("--stars", action=switch, default=True, help="mark small p-values (default: yes)")
-    add("--se", action=switch, default=True, help="show standard errors (default: yes)")
+    add("--se", default=True, metavar="METHOD", help="which errors, if several were saved")
+    add("--no-se", dest="se", action="store_false", help="show no standard errors")
 
 
 def run(arguments: argparse.Namespace) -> None:

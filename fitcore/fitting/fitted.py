@@ -28,10 +28,20 @@ if TYPE_CHECKING:
 class Remembered:
     """What has been worked out from a model's rows, and goes with it into a file or a pickle."""
 
-    errors: dict[str, "Inference"] = field(default_factory=dict)
-    """What each method last gave, with the latest last."""
+    errors: list["Inference"] = field(default_factory=list)
+    """What each method last gave, with the latest last, and after that any default's."""
     explained: list[float] | None = None
     data_hash: str | None = None
+    has_default: bool = False
+
+    def keep(self, inference: "Inference", *, is_default: bool) -> None:
+        default = self.errors[-1:] if self.has_default else []
+        named = self.errors[: len(self.errors) - len(default)]
+        if is_default:
+            default, self.has_default = [inference], True
+        else:
+            named = [*(each for each in named if each.method != inference.method), inference]
+        self.errors = named + default
 
 
 @dataclass(frozen=True, eq=False, repr=False)

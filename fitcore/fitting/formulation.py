@@ -99,9 +99,9 @@ class Formulation(FormLabels):
                 return {f"{category.source.name}[{category.levels[0]}]": common, **moved, **rest}
         return moves
 
-    def unruled_variables(self) -> Mask:
-        """Those that no bound, penalty or rule touches."""
-        is_free = self.form.free_variables
+    def unruled_variables(self, solved: Form) -> Mask:
+        """Those that no rule touches, nor any bound or penalty of the form that was solved."""
+        is_free = solved.free_variables
         for block in self.form.blocks[: 0 if self.rules is None else len(self.rules.form.blocks)]:
             is_free &= ~block.design.used_variables()
         return is_free

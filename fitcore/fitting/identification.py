@@ -60,7 +60,7 @@ def blaming_what_categories_absorb(level: Formulation, results: list[Result]) ->
         return results
     directions, is_exact = null_directions(training, redundant)
     moved = np.flatnonzero(directions.any(axis=1))
-    if not (is_exact and level.unruled_variables()[moved].all()):
+    if not (is_exact and level.unruled_variables(results[0].form)[moved].all()):
         return results
     n_levels[: int(encoding.intercept)] = np.inf
     held, directions = _pivoted(directions, moved[np.lexsort((-moved, n_levels[moved]))])

@@ -99,9 +99,7 @@ def save(model: FittedModel, path: FilePath) -> None:
         "encoding": model.encoding.to_json(),
         "data_hash": data_hash(model),
         "explained": _explained(model),
-        "errors": json_values(
-            list(map(record_of, model._remembered.errors.values())), lambda _: None
-        ),
+        "errors": json_values(list(map(record_of, model._remembered.errors)), lambda _: None),
     }
     text = json.dumps(json_values(document, str), indent=2, ensure_ascii=False, allow_nan=False)
     written(f"{text}\n", path)
@@ -202,7 +200,7 @@ def _model(saved: _Document, kind: type[Loaded]) -> Loaded:
     # These are cached properties, which a model without its rows could not work out.
     vars(model).update(train=saved.train, test=saved.test, data=saved.data, versions=saved.versions)
     _require(saved.explained is None or len(saved.explained) == len(model.levels), "explained")
-    errors = {each.method: inference_of(each, model) for each in saved.errors}
+    errors = [inference_of(each, model) for each in saved.errors]
     vars(model)["_remembered"] = Remembered(errors, saved.explained, saved.data_hash)
     return model
 

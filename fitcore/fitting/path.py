@@ -21,6 +21,7 @@ from fitcore.fitting.cross_validation import (
 )
 from fitcore.fitting.fit import fit_request, model_of, warn_about_data
 from fitcore.fitting.formulation import Formulation, least_loss, mean_losses
+from fitcore.fitting.identification import blaming_what_categories_absorb
 from fitcore.fitting.keywords import with_keywords
 from fitcore.fitting.model import Model
 from fitcore.fitting.options import KEYWORDS, Request, penalty, per_feature, request
@@ -284,6 +285,7 @@ def follow(
     falling = solve_path(
         form, rising[::-1], call.settings, formulation, start, report, may_split=not is_fold
     )
+    falling = [blaming_what_categories_absorb(formulation, [each])[0] for each in falling]
     results = [falling[-1 - place] for place in places]
     if not is_fold:
         warn_about_data(call, formulation, falling[0])

@@ -173,8 +173,14 @@ def table(
         raise InputError(f"digits must be a whole number from 1 to {_MOST_DIGITS}, not {digits!r}.")
     shown = _shown(titled.values(), terms)
     known = _shown(titled.values(), None)
+    if not isinstance(labels, Mapping | None):
+        raise InputError(
+            f"labels maps features to the text to print, and cannot be {labels!r:.60}."
+        )
     for name in (labels or {}).keys() - known:
-        raise InputError(f"labels names {name!r}, which is no feature.{did_you_mean(name, known)}")
+        raise InputError(
+            f"labels names {name!r}, which is no feature.{did_you_mean(str(name), known)}"
+        )
     columns, notes = list[TableColumn](), list[str]()
     for title, model in titled.items():
         inference, remarks = _errors(model, se, keywords, shown)
@@ -207,7 +213,7 @@ def _shown(models: Iterable[FittedModel], terms: str | Iterable[str] | None) -> 
         for term in each.terms:
             features = [each.feature_names[index] for index in term.indices]
             meanings[term.name] = [*meanings.get(term.name, ()), *features]
-    wanted = [terms] if isinstance(terms, str) else list(terms)
+    wanted = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
     if unknown := [name for name in wanted if name not in meanings]:
         hint = did_you_mean(str(unknown[0]), meanings)
         raise InputError(f"terms names {unknown[0]!r}, which no model has.{hint}")

@@ -82,7 +82,7 @@ def _without_hidden_repeats(level: Formulation, result: Result, settings: Settin
     with suppress(OutOfTime, InfeasibleError, SolveError), until(settings.deadline):
         unruled = Formulation(level.training, replace(level.options, constraints=())).form
         repeats = redundant_variables(unruled, as_stored=True)
-        repeats = repeats[level.unruled_variables()[repeats]]
+        repeats = repeats[level.unruled_variables(form)[repeats]]
         if np.setdiff1d(repeats, result.redundant).size:
             fewer = solve(form.held_at_zero(repeats), settings, level, level.start)
             fewer = replace(fewer, form=form, redundant=np.union1d(repeats, fewer.redundant))

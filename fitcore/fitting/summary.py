@@ -50,6 +50,11 @@ class Summary:
         columns |= {name: values.ravel().tolist() for name, values in self.numbers.items()}
         if self.refusal is not None:
             columns["note"] = [self.refusal] * len(columns["term"])
+        elif (
+            lacking := np.isnan(self.numbers.get("std_error", 0.0) + self.numbers["estimate"])
+        ).any():
+            reasons = np.where(np.isnan(self.numbers["estimate"]), "not identified", "no error")
+            columns["note"] = np.where(lacking, reasons, "").ravel().tolist()
         return columns
 
     def to_frame(self) -> Any:

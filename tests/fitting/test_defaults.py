@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import fitcore as fc
-from benchmarks.coverage import simulate
+from benchmarks.coverage import false_alarms, simulate
 from benchmarks.designs import DESIGNS
 
 pytestmark = pytest.mark.filterwarnings("ignore::fitcore.FitcoreWarning")
@@ -148,6 +148,27 @@ def test_two_ways_to_cluster_can_be_given_in_any_form():
         assert_allclose(plain.standard_errors("cluster", clusters=ways), theirs.bse)
     with pytest.raises(fc.InputError, match="one or two columns, not 3"):
         fc.fit(WAGES, formula, groups=["firm", "year", "few"])
+
+
+def test_dummies_for_both_ways_leave_the_slopes_as_in_the_demeaned_table():
+    rng, (firm, year) = np.random.default_rng(0), np.divmod(np.arange(900), 30)
+    x, y = rng.normal(size=(2, 30, 30))
+    table = {"x": x.ravel(), "y": y.ravel(), "firm": firm, "year": year}
+    within = {k: (v - v.mean(0) - v.mean(1)[:, None]).ravel() for k, v in (("x", x), ("y", y))}
+    ways = {"groups": np.column_stack((firm, year))}
+    theirs = smf.ols("y ~ x", pd.DataFrame(within)).fit(cov_type="cluster", cov_kwds=ways)
+    model = fc.fit(table, "y ~ x + C(firm) + C(year)", loss="squared", **ways)
+    assert model.standard_errors("cluster")[1] == pytest.approx(theirs.cov_params().x.x ** 0.5)
+
+
+def test_a_method_says_that_it_ignores_the_clusters():
+    with pytest.warns(fc.FitcoreWarning, match="ignore the clusters"):
+        fc.fit(WAGES, "y ~ education", groups="firm").standard_errors("nid")
+
+
+@pytest.mark.parametrize("loss", ["squared", 0.5])
+def test_a_term_of_the_clusters_is_seldom_found_where_there_is_none(loss):
+    assert false_alarms(24, 8, loss, 150)[0] <= 9.0
 
 
 def test_an_effect_in_two_clusters_is_not_called_precise():

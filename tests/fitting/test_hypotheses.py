@@ -13,6 +13,7 @@ import fitcore as fc
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ENGEL, WAGES = (pd.read_csv(EXAMPLES / f"{name}.csv") for name in ("engel", "wages"))
+pytestmark = pytest.mark.filterwarnings("ignore:.* ignore the clusters")
 WAGES = WAGES.assign(
     y=np.log(WAGES.wage), firm=WAGES.index // 40, member=1 * (WAGES.union == "yes")
 )

@@ -44,7 +44,9 @@ def test_an_empty_cell(empty, unidentified):
         lacking = model.predict_interval({"x": [0.0], "a": [empty[0]], "b": [empty[1]]})
     assert np.isnan(lacking).all()
     with pytest.raises(fc.InputError, match="cannot test"):
-        inference.test("a:b")
+        inference.test("a[r]:b[v]")
+    part = theirs.compare_f_test(smf.ols("y ~ x + a + b", table).fit())[:2]
+    assert (inference.test("a:b").statistic, inference.test("a:b").p_value) == pytest.approx(part)
     shown = model.summary(se=True).to_frame().set_index("term")
     assert set(shown.index[shown.estimate.isna()]) == unidentified
 
@@ -69,6 +71,11 @@ def test_what_never_varies_within_a_person_is_blamed(keywords):
     assert np.isnan(errors[..., 1:3]).all()
     assert_allclose(errors[..., 3], without.standard_errors()[..., 1], rtol=0.02)
     assert "not identified" in next(k for k in str(model.summary()).split("\n") if k[:4] == "educ")
+
+
+def test_the_unpenalised_end_of_a_path_blames_the_same():
+    path = fc.path(people(), "y ~ educ + union + C(nr)", loss="squared", l1=[0.1, 0.0])
+    assert path[1].redundant == ("educ",) and path.coef[1, 0] == 0.0
 
 
 def test_a_sum_of_copies_can_be_tested_but_neither_copy():

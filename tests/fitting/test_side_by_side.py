@@ -67,6 +67,8 @@ def test_names_stay_text():
         *(r"a\&b\$\#\textasciitilde{}\textasciicircum{}", "x{-}-y"),
         r"\textless{}i\textgreater{}\textbar{}",
     ]
+    greek = fc.table(fc.fit({"βλ≥Δ": X[:, 0]}, X[:, -1])).to_latex()
+    assert r"$\beta$$\lambda$$\geq$$\Delta$" in greek
     assert r"\textbackslash{}bf 100\%" in table.to_latex()
     assert "\n'=1+1," in table.to_csv() and r"\<i\>\|" in table.to_markdown()
 
@@ -82,6 +84,8 @@ def test_a_model_without_errors_keeps_its_column_and_says_why():
     [
         ({"terms": "educaton"}, "Did you mean 'education'"),
         ({"labels": {"age": "Age"}}, "no feature"),
+        ({"labels": ["education"]}, "maps features"),
+        ({"terms": 3}, "no model has"),
         ({"digits": 0}, "whole number"),
         ({"se": "robust"}, "no method"),
     ],
@@ -104,6 +108,7 @@ def test_a_model_keeps_its_errors_and_what_follows_from_them(again, tmp_path):
     model = tails()
     drawn, default = model.inference("bootstrap", replicates=20, seed=5), model.inference()
     summary, table = str(model.summary(se=True)), str(fc.table(model))
+    model.standard_errors("cluster")[:] = model.standard_errors()[:] = 0.0
     loaded = again(model, tmp_path)
     assert (str(loaded.summary(se=True)), str(fc.table(loaded))) == (summary, table)
     assert loaded.inference().test_equal() == default.test_equal()

@@ -3,6 +3,8 @@
 from fitcore.errors import InputError
 
 MOST_PARAMETERS = 5000
+NOISE_IN_A_DIRECTION = 1e-7
+"""A smaller share of the terms of a direction that moves no row is rounding."""
 NO_ERRORS = "There are no errors for"
 """How a note starts that names such coefficients."""
 

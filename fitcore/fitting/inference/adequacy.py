@@ -20,7 +20,9 @@ from fitcore.form.arrays import Array, Mask, PerRow, pick, spread, take_rows
 
 # How often the usual 95% interval would cover if all rows had the same normal errors.
 _SOUND_COVERAGE, _DOUBTFUL_COVERAGE, _BROKEN_COVERAGE = 0.935, 0.9, 0.8
-_LEAST_CLUSTERS = 20
+_LEAST_CLUSTERS, _MOST_DISPERSION = 20, 1.5
+_MOST_TESTED = 0.25
+"""For each degree of freedom. A joint test of more coefficients rejects too often."""
 _DEGREES_PER_UNIT = 1.25
 """The effective number supposes the worst about weights and correlation, which is seldom so."""
 _LEAST_PULLING_BEYOND = 2.0
@@ -53,7 +55,21 @@ class Adequacy:
 
     @cached_property
     def leverages(self) -> tuple[Leverage, ...]:
-        return self.sample.leverages(self.root.matrix, self.curvature, self.sample.weights)
+        return self.sample.leverages(self.root.matrix, self.curvature, self._variances())
+
+    def _variances(self) -> PerRow:
+        """Of each row's pull over its curvature, at worst.
+
+        Weights need not be precisions. Under a log link, a target that does not scatter as counts
+        do usually has a deviation in proportion to its mean.
+        """
+        sample = self.sample
+        if sample.options.family.link != "log" or sample.has_kink:
+            return sample.weights
+        slopes, curvature = sample.derivatives
+        dispersion = np.sum(sample.counts * slopes**2) / np.sum(sample.counts * curvature)
+        is_like_counts = 1.0 / _MOST_DISPERSION < dispersion < _MOST_DISPERSION
+        return sample.weights if is_like_counts else sample.weights * (curvature + 1e-300)
 
     def unseen(self, method: str) -> Array:
         """See `Leverage.unseen`. A method that pools the rows' scatter misses none."""
@@ -83,9 +99,11 @@ class Adequacy:
 
     @property
     def is_even(self) -> bool:
-        """Whether the usual formulas hold for every coefficient, and for a few at once."""
+        """Whether the usual formulas hold for every coefficient, and for many at once."""
         is_many = all(count >= _LEAST_CLUSTERS for count in self.sample.n_clusters)
-        return is_many and bool(self.usual_coverage.min() >= _SOUND_COVERAGE)
+        freedom = np.sort(self.freedom[self.usual_coverage < 1.0])
+        is_testable = (np.arange(freedom.size) <= _MOST_TESTED * freedom).all()
+        return bool(is_many and is_testable and self.usual_coverage.min() >= _SOUND_COVERAGE)
 
     @cached_property
     def ties(self) -> Array:
@@ -180,5 +198,6 @@ class Adequacy:
         yield (
             self.ties > _MOST_TIES,
             "so many rows are tied exactly on the fit that the estimates stick to one value. If "
-            "the target was rounded, add uniform noise as wide as its step and fit again",
+            "the target was rounded, add uniform noise as wide as the rounding; if it is censored "
+            "there, fit another quantile",
         )

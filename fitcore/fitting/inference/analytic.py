@@ -34,7 +34,8 @@ def by_formula(adequacy: Adequacy, method: str, most_leverage: float = 1.0) -> S
 
     # These may be the caller's arrays, who may change them before the covariance is asked for.
     rows = sample.matrix if sample.training.design.intercept else sample.matrix.copy()
-    observations = Observations(rows, sample.counts * 1.0, sample.clusters)
+    unseen = adequacy.unseen(method) if len(sample.clusters) > 1 else np.zeros(0)
+    observations = Observations(rows, sample.counts * 1.0, sample.clusters, unseen)
     joint = cache(partial(Covariance.of_sandwiches, levels, observations, correlation))
     if len(levels) == 1 or len(sample.clusters) > 1:  # two ways are clipped over all levels at once
         errors = joint().errors().reshape(len(levels), -1)

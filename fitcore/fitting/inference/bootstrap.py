@@ -16,7 +16,7 @@ import numpy as np
 from fitcore.data.table import listing
 from fitcore.errors import InfeasibleError, SolveError, UnboundedError
 from fitcore.fitting.formulation import Formulation
-from fitcore.fitting.inference import Unavailable
+from fitcore.fitting.inference import NOISE_IN_A_DIRECTION, Unavailable
 from fitcore.fitting.inference.covariance import Covariance, Spread
 from fitcore.fitting.inference.leverage import InverseRoot
 from fitcore.fitting.inference.sample import Sample
@@ -49,7 +49,6 @@ _FAILURES = {
 }
 _FEWEST_ROWS_PER_COLUMN = 200
 _FEWEST_SCREENED_CELLS_FOR_THREADS = 800_000  # below it, a replicate mostly holds Python's lock
-_NOISE_IN_A_DIRECTION = 1e-7
 _FAR = 1e100
 
 
@@ -270,5 +269,5 @@ def _undetermined(sample: Sample, design: Design, result: Result) -> Mask:
         is_open[int(design.intercept) :] = is_empty
     elif result.redundant.size:
         # Without its reference level, say, a category's other levels and the intercept all shift.
-        is_open[:] = design.root().null_space(_NOISE_IN_A_DIRECTION).any(axis=1)
+        is_open[:] = design.root().null_space(NOISE_IN_A_DIRECTION).any(axis=1)
     return is_open

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag, orth
 
 from fitcore.fitting.inference.leverage import InverseRoot, Leverage, restoring, rows_per_piece
 from fitcore.form.arrays import (
@@ -29,6 +30,8 @@ class Observations(NamedTuple):
     counts: PerRow
     clusters: tuple[Indices, ...]
     """Each row's cluster, for none, one or two ways to cluster."""
+    unseen: Array
+    """See `Leverage.unseen`."""
 
 
 class Blur(NamedTuple):
@@ -61,8 +64,6 @@ class Covariance(NamedTuple):
         cls, levels: Sequence[Sandwich], units: Observations, correlation: Array | None = None
     ) -> Self:
         """`correlation` is that of a row's slopes at two levels, if `slopes` holds only sizes."""
-        from scipy.linalg import block_diag
-
         width = units.rows.shape[1]
         if levels[0].slopes is None:
             middle = np.tile(np.eye(width), (len(levels), len(levels)))
@@ -170,7 +171,13 @@ def _two_way_scatter(levels: Sequence[Sandwich], units: Observations) -> Array:
     cells = np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
     shared = _scatter_of_clusters(levels, units, cells, None)
     ways = [_scatter_of_clusters(levels, units, way, k) for k, way in enumerate(units.clusters)]
-    return _positive_part(ways[0] + ways[1] - shared)
+    middle = ways[0] + ways[1] - shared
+    if units.unseen.size:  # a cluster's own dummy has a negative variance, which must not spread
+        own = (orth(k.root.whitened(units.unseen), _CANCELLED) for k in levels)
+        axes = block_diag(*own)
+        middle -= axes @ (axes.T @ middle)
+        middle -= middle @ axes @ axes.T
+    return _positive_part(middle)
 
 
 def _positive_part(matrix: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fitcore.data import Encoding
 from fitcore.errors import InputError
-from fitcore.fitting.inference import Unavailable
+from fitcore.fitting.inference import NOISE_IN_A_DIRECTION, Unavailable
 from fitcore.fitting.inference.covariance import Covariance
 from fitcore.form.arrays import Array, spread, to_dense
 from fitcore.form.design import Design
@@ -121,6 +121,19 @@ def _written(encoding: Encoding, text: str) -> list[Equalities]:
             for b in form.blocks
         ),
     ]
+
+
+def identified_part(wanted: Equalities, null: Array) -> Equalities | None:
+    """The combinations that no `null` direction moves. None if that is all of them, or none."""
+    from scipy.linalg import null_space
+
+    moves = wanted.rows @ null
+    moves *= np.abs(moves) > NOISE_IN_A_DIRECTION * np.abs(wanted.rows) @ np.abs(null)
+    if not moves.any():
+        return None
+    mixes = null_space((moves / (np.abs(moves).max(axis=0) + 1e-300)).T, NOISE_IN_A_DIRECTION).T
+    mixes *= np.abs(mixes) > _REPEATED
+    return Equalities(mixes @ wanted.rows, mixes @ wanted.values) if len(mixes) else None
 
 
 def wald(wanted: Equalities, estimates: Array, covariance: Covariance) -> tuple[float, int]:

@@ -17,6 +17,7 @@ from fitcore.fitting.inference.hypotheses import (
     Equalities,
     WaldTest,
     equalities,
+    identified_part,
     selection,
     texts_of,
     wald,
@@ -158,18 +159,23 @@ class Inference:
 
     def _wald(self, hypothesis: str, wanted: Equalities) -> WaldTest:
         self._require_valid()
-        factors, parts = self._factors, np.split(wanted.rows, self._n_levels, axis=1)
+        factors = self._factors
+        assert self._scope is not None
+        null = np.kron(np.eye(self._n_levels), self._scope.null).astype(float)
+        if (part := identified_part(wanted, null)) is not None:
+            hypothesis, wanted = f"{hypothesis} (as far as it is identified)", part
+        parts = np.split(wanted.rows, self._n_levels, axis=1)
         each = [self._freedom_of(part[part.any(axis=1)], k) for k, part in enumerate(parts)]
         if np.isnan(freedoms := np.concatenate(each)).any():
             raise Unavailable(" ".join([f"These rows cannot test {hypothesis}.", *self.notes]))
         statistic, size = wald(wanted, self.estimates.ravel(), factors)
         is_even = freedoms.min() == freedoms.max()
         freedom = freedoms[0] if is_even else 1.0 / np.mean(1.0 / freedoms)
-        spare = min(self.clusters, default=inf) - size
-        if spare < 1:
+        if (spare := min(self.clusters, default=inf) - size) < 1:
             raise Unavailable(f"{min(self.clusters):,} clusters cannot test {size:,} equalities.")
-        if self.clusters and self.method == "adjusted":  # Hotelling's T²
-            statistic, freedom = statistic * spare / (spare + size - 1), min(freedom, spare)
+        if self.method == "adjusted" or (self.method == "smoothed" and self.clusters):
+            freedom = min(freedom, spare)  # Hotelling's T² allows for the noise of the whole matrix
+            statistic *= freedom / (freedom + size - 1)
         return WaldTest(hypothesis, statistic, (size, float(freedom)))
 
     def __getstate__(self) -> dict[str, Any]:

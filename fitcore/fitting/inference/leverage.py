@@ -12,7 +12,9 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
+from fitcore.fitting.inference import NOISE_IN_A_DIRECTION
 from fitcore.form.arrays import (
     Array,
     Indices,
@@ -34,7 +36,6 @@ _NOTABLE_CLUSTER, _NOTABLE_AXIS = 1e-2, 1e-4
 """A smaller leverage changes an error by less than half as much, and is ignored."""
 _CORRELATION = 0.25
 """Assumed within a cluster, so that large clusters count for more than their rows."""
-_NOISE_IN_A_DIRECTION = 1e-7
 
 
 class InverseRoot(NamedTuple):
@@ -49,7 +50,12 @@ class InverseRoot(NamedTuple):
         root, width = root_of(scale_rows(rows, curvature**0.5)), rows.shape[1]
         inverse = np.zeros((width, width))
         inverse[np.ix_(root.pivots, root.pivots)] = root.inverse()
-        return cls(inverse, np.asarray(root.null_space(_NOISE_IN_A_DIRECTION).any(axis=1)))
+        return cls(inverse, np.asarray(root.null_space(NOISE_IN_A_DIRECTION).any(axis=1)))
+
+    def whitened(self, directions: Array) -> Array:
+        """The z with T·z = each column."""
+        triangle = self.matrix + np.diag(self.matrix.diagonal() == 0.0)
+        return np.asarray(solve_triangular(triangle, directions))
 
 
 class Axes(NamedTuple):

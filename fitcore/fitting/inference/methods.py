@@ -80,6 +80,9 @@ def infer(
             "fit varies."
         )
 
+    if clusters and not sample.clusters:
+        note = f"{method!r} errors ignore the clusters, and are too small if those matter."
+        spread = spread._replace(notes=(*spread.notes, note))
     description = f"{method}: {METHODS[method]}"
     if sample.clusters:
         description += f", {' × '.join(f'{n:,}' for n in sample.n_clusters)} clusters"
@@ -108,17 +111,15 @@ def infer(
         _scope=scope,
         _factorise=spread.covariance,
     )
-    model._remembered.errors.pop(method, None)
-    model._remembered.errors[method] = inference
+    own = replace(inference, errors=inference.errors.copy())
+    model._remembered.keep(own, is_default=not (is_chosen or keywords))
     return inference
 
 
-def _recalled(
-    kept: dict[str, Inference], method: str | None, keywords: InferenceKeywords
-) -> Inference:
-    """The errors that a model without its rows was saved with: by default, the latest."""
+def _recalled(kept: list[Inference], method: str | None, keywords: InferenceKeywords) -> Inference:
+    """The errors that a model without its rows was saved with."""
     asked = {name: value for name, value in keywords.items() if name != "n_jobs"}
-    for inference in reversed(kept.values()):
+    for inference in reversed(kept):
         own = {"replicates": inference.replicates, "seed": inference.seed, "clusters": None}
         if method in (None, inference.method) and all(
             value is own[name] or (name != "clusters" and value == own[name])
@@ -127,7 +128,7 @@ def _recalled(
             return inference
     raise Unavailable(
         "This model does not hold its training rows, so it has only the errors that it was saved "
-        f"with ({'; '.join(each.description for each in kept.values())}). Fit it again for others."
+        f"with ({'; '.join(each.description for each in kept)}). Fit it again for others."
     )
 
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fitcore.fitting.inference import NOISE_IN_A_DIRECTION
 from fitcore.fitting.inference.covariance import pieces
 from fitcore.form.arrays import Array, Mask, Matrix, squared_norms, to_dense
 
 _MOST_UNSEEN = 0.05
 """Of an estimate's variance."""
-_NOISE_IN_A_DIRECTION = 1e-7
 _MOSTLY = 0.25
 
 
@@ -43,7 +43,7 @@ class Scope(NamedTuple):
         variances = squared_norms(whole, 1)[:, None] + 1e-300
         matters = (np.minimum(shares, variances) / np.maximum(shares, variances)) ** 2
         least = 1.0 / np.max(matters / np.maximum(freedom, 1.0), axis=1, initial=1e-300)
-        moves = np.abs(rows @ self.null) > _NOISE_IN_A_DIRECTION * np.abs(rows) @ np.abs(self.null)
+        moves = np.abs(rows @ self.null) > NOISE_IN_A_DIRECTION * np.abs(rows) @ np.abs(self.null)
         has_none = moves.any(axis=1) | is_unseen(rows @ self.unseen, whole)
         has_none |= (matters[:, freedom == 0.0] > _MOSTLY).any(axis=1) | ~freedom.any()
         return np.where(has_none, np.nan, np.minimum(least, freedom.max()))
