@@ -7,8 +7,9 @@ from math import inf
 import numpy as np
 
 from fitcore.certify.certificate import TOLERANCE, Certificate, Checked
+from fitcore.certify.measures import GRADIENT_ROUNDING
 from fitcore.certify.redundancy import redundant_variables
-from fitcore.certify.repair import GRADIENT_ROUNDING, repair_duals, repair_point
+from fitcore.certify.repair import repair_duals, repair_point
 from fitcore.certify.stacks import StackChecker, suits_stacks
 from fitcore.certify.state import EVALUATION, LEAST_BUDGET, MOST_TO_REPAIR, State
 from fitcore.form.arrays import Array, Indices

@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fitcore.form.arrays import (
     ROUNDING,
@@ -22,6 +23,11 @@ from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import HALF_SQUARE, Loss, Smooth
 
+GRADIENT_ROUNDING = ROUNDING / 4
+"""The share of its terms below which an entry of the gradient is 0."""
+
+_MOST_MOVE = 0.25
+"""A smooth row that moves no further keeps most of its curvature."""
 _LEAST_SAMPLE = 128
 _SAMPLE_PER_COLUMN = 4
 _MOST_COLUMNS_TO_COMPRESS = 2000
@@ -78,6 +84,8 @@ class Measures:
     """The most that any of the others fails by."""
     most_repair: float = inf
     """A repair that costs more could take a compressed row's slope beyond what its loss allows."""
+    imbalance: float = 0.0
+    """The stationarity of absorbed effects, before `gradient` was repaired for them."""
 
 
 def measure(form: Form, point: Point, *, in_full: bool) -> list[list[Measures]]:
@@ -127,6 +135,8 @@ def _measure_in(
     if not loss.is_kinked:
         slopes, value = loss.slope(residual), float(loss.value(residual).sum())
         measures = _with_units(precision, piece, x, residual, slopes, value, chosen)
+        if piece.design.effects and piece.design.is_leading and not in_full:
+            _balance_effects(measures, piece, x, residual, slopes)
         if is_long and in_full and x.size <= _MOST_COLUMNS_TO_COMPRESS:
             curvature = loss.derivatives(residual)[1]
             if isinstance(loss, Smooth):
@@ -156,7 +166,8 @@ def _measure_in(
     if gap > _NEGLIGIBLE_GAP * measures.scale:
         measures.gap = float(leeway.dot(np.maximum(sizes - piece.take(inner).rounding(x), 0.0)))
         measures.rounding_gap = gap - measures.gap
-    if is_long:
+    if is_long or (piece.design.effects and not in_full):
+        measures.is_sampled |= not is_long
         if in_full:
             is_near = (np.abs(residual) <= piece.rounding(x)) | np.isinf(loss.slope(residual))
             inner = np.union1d(inner, is_near.nonzero()[0])
@@ -164,12 +175,41 @@ def _measure_in(
         inner = inner if inner.size <= most else inner[evenly_scattered(most, inner.size)]
         kinks = piece.take(inner)
         measures.adjustable = AdjustableRows(kinks, slopes[inner], inner + piece.first_row)
-        if measures.is_sampled and not measures.terms.all():  # the sample missed a rare column
+        if chosen is not None and not measures.terms.all():  # the sample missed a rare column
             seen = kinks.design.magnitudes().rmatvec(np.abs(slopes[inner]))
             measures.terms = np.maximum(measures.terms, np.maximum(seen, np.abs(measures.gradient)))
     else:
         measures.adjustable = AdjustableRows(piece, slopes, np.arange(n_rows) + piece.first_row)
     return measures
+
+
+def _balance_effects(
+    measures: Measures, piece: Block, x: Array, residual: Array, slopes: Array
+) -> None:
+    """Repair the slopes against the effects, and leave adjustable only what those do not see."""
+    design, loss, own = piece.design, piece.loss, piece.design.effect_columns
+    curvature = 1.0 / loss.softness if loss.is_square else loss.derivatives(residual)[1]  # type: ignore[union-attr]
+    within = design.within(curvature)
+    # A level whose rows are fitted exactly has no terms of its own, so a typical residual's count.
+    typical = np.abs(slopes).sum() / (total(curvature, piece.n_rows) + 1e-300)
+    measures.terms[own] += typical * within.totals
+    imbalance = measures.gradient[own]
+    if (np.abs(imbalance) > GRADIENT_ROUNDING * measures.terms[own]).any():
+        move = within.effects.matvec(within.solve_effects(imbalance)) * design.scale
+        if isinstance(loss, Smooth) and not largest(np.abs(move)) <= _MOST_MOVE:
+            return
+        change = np.clip(-curvature * move, loss.lower - slopes, loss.upper - slopes)
+        measures.gap = float(np.abs(change) @ np.abs(move))
+        measures.imbalance = largest(
+            np.abs(imbalance) / (measures.terms[own] + measures.typical_terms[own] + 1e-300)
+        )
+        measures.gradient = measures.gradient + design.rmatvec(change)
+    rows = Design(within.root.rows, mapping=sparse.eye_array(own.start, x.size, format="csr"))
+    compressed = Block(rows, rows.matvec(x), HALF_SQUARE, piece.role)
+    measures.adjustable = AdjustableRows(compressed, np.zeros(rows.n_rows))
+    measures.is_sampled = True
+    if isinstance(loss, Smooth):
+        measures.most_repair = float(np.min(curvature, where=curvature > 0.0, initial=inf)) / 16
 
 
 def _with_units(

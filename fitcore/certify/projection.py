@@ -16,7 +16,9 @@ from fitcore.form.arrays import (
     Array,
     Mask,
     Matrix,
+    absolute,
     is_dense,
+    largest,
     scale_columns,
     scale_rows,
     squared_norms,
@@ -24,7 +26,8 @@ from fitcore.form.arrays import (
     to_dense,
 )
 from fitcore.form.clock import OutOfTime, require_time
-from fitcore.form.root import quasi_definite_solver, require_time_for_qr
+from fitcore.form.root import require_time_for_qr
+from fitcore.form.sparse_systems import definite_solver, gram_of, is_banded, quasi_definite_solver
 
 _MOST_ROUNDS = 40
 _MOST_RELEASES = 4
@@ -38,6 +41,8 @@ _MOST_DENSE_COLUMNS = 400
 _MOST_CELLS_FOR_QR = 2_000_000
 _OPERATIONS_PER_SPARSE_ENTRY = 3e4
 """What BLAS could do while a sparse factorisation deals with one entry, if little fills in."""
+_LONGEST_LINE_TO_PIVOT = 5000
+_BAND_DAMPING = 1e-14
 _ITERATIVE_STEPS, _ITERATIVE_TOLERANCE, _ITERATIVE_DAMPING = 60, 1e-6, 1e-12
 
 _Solver = Callable[[Array], tuple[Array, Array]]
@@ -71,7 +76,7 @@ def project(
     """
     change, multipliers = np.zeros(sizes.size), np.zeros(terms.size)
     is_stopped, n_releases = np.zeros(sizes.size, bool), 0
-    magnitudes, is_equation = abs(matrix), wanted.lower == wanted.upper
+    magnitudes, is_equation = absolute(matrix), wanted.lower == wanted.upper
     solve, level, last_miss, allowance = None, 0, np.inf, rounding * terms
     best, least_miss, prices = None, np.inf, np.zeros(terms.size)
     for _ in range(_MOST_ROUNDS):
@@ -146,7 +151,7 @@ def _solver(matrix: Matrix, level: int) -> _Solver | None:
     is_large = not is_dense(matrix) and n_columns > _MOST_DENSE_COLUMNS
     if is_large:  # a factor might fill in, and often a few products will do
         if not level:
-            return _by_iteration(matrix)
+            return _by_band(matrix) if is_banded(matrix) else _by_iteration(matrix)
         level -= 1
     if level >= len(_DAMPINGS):
         return None
@@ -154,7 +159,15 @@ def _solver(matrix: Matrix, level: int) -> _Solver | None:
         return _by_cholesky(matrix, _DAMPINGS[0])
     if is_dense(matrix) or (not is_large and n_rows * n_columns <= _MOST_CELLS_FOR_QR):
         return _by_qr(to_dense(matrix), _DAMPINGS[level])
-    return _by_augmented_system(matrix, _DAMPINGS[level], may_pivot=level > 0)
+    return _by_augmented_system(
+        matrix, _DAMPINGS[level], may_pivot=level > 0 and _can_pivot(matrix)
+    )
+
+
+def _can_pivot(matrix: Matrix) -> bool:
+    """Once a full row or column has been a pivot, the factor is dense."""
+    lines = np.diff(matrix.indptr), np.bincount(matrix.indices)
+    return max(map(largest, lines)) <= _LONGEST_LINE_TO_PIVOT
 
 
 def _by_cholesky(matrix: Matrix, damping: float) -> _Solver | None:
@@ -180,6 +193,17 @@ def _by_qr(matrix: Array, damping: float) -> _Solver:
     def solve(target: Array) -> tuple[Array, Array]:
         half = solve_triangular(r, target, trans="T", check_finite=False)
         return q[: len(matrix)] @ half, solve_triangular(r, half, check_finite=False)
+
+    return solve
+
+
+def _by_band(matrix: Matrix) -> _Solver:
+    if (found := definite_solver(gram_of(matrix), _BAND_DAMPING)) is None:
+        return _by_iteration(matrix)
+
+    def solve(target: Array) -> tuple[Array, Array]:
+        prices = found[0](target)
+        return matrix @ prices, prices
 
     return solve
 

@@ -11,17 +11,21 @@ from fitcore.form.arrays import (
     ROUNDING,
     Array,
     Indices,
+    Mask,
     Matrix,
     evenly_scattered,
     is_dense,
+    lone_columns,
     squared_norms,
     stack_rows,
     take_columns,
     to_dense,
 )
 from fitcore.form.block import Block, Role, require_time_to_factorise
+from fitcore.form.design import Design
 from fitcore.form.form import Form
-from fitcore.form.root import Root, root_of
+from fitcore.form.root import Root, independent_columns, root_of
+from fitcore.form.sparse_systems import has_independent_columns
 
 _MOST_SPARSE_COLUMNS = 3000
 _SUSPECT = 1e-4
@@ -33,6 +37,7 @@ _MOST_ROWS_TO_TEST = 50_000
 _MOST_CELLS_TO_TEST = 2_000_000
 _SAMPLE_PER_COLUMN, _LEAST_SAMPLE = 4, 256
 _NOISE_MARGIN = 4.0  # for the rows that were not inspected
+_ABSORBED, _LEAST_SPREAD = 1e-8, 1e-5
 _CANCELLATION = 3.5  # terms that are so many times their sum show that it is a difference
 
 
@@ -56,6 +61,11 @@ def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
             data.append(block)
         elif is_candidate.any():
             is_candidate &= ~block.design.used_variables()
+    if absorbing := next((block for block in data if block.design.effects), None):
+        return absorbed_variables(absorbing.design, is_candidate)
+    for block in data:
+        if is_candidate.any() and _is_cheap(block) and not block.design.intercept:
+            is_candidate &= ~lone_columns(block.design.to_matrix())
     columns: Indices = is_candidate.nonzero()[0]
     if not (columns.size and data):
         return columns[:0]
@@ -88,6 +98,26 @@ def redundant_variables(form: Form, *, as_stored: bool) -> Indices:
     return np.setdiff1d(columns[repeats], relevant)
 
 
+def absorbed_variables(design: Design, is_candidate: Mask) -> Indices:
+    """The candidates that the effects and earlier candidates explain. Effects are not judged."""
+    table, first = design.matrix, design.effect_columns.start
+    mapping = (
+        sparse.eye_array(first, is_candidate.size) if design.mapping is None else design.mapping
+    )
+    entries = sparse.coo_array(sparse.csr_array(mapping)[int(design.intercept) : first])
+    is_open = is_candidate[entries.col]
+    columns, variables = entries.row[is_open], entries.col[is_open]
+    if not columns.size:
+        return np.zeros(0, np.intp)
+    root = design.within().root
+    # A column is judged by its spread, unless that is lost in the rounding of its size.
+    some = to_dense(table[evenly_scattered(_MOST_ROWS_TO_INSPECT, design.n_rows)])
+    sizes = some.std(axis=0) + _LEAST_SPREAD * np.abs(some).mean(axis=0)
+    sizes = np.maximum(sizes * design.n_rows**0.5, root.norms) + 1e-300
+    kept = independent_columns((root.rows / sizes)[:, columns], _ABSORBED)
+    return np.delete(variables, kept).astype(np.intp)
+
+
 def _repeats(rows: Matrix, as_stored: bool) -> tuple[Indices, Array, dict[int, float]]:
     """The columns that repeat earlier ones, and a direction among them that moves no row by 1.
 
@@ -97,6 +127,8 @@ def _repeats(rows: Matrix, as_stored: bool) -> tuple[Indices, Array, dict[int, f
     if not is_dense(rows) and size > _MOST_SPARSE_COLUMNS:
         is_empty = squared_norms(rows, 0) == 0.0
         return is_empty.nonzero()[0], 1e100 * is_empty, {}
+    if has_independent_columns(rows):
+        return np.zeros(0, np.intp), np.zeros(size), {}
     root, kept = root_of(rows), np.arange(size)
     directions: dict[int, Array] = {}
     noises: dict[int, float] = {}
@@ -186,9 +218,12 @@ def _moved(block: Block, direction: Array, count: int) -> list[Block]:
 
 
 def _sample(block: Block, count: int) -> Block:
+    return block.sample(block.n_rows if _is_cheap(block) or block.n_rows < 2 * count else count)
+
+
+def _is_cheap(block: Block) -> bool:
     """Sparse rows are so cheap, and their columns so rare, that all in memory are used."""
-    is_cheap = type(block) is Block and not block.design.is_dense
-    return block.sample(block.n_rows if is_cheap or block.n_rows < 2 * count else count)
+    return type(block) is Block and not block.design.is_dense
 
 
 def with_repeats_made_exact(form: Form) -> Form:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fitcore.certify.measures import AdjustableRows, curvature_near, rounding_of
+from fitcore.certify.measures import GRADIENT_ROUNDING, AdjustableRows, curvature_near, rounding_of
 from fitcore.certify.projection import Limits, natural_sizes, project
 from fitcore.form.arrays import (
     ROUNDING,
@@ -27,9 +27,6 @@ from fitcore.form.arrays import (
 from fitcore.form.form import Form
 from fitcore.form.losses import Smooth
 from fitcore.form.penalty import Penalty
-
-GRADIENT_ROUNDING = ROUNDING / 4
-"""The share of its terms below which an entry of the gradient is 0."""
 
 _SHARE_FOR_VARIABLES = 0.1
 _ONE_SIDED = 1e-3

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from fitcore.certify.repair import GRADIENT_ROUNDING, VariableTerms
+from fitcore.certify.measures import GRADIENT_ROUNDING
+from fitcore.certify.repair import VariableTerms
 from fitcore.form.arrays import (
     Array,
     Indices,
@@ -98,6 +99,8 @@ class _RowSums(NamedTuple):
 
 def suits_stacks(form: Form) -> bool:
     if len(form.blocks) != 1 or form.kinked_blocks or not form.is_in_memory:
+        return False
+    if form.blocks[0].design.effects:
         return False
     return not (form.linear.any() or form.has_integers) and (is_tall(form) or _can_shrink(form))
 

@@ -9,6 +9,7 @@ do not, however small g is. So the slopes are repaired until each such entry of 
 error of its own terms, and what that costs is counted. No unit or condition number enters.
 """
 
+from dataclasses import replace
 from functools import cached_property, partial
 from math import inf
 from typing import NamedTuple
@@ -17,8 +18,8 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.certify.certificate import TOLERANCE, Certificate, Checked
-from fitcore.certify.measures import Measures, measure
-from fitcore.certify.repair import GRADIENT_ROUNDING, StackedRows, VariableTerms, repair_duals
+from fitcore.certify.measures import GRADIENT_ROUNDING, Measures, measure
+from fitcore.certify.repair import StackedRows, VariableTerms, repair_duals
 from fitcore.form.arrays import (
     ROUNDING,
     Array,
@@ -26,10 +27,14 @@ from fitcore.form.arrays import (
     Matrix,
     PerRow,
     equilibrating_sizes,
+    is_dense,
     largest,
+    scale_rows,
+    squared_norms,
 )
 from fitcore.form.clock import has_time
 from fitcore.form.form import Form, Point
+from fitcore.form.losses import Piecewise
 
 EVALUATION = ROUNDING / 16
 """The share of its terms by which the objective as computed may be off."""
@@ -96,6 +101,7 @@ class State:
         self.stationarity = largest(
             np.abs(self.kkt_residual) / (typical_terms + self.terms + 1e-300)
         )
+        self.stationarity = max([self.stationarity, *(piece.imbalance for piece in self.pieces)])
         self.noise = EVALUATION * (float(self.terms.dot(sizes)) + abs(self.objective))
         movable = min(scale, max(abs(self.objective), _LEAST_SHARE_OF_SCALE * scale))
         self.budget = TOLERANCE * movable + LEAST_BUDGET
@@ -190,7 +196,7 @@ class State:
         is_real = np.abs(self.kkt_residual) > GRADIENT_ROUNDING * terms
         if not is_real.any():
             return self.gap, 0.0
-        gap = self.gap + float(self.own.gaps(self.kkt_residual * is_real).sum())
+        gap = self.gap + float(self._own_gaps(self.kkt_residual * is_real).sum())
         if gap <= self.budget or not has_time(_OPERATIONS_TO_PREPARE_A_REPAIR * self._n_entries()):
             return gap, 0.0
         repaired = partial(repair_duals, self.rows, self.own, self.gradient, terms, self.budget)
@@ -202,6 +208,19 @@ class State:
         if is_sound and self.gap + repair.gap < gap:
             return max(self.gap + repair.gap, 0.0), repair.rounding_gap
         return gap, 0.0
+
+    def _own_gaps(self, kkt_residual: Array) -> Array:
+        """A squared row that holds one variable alone balances it just as a ridge does."""
+        curvature = self.form.penalty.l2
+        for rows in (piece.adjustable.rows for piece in self.pieces if not piece.is_sampled):
+            if rows.loss.is_square and not (is_dense(rows.design.matrix) or rows.design.intercept):
+                assert isinstance(rows.loss, Piecewise)
+                matrix = rows.design.to_matrix().tocsr()
+                is_lone = np.diff(matrix.indptr) == 1
+                weighted = scale_rows(matrix, np.sqrt(is_lone / rows.loss.softness))
+                curvature = curvature + squared_norms(weighted, 0)
+        penalty = replace(self.form.penalty, l2=curvature)
+        return replace(self.own, penalty=penalty).gaps(kkt_residual)
 
     @cached_property
     def _data(self) -> list[Measures]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fitcore.certify.certificate import TOLERANCE
 from fitcore.comparing.entry import Entry
+from fitcore.errors import InputError
 from fitcore.fitting.fit import fit_request
 from fitcore.fitting.formulation import Formulation, objective_at
 from fitcore.fitting.inference.ranges import optima
@@ -89,6 +90,8 @@ class FitSubject:
     noun = "coefficients"
 
     def __init__(self, call: Request) -> None:
+        if call.dataset.effects is not None:
+            raise InputError("compare does not take absorbed effects. Write them as C(column).")
         training, options = training_rows(call.dataset, call.options)
         self._call, dataset = replace(call, options=options), call.dataset
         quantiles = options.quantile if options.family.levels else ()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fitcore.data import cells
 from fitcore.errors import InputError
-from fitcore.form.arrays import Array, Indices, Rows
+from fitcore.form.arrays import Array, Indices, Rows, distinct
 
 Vector: TypeAlias = NDArray[Any]
 Place: TypeAlias = Callable[[int], str]
@@ -68,11 +68,13 @@ class Numbers:
     def labels(self) -> "Labels":
         """The cells as the levels of a category."""
         values, text = self.values(), self.text
-        levels, codes = np.unique(values, return_inverse=True)
+        levels, codes = distinct(values)
         if text and np.any(np.abs(levels) >= cells.EXACT_INTEGERS):  # doubles merge such codes
             return text
         if text and len(text.levels) > np.count_nonzero(~np.isnan(levels)):
             _refuse_merged_codes(text, values)
+        if levels.dtype.kind in "iu":
+            return Labels(codes, levels.tolist())
         labels = Labels(codes, [plain(level) for level in levels.tolist()])
         if len(levels) and np.isnan(levels[-1]):
             return labels.relabel([*labels.levels[:-1], None])

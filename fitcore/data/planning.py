@@ -1,6 +1,7 @@
 """Which columns of a table are the features, and which have another role."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from fitcore.data import cells
 from fitcore.data.features.expressions import Source, parse
@@ -11,6 +12,14 @@ from fitcore.errors import InputError
 from fitcore.form.clock import loading
 
 
+class Plan(NamedTuple):
+    terms: list[tuple[FactorSpec, ...]]
+    roles: dict[str, Source]
+    intercept: bool
+    absorbed: tuple[Source, ...]
+    """Their effects take the place of the intercept."""
+
+
 def plan_terms(
     table: Table,
     named: Mapping[str, str],
@@ -18,8 +27,8 @@ def plan_terms(
     drop: Names,
     offered: Sequence[str] | None,
     intercept: bool,
-) -> tuple[list[tuple[FactorSpec, ...]], dict[str, Source], bool]:
-    """The terms, the source of each role, and whether there is an intercept."""
+) -> Plan:
+    absorbed: tuple[Source, ...] = ()
     target = named.get(TARGET, "")
     is_formula = "~" in target and target not in table.columns
     roles = {
@@ -41,7 +50,7 @@ def plan_terms(
         if repeated := formula.roles.keys() & (roles.keys() | table.vectors.keys()):
             raise InputError(f"{min(repeated)} is given both in the formula and as a keyword.")
         terms, roles = formula.terms, formula.roles | roles
-        intercept = intercept and formula.intercept
+        intercept, absorbed = intercept and formula.intercept, formula.absorbed
         unwanted |= set(table.columns).difference(chosen) if features is not None else set()
     else:
         terms = [(FactorSpec.column(name),) for name in chosen]
@@ -51,7 +60,9 @@ def plan_terms(
             raise InputError(f"{term[0].name} is the target, so it cannot be a feature too.")
         if clash := unwanted.intersection(name for part in term for name in part.source.inputs):
             raise InputError(f"The formula uses {min(clash)}, which features or drop leaves out.")
-    return terms, roles, intercept
+    if TARGET in roles and roles[TARGET] in absorbed:
+        raise InputError(f"{roles[TARGET].name} is the target, so it cannot be absorbed too.")
+    return Plan(terms, roles, intercept and not absorbed, absorbed)
 
 
 def _source(text: str, table: Table) -> Source:

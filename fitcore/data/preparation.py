@@ -76,25 +76,29 @@ def prepare(
         table = table.by_column()
     if table.matrix is not None and not named and features is None and drop is None:
         encoding = Encoding(table.width, intercept=intercept, pairs=pairs)
-        train, test, dropped = _split(table, missing, train_rows)
+        (train, test, dropped), effects = _split(table, missing, train_rows), None
     else:
+        from fitcore.data.features.absorbed import learn_absorbed
         from fitcore.data.features.terms import make_products
         from fitcore.data.planning import listed_names, plan_terms
 
         table = table.by_column()
         offered = X.features if isinstance(X, TableFile) else None
-        terms, roles, intercept = plan_terms(table, named, features, drop, offered, intercept)
-        used = {name: None for term in terms for factor in term for name in factor.source.inputs}
+        plan = plan_terms(table, named, features, drop, offered, intercept)
+        terms, roles, intercept, absorbed = plan
+        sources = [*(factor.source for term in terms for factor in term), *absorbed]
+        used = dict.fromkeys(name for source in sources for name in source.inputs)
         order = listed_names(features) or table.columns
         inputs = tuple([name for name in order if name in used] if table.named else table.columns)
-        extra = [name for source in roles.values() for name in source.inputs]
+        extra = [name for source in (*roles.values(), *absorbed) for name in source.inputs]
         train, test, dropped = _split(table.select([*used, *extra]), missing, train_rows, extra)
-        products = make_products(terms, train, intercept)
-        encoding = Encoding(inputs, products, roles, intercept, pairs)
+        products = make_products(terms, train, intercept or bool(absorbed))
+        factors, effects = learn_absorbed(absorbed, train) if absorbed else ((), None)
+        encoding = Encoding(inputs, products, roles, intercept, pairs, factors)
         if test and missing == "indicator":
             encoding.require_known_gaps(test)
 
-    dataset = encoding.encode(train, encoding.roles)
+    dataset = encoding.encode(train, encoding.roles, effects)
     dataset.dropped, dataset.index = dropped, index
     dataset.held_out = encoding.encode(test, encoding.roles) if test else None
     return dataset

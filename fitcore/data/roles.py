@@ -1,6 +1,8 @@
 """The vectors that go with the rows of a design: the target, weights, offset and clusters."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,9 @@ from fitcore.form.arrays import Array
 
 TARGET = "y"
 FREQUENCY = "frequency_weights"
-WEIGHTS = ("weights", FREQUENCY)
+USED = "used"
+"""0 for the rows of a group that the fit must leave out, and 1 for the others."""
+WEIGHTS = ("weights", FREQUENCY, USED)
 GROUPS = ("groups", "second_groups")
 """Rows can be clustered in two ways at once."""
 _MOST_OBSERVATIONS = 1e15
@@ -28,6 +32,12 @@ def role_values(role: str, name: str, column: Column, place: Place) -> Vector:
             return column.numbers(name, place)
         if len(column.levels) > 2 and column.is_numeric(name, place):
             return column.numbers(name, place)
+    if (
+        isinstance(column, Numbers)
+        and column.spelling is None
+        and column.values().dtype.kind == "i"
+    ):
+        return column.values().astype(np.int64)
     return column.labels().values()
 
 
@@ -46,7 +56,7 @@ def _counts(values: Array, place: Place) -> Array:
 def total_weights(vectors: Mapping[str, Vector]) -> Array | None:
     """What each row counts for in the loss; None if all count once."""
     given = [vectors[role] for role in WEIGHTS if role in vectors]
-    return given[0] * given[1] if len(given) == 2 else next(iter(given), None)
+    return reduce(mul, given) if given else None
 
 
 def ways_of(given: Any, keyword: str) -> list[Any]:

@@ -45,6 +45,9 @@ def problem(model: FittedModel) -> Iterator[Fact]:
         yield "Selected", f"{chosen} (max_features = {options.max_features})"
     if model.data is not None:
         yield from _rows(model.data, model.train)
+    if model.encoding.absorbed:
+        used = (f"{name} ({len(levels):,} levels)" for name, levels in model.effects.items())
+        yield "Absorbed", ", ".join(used)
     if model.classes is not None:
         negative, positive = model.classes
         yield "Classes", f"{positive} if the score is at least 0, otherwise {negative}"
@@ -99,6 +102,7 @@ def _function(model: FittedModel) -> str:
     text = ("-" if terms[0][0] < 0 else "") + text[3:]
     if used.size > _MOST_TERMS:
         text += f" + … ({used.size - _MOST_TERMS:,} more)"
+    text += "".join(f" + {factor.source.name}" for factor in model.encoding.absorbed)
     text += " + offset" * model.needs_offset
     if model.classes is not None:
         return f"{'log-odds' if model.has_probabilities else 'score'} = {text}"
@@ -111,6 +115,8 @@ def outcome(model: FittedModel) -> Iterator[Fact]:
     yield from _quality(model)
     if model.request is not None and model.request.dataset.dropped:
         yield "Missing", str(model.request.dataset.dropped)
+    if n_apart := np.count_nonzero(np.isinf(model.effect_values)):
+        yield "Separated", f"{n_apart:,} groups with only counts of 0, or one class, are left out"
     if model.redundant:
         yield "Redundant", f"{listing(model.redundant)}: held at 0, as they repeat other columns"
     yield "Objective", f"{model.objective:.10g}"
@@ -198,8 +204,9 @@ def _share_explained(sample: Sample) -> list[float] | None:
 
 def _loss_without_features(sample: Sample, level: Options) -> float:
     design = sample.training.design
-    rows = replace(sample.training, design=Design(np.empty((design.n_rows, 0)), design.intercept))
-    if not design.intercept:
+    has_level = design.intercept or design.effects is not None
+    rows = replace(sample.training, design=Design(np.empty((design.n_rows, 0)), has_level))
+    if not has_level:
         return float(mean_losses(rows, level, np.zeros(0)))
     bare = Formulation(rows, Options(level.family))
     settings = replace(sample.settings, reduce=True, verbose=False)

@@ -9,6 +9,12 @@ import numpy as np
 from fitcore.certify.certificate import Certificate
 from fitcore.data.table import listing
 from fitcore.errors import explained_memory_errors, warn
+from fitcore.fitting.absorbed import (
+    LargeCategories,
+    describe_separated,
+    normalised,
+    without_separated,
+)
 from fitcore.fitting.formulation import Formulation
 from fitcore.fitting.keywords import with_keywords
 from fitcore.fitting.model import Model
@@ -44,6 +50,9 @@ fit.__doc__ = (fit.__doc__ or "").rstrip(" ") + "".join(
 
 def fit_request(call: Request, *, quiet: bool = False) -> Model:
     """Fit a checked call. `quiet` leaves out warnings about the data, as refits of it should."""
+    if (absorbing := LargeCategories.of(call)) is not None:
+        return _with_dummies(absorbing, fit_request(absorbing.call, quiet=quiet), call)
+    call = without_separated(call)
     training, options = training_rows(call.dataset, call.options)
     levels = [Formulation(training, level) for level in options.levels]
     results = solve_levels(levels, options, call.settings)
@@ -53,10 +62,25 @@ def fit_request(call: Request, *, quiet: bool = False) -> Model:
     return model_of(call, options, levels, results)
 
 
+def _with_dummies(absorbing: LargeCategories, model: Model, call: Request) -> Model:
+    intercept, coef, held = absorbing.restored(model.coef, model.effect_values)
+    found = {"intercept": intercept, "coef": coef, "redundant": model.redundant + held}
+    return replace(
+        model, **found, encoding=call.dataset.encoding, request=call, effect_values=np.zeros(0)
+    )
+
+
 def warn_about_data(call: Request, formulation: Formulation, result: Result) -> None:
     if call.dataset.dropped:
         warn(str(call.dataset.dropped))
-    if names := _redundant(formulation, result):
+    if separated := describe_separated(call.dataset, call.limits):
+        warn(separated)
+    if (names := _redundant(formulation, result)) and call.dataset.effects:
+        warn(
+            f"Columns that the effects absorb, or that repeat others, are not identified: "
+            f"{listing(names)}. Their coefficients are 0; other choices fit equally well."
+        )
+    elif names:
         warn(
             "Redundant columns, which are zero or repeat what others say, are not identified: "
             f"{listing(names)}. Their coefficients are 0; other choices fit equally well."
@@ -91,9 +115,14 @@ def model_of(
         rules = levels[0].rule_reports(first)
     if training.partitions is not None:
         route = replace(route, passes=training.partitions.reader.passes)
+    effects = x[..., design.effect_columns]
+    if design.effects is not None:
+        assert call.limits is not None
+        effects = normalised(design.effects, effects, call.limits)
     return Model(
         intercept=intercept,
-        coef=x[..., int(design.intercept) :] + 0.0,  # which also turns −0.0 into 0.0
+        coef=x[..., int(design.intercept) : design.effect_columns.start]
+        + 0.0,  # which also turns −0.0 into 0.0
         objective=sum(result.objective for result in results),
         status=next((r.status for r in results if r.status != "optimal"), "optimal"),
         backend=first.backend,
@@ -107,4 +136,6 @@ def model_of(
         request=call,
         gap=Result.joint_gap(results),
         redundant=_redundant(levels[0], first),
+        effect_values=effects,
+        is_ordered=options.noncrossing,
     )

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset, Encoding, TableFile, prepare, require_aligned
 from fitcore.errors import InputError
+from fitcore.fitting.absorbed import as_offset, require_effects
 from fitcore.fitting.options import Options, Request
 from fitcore.fitting.scores import DataRecord, Score
 from fitcore.fitting.training import Classes, Training, check_range
@@ -22,6 +23,9 @@ from fitcore.solve.result import Route
 if TYPE_CHECKING:
     from fitcore.fitting.inference.inference import Inference
     from fitcore.modeling.rules import RuleReport
+
+_BEYOND_EXP = 800.0
+"""Stands for infinity, which a loss would multiply by 0."""
 
 
 @dataclass(slots=True)
@@ -70,6 +74,10 @@ class FittedModel:
     """How far `objective` may be above the optimum, as a share of itself."""
     redundant: tuple[str, ...] = ()
     """The features that repeat others, so that their coefficient of 0 estimates nothing."""
+    effect_values: Array = field(default_factory=lambda: np.zeros(0))
+    """Of every absorbed level: infinite if it was separated, and NaN if it had no rows."""
+    is_ordered: bool = False
+    """Whether `predict` sorts each row's quantiles, which may cross beyond the training rows."""
     _remembered: Remembered = field(default_factory=Remembered, init=False)
 
     @property
@@ -92,6 +100,28 @@ class FittedModel:
         if not self.encoding.intercept:
             return self.coef
         return np.concatenate((np.asarray(self.intercept)[..., None], self.coef), axis=-1)
+
+    @cached_property
+    def effects(self) -> dict[str, dict[Any, Any]]:
+        """For each absorbed factor, each level's effect: a number, or one for each quantile."""
+        found, values = (
+            {},
+            iter(self.effect_values.T if self.coef.ndim > 1 else self.effect_values.tolist()),
+        )
+        is_estimated = iter(np.isfinite(np.atleast_2d(self.effect_values)[0]).tolist())
+        for factor in self.encoding.absorbed:
+            levels = zip(factor.levels, values, is_estimated, strict=False)
+            found[factor.source.name] = {
+                level: value for level, value, is_real in levels if is_real
+            }
+        return found
+
+    @property
+    def _columns(self) -> Array:
+        """The value of every column of the design, effects too, with a row for each quantile."""
+        effects = np.nan_to_num(self.effect_values, posinf=_BEYOND_EXP, neginf=-_BEYOND_EXP)
+        parameters = np.atleast_2d(self.parameters)
+        return np.hstack((parameters, effects.reshape(len(parameters), -1)))
 
     @property
     def levels(self) -> list[Options]:
@@ -197,12 +227,16 @@ class FittedModel:
     def linear_scores(self, dataset: Dataset) -> Array:
         """`decision_function` for rows that are already encoded."""
         scores = (dataset.matrix @ self.coef.T + self.intercept).T
+        if dataset.effects is not None:
+            scores = scores + as_offset(dataset, self.effect_values)
         return np.asarray(scores + dataset.columns.get("offset", 0.0)).T
 
     def response(self, scores: Array) -> NDArray[Any]:
         """What `predict` makes of linear scores."""
         if self.classes is not None:
             return self.classes.labels(scores)
+        if self.is_ordered:
+            scores = np.sort(scores, axis=-1)[..., np.argsort(np.argsort(self.options.quantile))]
         return self.options.family.mean(scores)
 
     @property
@@ -237,6 +271,7 @@ class FittedModel:
             "gap": self.gap,
             "intercept": np.asarray(self.intercept).tolist(),
             "coefficients": dict(zip(self.feature_names, self.coef.T.tolist(), strict=True)),
+            **({"effects": self._effects_record()} if self.encoding.absorbed else {}),
             "classes": self.classes and self.classes._asdict(),
             "redundant": self.redundant,
             "data": self.data and asdict(self.data),
@@ -247,11 +282,19 @@ class FittedModel:
             "route": self.route.record(),
         }
 
+    def _effects_record(self) -> dict[str, list[Any]]:
+        """By factor, in the order of its levels."""
+        ends = np.cumsum([len(factor.levels) for factor in self.encoding.absorbed])
+        pairs = zip(self.encoding.absorbed, np.split(self.effect_values.T, ends[:-1]), strict=True)
+        return {factor.source.name: values.tolist() for factor, values in pairs}
+
     def _score(self, dataset: Dataset) -> Score:
         rows = Training.of(dataset, self.classes)
         if self.classes is None:
             check_range(dataset, self.options)
-        return Score.of(rows, self.levels, np.atleast_2d(self.parameters))
+        if dataset.effects is not None:
+            require_effects(rows.dataset, ~np.isnan(np.atleast_2d(self.effect_values)[0]))
+        return Score.of(rows, self.levels, self._columns)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the scores, but never the training data."""

@@ -52,14 +52,17 @@ class Formulation(FormLabels):
     @property
     def start(self) -> Array | None:
         """A first point under a log link, whose scale the solvers cannot guess."""
-        if self.options.family.link != "log" or not self.training.design.intercept:
+        design, training = self.training.design, self.training.parts.sample
+        if self.options.family.link != "log" or not (design.intercept or design.effects):
             return None
-        training = self.training.parts.sample
         x, highest = np.zeros(self.form.n_variables), np.max(training.offset)
         shares = spread(training.shares, training.target.size)
-        shares = shares / shares.sum()
-        exposure = np.sum(shares * np.exp(training.offset - highest))
-        x[0] = np.log((max(shares @ training.target, 0.0) or 1.0) / exposure) - highest
+        group = design.effects.codes[0] if design.effects else np.zeros(shares.size, np.intp)
+        exposures = np.bincount(group, shares * np.exp(training.offset - highest))
+        counts = np.bincount(group, shares * training.target)
+        counts = np.where(counts > 0.0, counts, np.bincount(group, shares))
+        is_used, first = exposures > 0.0, design.effect_columns.start if design.effects else 0
+        x[first + is_used.nonzero()[0]] = np.log(counts[is_used] / exposures[is_used]) - highest
         return x
 
     @property
@@ -83,7 +86,10 @@ class Formulation(FormLabels):
         return tuple(self.rules.report(result.x, result.row_duals, result.bound_duals()))
 
     def variable(self, column: int) -> str | None:
-        return self._names[column] if column < len(self._names) else None
+        if column >= self.training.design.width:
+            return None
+        names, encoding = self._names, self.training.dataset.encoding
+        return names[column] if column < len(names) else encoding.effect_names[column - len(names)]
 
     def reworded(self, moves: dict[str, float]) -> dict[str, float]:
         """A baseline level moves with the intercept, which the levels that stay then undo."""
@@ -145,8 +151,8 @@ class Formulation(FormLabels):
         given = {"l1": options.l1, "l2": options.l2}
         if all(isinstance(value, float) and not value for value in given.values()):
             return form
-        coefficients = slice(int(design.intercept), design.width)
-        n_features = design.width - design.intercept
+        coefficients = slice(int(design.intercept), design.effect_columns.start)
+        n_features = design.matrix.shape[1]
         for name, value in given.items():
             if isinstance(value, np.ndarray) and value.size != n_features:
                 raise InputError(
@@ -188,9 +194,11 @@ def _less_last_variable(rows: Training, sign: float, size: int) -> Block:
     columns = np.arange(design.width)
     places = np.append(columns + (not design.intercept), 0), np.append(columns, size - 1)
     values = np.append(np.full(design.width, sign), -1.0)
-    mapping = sparse.csr_array((values, places), (design.matrix.shape[1] + 1, size))
+    mapping = sparse.csr_array((values, places), (design.width + (not design.intercept), size))
     offset = sign * (rows.target - rows.offset)
-    return Block(Design(design.matrix, True, 1.0, mapping), offset, AT_MOST_ZERO, Role.DATA)
+    return Block(
+        Design(design.matrix, True, 1.0, mapping, design.effects), offset, AT_MOST_ZERO, Role.DATA
+    )
 
 
 def mean_losses(rows: Training, options: Options, x: Array) -> Array:

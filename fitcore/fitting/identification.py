@@ -22,13 +22,17 @@ def null_directions(training: Training, redundant: Indices) -> tuple[Array, bool
 
     They are the columns of an array. With it comes whether they hold to double precision.
     """
-    width = training.design.width
+    design = training.design
+    width = design.effect_columns.start
     directions = np.zeros((width, redundant.size))
     directions[redundant, np.arange(redundant.size)] = 1.0
     if redundant.size in (0, width):
         return directions, True
     # Each R has the Gram matrix of its rows, and so stands for them.
-    rows = np.vstack(training.parts.scan(lambda part: part.design.root().rows))
+    roots = training.parts.scan(
+        lambda p: (p.design.within().root if design.effects else p.design.root()).rows
+    )
+    rows = np.vstack(roots)
     kept = np.delete(np.arange(width), redundant)
     basis, triangle = np.linalg.qr(rows[:, kept])
     inverse, is_singular = lapack.dtrtri(triangle) if len(rows) >= kept.size else (triangle, True)
@@ -50,7 +54,7 @@ def blaming_what_categories_absorb(level: Formulation, results: list[Result]) ->
     is schooling that has no coefficient of its own, and not the last person.
     """
     training, redundant = level.training, results[0].redundant
-    if not redundant.size or training.design.width > _MOST_COLUMNS:
+    if not redundant.size or training.design.width > _MOST_COLUMNS or training.design.effects:
         return results
     encoding = training.dataset.encoding
     n_levels = np.zeros(training.design.width)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fitcore.data import Dataset
-from fitcore.errors import warn
+from fitcore.errors import InputError, warn
 from fitcore.files import FilePath
 from fitcore.fitting.fitted import FittedModel
 from fitcore.form.arrays import Array
@@ -102,6 +102,8 @@ class Model(FittedModel):
 
     def fitted_intervals(self, dataset: Dataset, inference: "Inference", level: float) -> Array:
         """`predict_interval` for rows that are already encoded."""
+        if self.encoding.absorbed:
+            raise InputError("Absorbed effects have no errors, so fitted values have no intervals.")
         margins = inference.margins(
             Design(dataset.matrix, self.encoding.intercept).to_matrix(), level
         )

@@ -29,6 +29,7 @@ from fitcore.fitting.keywords import LABEL, Keyword
 from fitcore.fitting.options import OWN, PARAMETERS, Options
 from fitcore.fitting.scores import DataRecord, Score, hash_of
 from fitcore.fitting.training import Classes
+from fitcore.form.arrays import Array
 from fitcore.modeling.rules import RuleReport
 from fitcore.solve.result import Route
 from fitcore.solve.settings import checked_gap
@@ -67,7 +68,9 @@ class _Document(msgspec.Struct):
     test: Score | None = None
     gap: float = 0.0
     link: str | None = None
+    is_ordered: bool = False
     redundant: tuple[str, ...] = ()
+    effects: dict[str, list[Any]] = {}
     data: DataRecord | None = None
     data_hash: str | None = None
     explained: list[float] | None = None
@@ -90,9 +93,10 @@ def save(model: FittedModel, path: FilePath) -> None:
     needs_link = link != _LINKS_IN_VERSION_1.get(options.loss, "identity")
     document = {
         "format": FORMAT,
-        "version": 2 if needs_link else model.encoding.format_version,
+        "version": 2 if needs_link or model.is_ordered else model.encoding.format_version,
         **model.record(),
         "link": link,
+        "is_ordered": model.is_ordered,
         "needs_offset": model.needs_offset,
         "options": _saved_options(options),
         "versions": model.versions,
@@ -196,6 +200,8 @@ def _model(saved: _Document, kind: type[Loaded]) -> Loaded:
         needs_offset=saved.needs_offset,
         rules=saved.rules,
         redundant=saved.redundant,
+        is_ordered=saved.is_ordered and bool(shape),
+        effect_values=_effects(saved, encoding, shape),
     )
     # These are cached properties, which a model without its rows could not work out.
     vars(model).update(train=saved.train, test=saved.test, data=saved.data, versions=saved.versions)
@@ -203,6 +209,16 @@ def _model(saved: _Document, kind: type[Loaded]) -> Loaded:
     errors = [inference_of(each, model) for each in saved.errors]
     vars(model)["_remembered"] = Remembered(errors, saved.explained, saved.data_hash)
     return model
+
+
+def _effects(saved: _Document, encoding: Encoding, shape: tuple[int, ...]) -> Array:
+    sizes = {factor.source.name: len(factor.levels) for factor in encoding.absorbed}
+    _require(sizes == {name: len(values) for name, values in saved.effects.items()}, "effects")
+    try:  # text such as "inf" is read as the number
+        values = np.array([value for name in sizes for value in saved.effects[name]], float)
+        return np.ascontiguousarray(values.reshape(sum(sizes.values()), *shape).T)
+    except (ValueError, TypeError, OverflowError):
+        raise _fault("effects") from None
 
 
 def _options(saved: _Document) -> Options:

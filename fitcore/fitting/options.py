@@ -27,7 +27,7 @@ from fitcore.fitting.keywords import (
     keyword,
     keywords_of,
 )
-from fitcore.form.arrays import PerRow
+from fitcore.form.arrays import Array, PerRow
 from fitcore.form.losses import Loss, Piecewise, Smooth
 from fitcore.form.partitions import NeedsMemory, is_lazy
 from fitcore.solve.settings import Settings
@@ -212,6 +212,8 @@ class Request:
     dataset: Dataset
     options: Options
     settings: Settings
+    limits: Array | None = None
+    """For absorbed effects: infinite for each level that was left out, and otherwise 0."""
 
 
 def request(X: object, y: object, keywords: Mapping[str, Any]) -> Request:

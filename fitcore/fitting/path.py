@@ -14,6 +14,7 @@ from fitcore.data import Dataset
 from fitcore.errors import InputError, explained_memory_errors
 from fitcore.files import FilePath
 from fitcore.fitting import plotting
+from fitcore.fitting.absorbed import require_effects, without_separated
 from fitcore.fitting.cross_validation import (
     CrossValidation,
     check_measure,
@@ -103,6 +104,8 @@ class Path:
     def error_on(self, dataset: Dataset, *, count_labels: bool = True) -> Array:
         """`error` for rows that are already encoded; the mean loss if not `count_labels`."""
         rows = Training.of(dataset, self._formulation.training.classes)
+        if (fitted := self._formulation.training.design.effects) is not None:
+            require_effects(rows.dataset, fitted.counts > 0.0)
         x = np.array([result.x[: rows.design.width] for result in self._results])
         if rows.classes is None or not count_labels:
             return mean_losses(rows, self._formulation.options, x)
@@ -219,7 +222,7 @@ def path(
         if is_named:
             shares = per_feature("l1_weights", l1_weights, call.dataset.encoding, 1.0)
             call = replace(call, options=replace(call.options, l1=shares))
-        folds = None
+        call, folds = without_separated(call), None
         if cv is not None:
             classes = classes_of(call.dataset.target, call.options)
             check_measure(measure, classes)
@@ -291,7 +294,14 @@ def follow(
         warn_about_data(call, formulation, falling[0])
     x = np.array([result.x[: design.width] for result in results]) + 0.0
     intercept = x[:, 0] if design.intercept else np.zeros(len(x))
-    return Path(l1, intercept, x[:, int(design.intercept) :], call, formulation, results)
+    return Path(
+        l1,
+        intercept,
+        x[:, int(design.intercept) : design.effect_columns.start],
+        call,
+        formulation,
+        results,
+    )
 
 
 def _depth(formulation: Formulation) -> float:
@@ -303,6 +313,6 @@ def _depth(formulation: Formulation) -> float:
     design = formulation.training.design
     if design.n_rows <= design.width:
         return 1e-2
-    shares = formulation.form.penalty.l1[int(design.intercept) : design.width]
+    shares = formulation.form.penalty.l1[int(design.intercept) : design.effect_columns.start]
     reach = formulation.column_deviations()[shares > 0.0] / shares[shares > 0.0]
     return 1e-4 * min(1.0, 10.0 * float(reach.min() / reach.max()))

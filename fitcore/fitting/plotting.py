@@ -108,7 +108,7 @@ def _fit(model: FittedModel, data: object) -> "Figure":
     if model.classes is not None:
         return plots.class_scores(scores[middle], rows.target, model.classes)
     fitted, matrix, feature = model.response(scores), rows.dataset.matrix, None
-    if matrix.shape[1] == 1 and is_dense(matrix) and not model.needs_offset:
+    if matrix.shape[1] == 1 and is_dense(matrix) and not (model.needs_offset or model.effects):
         feature = model.feature_names[0], matrix[:, 0]
     curves = {f"quantile {quantiles[k]}": fitted[k] for k in quantiles.argsort()}
     target = model.encoding.target_name or "y", rows.target

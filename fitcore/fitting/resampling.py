@@ -11,7 +11,7 @@ from fitcore.data import Dataset, prepare, require_aligned
 from fitcore.data.roles import GROUPS
 from fitcore.errors import InputError
 from fitcore.files import working_folder
-from fitcore.form.arrays import Indices
+from fitcore.form.arrays import Indices, distinct
 from fitcore.form.design import Design
 from fitcore.leftovers import workers_killed_with_us
 from fitcore.solve.registry import load_backend
@@ -26,7 +26,7 @@ _FEWEST_CELLS_FOR_THREADS = 100_000
 def codes_of(labels: NDArray[Any]) -> Indices:
     """0, 1, … for the distinct labels."""
     if labels.dtype != object:
-        return np.unique(labels, return_inverse=True)[1]
+        return distinct(labels)[1]
     codes: dict[object, int] = {}
     return np.array([codes.setdefault(label, len(codes)) for label in labels.tolist()], np.intp)
 

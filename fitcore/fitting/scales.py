@@ -13,6 +13,7 @@ import numpy as np
 from fitcore.form.arrays import Array, Matrix, PerRow, is_dense, order_statistic, spread
 from fitcore.form.block import Block, Role
 from fitcore.form.design import Design
+from fitcore.form.effects import Within
 from fitcore.form.losses import HALF_SQUARE
 from fitcore.form.partitions import Parts, Whole
 from fitcore.form.root import Root, root_of
@@ -89,10 +90,18 @@ def robust_scale(errors: Parts[Errors], n_rows: int) -> float:
     if design.intercept:
         middle = _median(errors.map(lambda rows: (rows.residual, rows.weights)))
         errors = errors.map(lambda rows: rows._replace(residual=rows.residual - middle))
+    if design.effects:  # as the median does for an intercept
+        means = design.within().solve_effects(design.effects.rmatvec(errors.sample.residual))
+        x = np.append(np.zeros(design.effect_columns.start), means)
+        errors = errors.map(partial(Errors.less, x=x))
     deviation = _deviation(errors)
     floor = 1e-6 * deviation  # keeps δ clear of rounding when the fit is perfect
-    if 0 < design.width <= min(n_rows / 2, _MOST_COLUMNS_FOR_A_PILOT):
-        root = errors.fold(Errors.root, lambda roots: root_of(*(root.rows for root in roots)))
+    if design.effects or 0 < design.width <= min(n_rows / 2, _MOST_COLUMNS_FOR_A_PILOT):
+        root: Root | Within
+        if design.effects:
+            root = design.within(1.0 if (weights := errors.sample.weights) is None else weights)
+        else:
+            root = errors.fold(Errors.root, lambda roots: root_of(*(root.rows for root in roots)))
         for step in range(1, _MOST_PILOT_STEPS):
             reach, before = 4.0 if step == 1 else 2.0, deviation
             gradient = errors.fold(partial(Errors.gradient, limit=reach * deviation), _added)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fitcore.data import Dataset
-from fitcore.data.roles import FREQUENCY, GROUPS, WEIGHTS
+from fitcore.data.roles import FREQUENCY, GROUPS
 from fitcore.fitting.formulation import mean_losses
 from fitcore.fitting.options import Options
 from fitcore.fitting.resampling import codes_of
@@ -77,8 +77,7 @@ class DataRecord:
             for role in GROUPS
             if role in columns
         )
-        weights, frequency_weights = map(names.get, WEIGHTS)
-        return cls(rows.design.n_rows, weights, frequency_weights, clusters)
+        return cls(rows.design.n_rows, names.get("weights"), names.get(FREQUENCY), clusters)
 
 
 def hash_of(dataset: Dataset) -> str:
@@ -94,6 +93,8 @@ def hash_of(dataset: Dataset) -> str:
         pieces = [matrix.indptr, matrix.indices, matrix.data]
     for piece in pieces:
         digest.update(np.ascontiguousarray(piece, "<f8").data)
+    for codes in dataset.effects.codes if dataset.effects else ():
+        digest.update(np.ascontiguousarray(codes, "<i8").data)
     for role, values in sorted({"": dataset.target, **dataset.columns}.items()):
         digest.update(role.encode())
         if values.dtype.kind in "biuf":

@@ -253,6 +253,7 @@ def columns_of(
             "Target": model.encoding.target_name or "",
             "Loss": loss_of(level),
             "Penalty": penalty_of(level),
+            "Absorbed": ", ".join(factor.source.name for factor in model.encoding.absorbed),
             "Weights": "" if data is None or data.weights is None else data.weights or "yes",
             "Errors": "" if inference is None else inference.method,
             "Clusters": " × ".join(f"{count:,}" for count in clusters),

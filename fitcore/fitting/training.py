@@ -164,7 +164,7 @@ class Training:
     @classmethod
     def of(cls, dataset: Dataset, classes: Classes | None) -> Self:
         design, offset = (
-            Design(dataset.matrix, dataset.intercept),
+            Design(dataset.matrix, dataset.intercept, effects=dataset.effects),
             dataset.columns.get("offset", 0.0),
         )
         if isinstance(dataset, PartitionedDataset):

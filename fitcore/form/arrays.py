@@ -1,6 +1,6 @@
 """Array types, and the few operations whose spelling differs between dense and sparse matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +21,8 @@ ROUNDING = 64 * float(np.finfo(np.float64).eps)
 
 _MOST_CELLS_PER_ENTRY, _FEW_CELLS = 4, 4096  # up to here, dense arrays are the quicker
 _EQUILIBRATION_ROUNDS = 20
+_LEAST_LONE_ENTRY = 1e-6
+_TRANSPOSES = {"csr": sparse.csc_array, "csc": sparse.csr_array}
 
 
 def pick(values: PerRow, rows: Rows) -> PerRow:
@@ -69,19 +71,81 @@ def take_columns(matrix: Matrix, columns: Indices) -> Matrix:
 
 def scale_rows(matrix: Matrix, factors: PerRow) -> Matrix:
     if not isinstance(factors, np.ndarray):
-        return matrix if factors == 1.0 else matrix * factors
-    return matrix * factors[:, None] if is_dense(matrix) else sparse.diags_array(factors) @ matrix
+        return matrix if factors == 1.0 else _with_entries(matrix, lambda m: m * factors)
+    if is_dense(matrix):
+        return matrix * factors[:, None]
+    matrix = _canonical(matrix)
+    return _with_entries(matrix, lambda entries: entries * _at_entries(matrix, factors, 0))
 
 
 def scale_columns(matrix: Matrix, factors: Array) -> Matrix:
-    return matrix * factors if is_dense(matrix) else matrix @ sparse.diags_array(factors)
+    if is_dense(matrix):
+        return matrix * factors
+    matrix = _canonical(matrix)
+    return _with_entries(matrix, lambda entries: entries * _at_entries(matrix, factors, 1))
+
+
+def absolute(matrix: Matrix) -> Matrix:
+    return _with_entries(matrix, np.abs)
 
 
 def squared_norms(matrix: Matrix, axis: int) -> Array:
     """The sum of squares of each column (axis 0) or row (axis 1)."""
     if is_dense(matrix):
         return np.asarray(np.einsum("ij,ij->i" if axis else "ij,ij->j", matrix, matrix))
-    return np.asarray(matrix.power(2).sum(axis=axis))
+    squares, ones = _with_entries(matrix, np.square), np.ones(matrix.shape[axis])
+    return np.asarray(squares @ ones if axis else transposed(squares) @ ones)
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    """`matrix.T`, without SciPy's checks."""
+    if is_dense(matrix) or matrix.format not in _TRANSPOSES:
+        return matrix.T
+    other = object.__new__(_TRANSPOSES[matrix.format])
+    vars(other).update(vars(matrix), _shape=matrix.shape[::-1])
+    return other
+
+
+def left_product(vectors: Array, matrix: Matrix) -> Array:
+    """`vectors @ matrix`."""
+    product: Array = vectors @ matrix if is_dense(matrix) else (transposed(matrix) @ vectors.T).T
+    return product
+
+
+def lone_columns(matrix: Matrix) -> Mask:
+    """The columns of a sparse matrix that some row holds alone. They depend on no others."""
+    is_lone = np.zeros(matrix.shape[1], bool)
+    if not is_dense(matrix) and matrix.nnz:
+        rows = matrix.tocsr()
+        entries = rows.indptr[:-1][np.diff(rows.indptr) == 1]
+        is_real = np.abs(rows.data[entries]) > _LEAST_LONE_ENTRY * np.abs(rows.data).max()
+        is_lone[rows.indices[entries[is_real]]] = True
+    return is_lone
+
+
+def _with_entries(matrix: Matrix, change: Callable[[Array], Array]) -> Matrix:
+    """A sparse result shares the pattern: SciPy would take longer to check it than to fill it."""
+    if is_dense(matrix):
+        return change(matrix)
+    matrix = _canonical(matrix)
+    other = object.__new__(type(matrix))
+    vars(other).update(vars(matrix), data=change(matrix.data))
+    return other
+
+
+def _canonical(matrix: Matrix) -> Matrix:
+    """Compressed, sorted and without repeats, so that SciPy will not rearrange it in place."""
+    if matrix.format in _TRANSPOSES and matrix.has_canonical_format:
+        return matrix
+    matrix = matrix.copy() if matrix.format in _TRANSPOSES else matrix.tocsr()
+    matrix.sum_duplicates()
+    return matrix
+
+
+def _at_entries(matrix: Matrix, values: Array, axis: int) -> Array:
+    """The value of each entry's row (axis 0) or column."""
+    is_major = (matrix.format == "csr") == (axis == 0)
+    return values.repeat(np.diff(matrix.indptr)) if is_major else values.take(matrix.indices)
 
 
 def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
@@ -92,7 +156,8 @@ def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
     cells = sum(matrix.shape[0] for matrix in matrices) * matrices[0].shape[1]
     if cells <= _MOST_CELLS_PER_ENTRY * stored + _FEW_CELLS:
         return np.concatenate([to_dense(matrix) for matrix in matrices])
-    return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    parts = [sparse.csr_array(m) if is_dense(m) else m.tocsr() for m in matrices]
+    return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
 
 def selector(columns: Indices, width: int) -> Matrix:
@@ -151,6 +216,21 @@ def winsorised(values: Array, deviations: float, share: float) -> tuple[Array, f
     return np.minimum(np.maximum(values, median - reach), median + reach), median
 
 
-def largest(values: Array) -> float:
+def distinct(values: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+    """`np.unique` with its inverse. Identifiers, which fill their range, need no sort."""
+    if values.dtype.kind in "iuf" and values.size > _FEW_CELLS:
+        low, high = values.min().item(), values.max().item()
+        if high - low < _MOST_CELLS_PER_ENTRY * values.size and abs(low) < 2**52:
+            places = values.astype(np.intp, copy=False)
+            if values.dtype.kind != "f" or (places == values).all():
+                places = places - int(low)
+                is_present = np.zeros(int(high - low) + 1, bool)
+                is_present[places] = True
+                levels = (np.flatnonzero(is_present) + int(low)).astype(values.dtype)
+                return levels, places if is_present.all() else (is_present.cumsum() - 1)[places]
+    return np.unique(values, return_inverse=True)
+
+
+def largest(values: NDArray[Any]) -> float:
     """The largest of the values, or 0 if that is more."""
     return float(values.max(initial=0.0))

@@ -113,7 +113,7 @@ class Block:
         """`summarise(piece, *its part of each column)` for each piece of the rows: one pass."""
         n_rows, matrix = self.n_rows, self.design.matrix
         n_pieces = min((matrix.size + 4 * n_rows) // _NUMBERS_PER_PIECE, n_rows // _LEAST_ROWS)
-        if n_pieces < 1 or getattr(matrix, "format", None) == "csc":
+        if n_pieces < 1 or getattr(matrix, "format", None) == "csc" or self.design.effects:
             return [summarise(self, *columns)]
         n_pieces += 2 - n_pieces % 2  # an even number shares out over two cores
 
@@ -150,6 +150,9 @@ def end_to_end(parts: Sequence[Block]) -> Block:
     def column(values: Sequence[PerRow]) -> PerRow:
         return np.concatenate(values) if isinstance(values[0], np.ndarray) else values[0]
 
+    if first.design.effects is not None:
+        parts = [part.with_design(Design(part.design.to_matrix())) for part in parts]
+        first = parts[0]
     matrix = stack_rows([part.design.matrix for part in parts])
     design = replace(first.design, matrix=matrix, scale=column([p.design.scale for p in parts]))
     loss = concatenated([part.loss for part in parts], sizes)

@@ -1,10 +1,8 @@
 """A triangular square root of AᵀA that also finds the columns that depend on earlier ones."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
 from fitcore.form.arrays import (
@@ -159,6 +157,12 @@ def _careful_root(matrix: Matrix, gram: Array) -> tuple[Array, list[int]]:
     return upper * norms, pivots
 
 
+def independent_columns(matrix: Array, noise: float) -> list[int]:
+    """Those that earlier ones leave more of than `noise`. None may be longer than 1."""
+    used = np.flatnonzero(np.linalg.norm(matrix, axis=0) > noise)
+    return used[_echelon(matrix[:, used], noise)[1]].tolist() if used.size else []
+
+
 def _echelon(matrix: Array, noise: float) -> tuple[Array, list[int]]:
     """QR of unit columns that steps over each one that earlier columns explain to `noise`."""
     require_time_for_qr(matrix)
@@ -190,20 +194,3 @@ def _reflect(rows: Array, norm: float) -> None:
     rows -= np.outer(normal, normal @ rows / (-first * normal[0]))
     rows[:, 0] = 0.0
     rows[0, 0] = first
-
-
-def quasi_definite_solver(
-    corner: Matrix, matrix: Matrix, damping: float, *, may_pivot: bool = False
-) -> Callable[[Array], Array] | None:
-    """For the sparse system [corner, matrix; matrixᵀ, −damping]; None if a pivot is exactly 0."""
-    import qdldl
-    from scipy.sparse.linalg import splu
-
-    opposite = -damping * sparse.eye_array(matrix.shape[1])
-    system = sparse.csc_matrix(sparse.block_array([[corner, matrix], [matrix.T, opposite]]))
-    try:
-        factor = splu(system) if may_pivot else qdldl.Solver(system)
-    except (RuntimeError, ValueError):
-        return None
-    solve: Callable[[Array], Array] = factor.solve
-    return solve

@@ -66,7 +66,7 @@ class RuleReport:
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """Compiled rules. The first variables of `form` are the intercept, if any, and `coef`."""
+    """Compiled rules. The first variables of `form` are any intercept, `coef`, and any effects."""
 
     labels: Lowered
     texts: tuple[str, ...]
@@ -122,12 +122,15 @@ def compile_rules(
     """
     coef = Coefficients(feature_names)
     shift = InternalVariable(name="intercept") if intercept else None
+    effects = [InternalVariable(design.effects.width, "effects")] if design.effects else []
     uses_rows = False
 
     def over_rows(name: str) -> Expression:
         nonlocal uses_rows
         uses_rows = True
         fitted = _fitted(design, coef, shift)
+        if design.effects is not None:
+            fitted += design.effects.beside(np.zeros((design.n_rows, 0))) @ effects[0]
         return -fitted + offset if name == "residual" else fitted + prediction_offset
 
     if callable(constraints):
@@ -144,7 +147,7 @@ def compile_rules(
         as_expression(0.0),
         [constraint for group in groups for constraint in group],
         reduce=False,
-        leading=[coef] if shift is None else [shift, coef],
+        leading=[coef, *effects] if shift is None else [shift, coef],
     )
     return Rules(lowered, tuple(str(group[0]) for group in groups), uses_rows, groups)
 

@@ -13,8 +13,10 @@ from fitcore.form.arrays import (
     Indices,
     Mask,
     Matrix,
+    absolute,
     equilibrating_sizes,
     is_dense,
+    lone_columns,
     scale_columns,
     scale_rows,
     squared_norms,
@@ -22,6 +24,7 @@ from fitcore.form.arrays import (
 from fitcore.form.block import Role
 from fitcore.form.form import Form
 from fitcore.form.root import root_of
+from fitcore.form.sparse_systems import has_independent_columns
 
 _MOST_SPARSE_COLUMNS_TO_CHECK_FOR_RANK = 3000
 _NEARLY_EXPLAINED = 1e-3  # with less of its size left, a column's spread is measured directly
@@ -43,6 +46,10 @@ class Bordered:
     rows: Array
 
     __array_ufunc__ = None  # so that `array @ self` comes here
+
+    @classmethod
+    def of_scales(cls, scales: Array) -> Self:
+        return cls(scales, np.zeros(0, np.intp), np.zeros((0, scales.size)))
 
     def diagonal(self) -> Array:
         diagonal = self.scales.copy()
@@ -68,7 +75,7 @@ class Bordered:
 
     def __rmatmul__(self, left: Matrix) -> Matrix:
         if not is_dense(left):
-            return left @ self.tocsr()
+            return left @ self.tocsr() if self.border.size else scale_columns(left, self.scales)
         product = np.multiply(left, self.scales, order="C")
         if left.ndim == 1 or not (left.size and self.border.size):
             return product + left[..., self.border] @ self.rows
@@ -91,6 +98,15 @@ class Basis:
     """The z that move no row of the data: their columns are zero or depend on earlier ones."""
     whitened: Mask
     """The z whose columns are orthogonal to each other."""
+
+    def of(self, rows: Matrix) -> Matrix:
+        """The rows over z."""
+        return product_with(rows, self.transform)
+
+
+def product_with(rows: Matrix, transform: Matrix) -> Matrix:
+    """SciPy would first try to make an array of a `Bordered`."""
+    return transform.__rmatmul__(rows) if isinstance(transform, Bordered) else rows @ transform
 
 
 def mixable_variables(free: Mask, form: Form) -> Mask:
@@ -151,8 +167,8 @@ def sizes_by_rules(basis: Basis, rules: Matrix) -> Array:
 
     An auxiliary variable takes its unit from the rules that tie it to variables that have one.
     """
-    entries = rules @ basis.transform
-    noise = abs(rules) @ abs(basis.transform)
+    entries = basis.of(rules)
+    noise = product_with(absolute(rules), abs(basis.transform))
     is_real = squared_norms(entries, 0) > _SQUARED_NOISE * squared_norms(noise, 0)
     is_waiting = basis.unseen & is_real
     sizes = (~basis.unseen).astype(float)
@@ -181,20 +197,25 @@ def _assemble(diagonal: Array, whitened: Indices, whitened_rows: Array) -> Matri
 
 def _sparse_basis(rows: Matrix, free: Mask) -> Basis:
     """Mix only the columns that are mostly filled already, so that the rows stay sparse."""
-    n_rows, n_columns = rows.shape
-    rows = sparse.csc_array(rows)
-    sizes = np.sqrt(squared_norms(rows, 0) / n_rows)
+    (n_rows, n_columns), rows = rows.shape, rows.tocsr()
+    heights = np.bincount(rows.indices, minlength=n_columns)
+    # Over its own rows alone: a unit of z is then a typical residual, however rare its column.
+    sizes = np.sqrt(squared_norms(rows, 0) / np.maximum(heights, 1))
     unseen = sizes == 0.0
     diagonal = 1.0 / np.where(unseen, 1.0, sizes)
-    filled = np.flatnonzero(2 * np.diff(rows.indptr) > n_rows)
+    filled = np.flatnonzero(2 * heights > n_rows)
+    mixed = np.flatnonzero(free & ~unseen & ~lone_columns(rows))
+    if not (filled.size or 1 < mixed.size <= _MOST_SPARSE_COLUMNS_TO_CHECK_FOR_RANK):
+        return Basis(Bordered.of_scales(diagonal), unseen, np.zeros(n_columns, bool))
     inner = basis_of(rows[:, filled].toarray(), free[filled])
     diagonal[filled], unseen[filled] = 0.0, inner.unseen
     transform = sparse.diags_array(diagonal) + _embed(inner.transform, filled, filled, n_columns)
 
-    mixed = np.flatnonzero(free & ~unseen)
+    mixed = np.flatnonzero(free & ~unseen) if filled.size else mixed
     if 1 < mixed.size <= _MOST_SPARSE_COLUMNS_TO_CHECK_FOR_RANK:
-        root = root_of(rows @ transform[:, mixed])
-        if (dependent := root.dependent).size:
+        columns = rows @ transform[:, mixed]
+        root = None if has_independent_columns(columns) else root_of(columns)
+        if root and (dependent := root.dependent).size:
             noise = ROUNDING * root.norms[dependent]
             explained = _without_noise(root.null_space()[root.pivots], root.inverse(), noise)
             places = mixed[root.pivots], mixed[dependent]

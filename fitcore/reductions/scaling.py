@@ -52,7 +52,11 @@ class Scaled:
 
     def is_in_range(self, z: Array) -> bool:
         """Whether z is too near the start to have met a kink or bound that was moved in."""
-        return not self.is_rescaled or float(np.abs(z - self.start).sum()) < 0.1 * FAR
+        move = z - self.start
+        if not self.is_rescaled or float(np.abs(move).sum()) < 0.1 * FAR:
+            return True
+        rows = (block.design.matvec(move) for block in self.form.blocks)
+        return all(largest(np.abs(moves)) < 0.1 * FAR for moves in (move, *rows))
 
     def restore_x(self, z: Array) -> Array:
         """x for z, or for each row of z, with its zeros and bounds exact."""
@@ -116,7 +120,7 @@ def unscaled(form: Form, start: Array | None) -> Scaled:
     size = form.n_variables
     z = np.zeros(size) if start is None else start
     blocks = [block.with_design(Design(block.design.to_matrix())) for block in form.blocks]
-    identity = Bordered(np.ones(size), np.zeros(0, np.intp), np.zeros((0, size)))
+    identity = Bordered.of_scales(np.ones(size))
     factors: list[PerRow] = [1.0] * len(blocks)
     undo = form, np.zeros(size), identity, np.arange(size), factors
     return Scaled(form.with_blocks(blocks), z, *undo, 1.0, is_rescaled=False)

@@ -16,14 +16,16 @@ from fitcore.form.arrays import (
     scale_columns,
     scale_rows,
     spread,
+    squared_norms,
     stack_rows,
     total,
     winsorised,
 )
 from fitcore.form.block import Block, require_time_to_factorise
 from fitcore.form.form import Form
-from fitcore.form.losses import Smooth
+from fitcore.form.losses import Piecewise, Smooth
 from fitcore.form.root import root_of
+from fitcore.form.sparse_systems import has_independent_columns
 from fitcore.reductions.basis import (
     basis_of,
     mixable_variables,
@@ -39,6 +41,8 @@ _SLOPE_NOISE = 1e-10  # as a share of the terms that cancel in it
 _CLIP, _DEVIATION_SHARE = 8.0, 0.7  # winsorising, for the rough fit
 # The residuals' unit is at least these shares: of how far a penalty might pull a variable,
 _SHARE_OF_REACH, _SHARE_OF_REACH_IF_KINKED = 1e-2, 1e-3
+# of how far a linear term would move a variable that only squares hold back,
+_SHARE_OF_PULL = 1e-3
 # of the largest residual whose loss has no limit to its slope,
 _SHARE_OF_STEEPEST = 0.1
 # and of the targets, whose rounding is in every residual.
@@ -120,7 +124,7 @@ class Units:
         self.diagonal: Array = basis.transform.diagonal()
         for rows in self.blocks:
             is_table = rows.is_data and len(self._data) == 1
-            rows.matrix = (table if is_table else rows.matrix) @ basis.transform
+            rows.matrix = basis.of(table if is_table else rows.matrix)
 
     def _size_unseen_columns(self, free: Mask) -> tuple[Array, Array | None]:
         """1 for a column that the data see, 0 for one that can go, else what suits the rules.
@@ -159,6 +163,8 @@ class Units:
             candidates = candidates[self.basis.unseen[candidates]]
         if 1 < candidates.size <= _MOST_COLUMNS_TO_CHECK_FOR_RANK:
             parts = [scale_rows(rows.matrix[:, candidates], rows.factor) for rows in self.blocks]
+            if has_independent_columns(*parts):
+                return
             slope = self._slope()[None, candidates]
             size = largest(np.abs(slope) * self.sizes[candidates]) or 1.0
             self.sizes[np.delete(candidates, root_of(*parts, slope / size).pivots)] = 0.0
@@ -203,11 +209,25 @@ class Units:
             if not unit:
                 distances = sizes * rows.factor
                 fallback = max(fallback, order_statistic(distances[distances > 0.0], 0.25))
-        unit = unit or fallback
+        unit = max(unit or fallback, _SHARE_OF_PULL * self._pull())
         has_target = any(np.any(rows.block.offset) for rows in self._data)
         if not has_target and unit < _NOISE_BESIDE_BOUNDS * (room := self._typical_room()):
             return room
         return unit or 1.0
+
+    def _pull(self) -> float:
+        """How far the linear term would typically move a variable against squares alone."""
+        form, steps = self.form, self.steps
+        if not (form.linear.any() and form.constraints) or form.is_linear or form.has_integers:
+            return 0.0
+        curvature = form.penalty.l2 * steps**2
+        for rows in self._data:
+            if isinstance(loss := rows.block.loss, Piecewise) and loss.is_square:
+                weighted = scale_rows(rows.matrix, loss.softness**-0.5)
+                curvature = curvature + squared_norms(weighted, 0) * self.sizes**2
+        slopes = np.abs(self._slope()) * self.sizes
+        is_pulled = (curvature > 0.0) & (slopes > 0.0)
+        return order_statistic(slopes[is_pulled] / curvature[is_pulled])
 
     def _typical_room(self) -> float:
         """How far variables can go before they meet a bound; 0 if none has one."""

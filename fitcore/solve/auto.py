@@ -49,9 +49,7 @@ def candidates(backend: str, form: Form, *, reduce: bool) -> list[str]:
     if _is_one_off.get() and (is_narrow or is_small):
         return ["highs", "native", "cvxpy"]
     general = ["highs", "cvxpy"] if form.is_linear else ["cvxpy", "highs"]
-    if _n_unpenalised(form) > _MOST_SPARSE_COLUMNS_FOR_NATIVE and _has_sparse_kinks(form):
-        return general
-    if _n_unpenalised(form) > _MOST_COLUMNS_IN_A_PROGRAM and _is_program(form):
+    if form.is_linear and _n_unpenalised(form) > _MOST_COLUMNS_IN_A_PROGRAM and _is_program(form):
         return [*general, "native"]
     return ["native", *general]
 

@@ -17,6 +17,7 @@ from fitcore.reductions.substitutions import Centred, InRowSpace, centre, in_row
 from fitcore.solve.auto import candidates
 from fitcore.solve.calls import SolverCalls
 from fitcore.solve.settings import Settings
+from fitcore.strategies.absorbing import absorb_effects, absorbing_block
 from fitcore.strategies.cutting_planes import cutting_planes
 from fitcore.strategies.newton import has_long_curved_rows, newton
 from fitcore.strategies.rows import generate_constraints, is_long_constraint
@@ -36,11 +37,14 @@ class Solver(SolverCalls):
     """One backend, with the strategies that let it solve any form. They call it back."""
 
     bands: dict[int, Any] | None = None
+    is_restart = False
 
     def solve(self, form: Form, start: Array | None, stage: Stage = Stage.CENTRING) -> Point:
         """The optimum, by the first route from `stage` on that suits the form."""
         if stage <= Stage.CENTRING and (centred := centre(form)):
             return self._through(centred, "centring", start, Stage.COLUMNS)
+        if not form.has_integers and (absorbing := absorbing_block(form)):
+            return absorb_effects(form, absorbing, start, self)
         may_shrink = self.settings.reduce and form.n_variables > 0 and not form.has_integers
         if may_shrink and stage <= Stage.COLUMNS:
             if is_wide(form):
@@ -68,7 +72,7 @@ class Solver(SolverCalls):
         check: Callable[[Point, Array], Sequence[Checked]],
     ) -> Iterator[Sequence[Checked]]:
         """The optima at decreasing multiples of the L1 penalty, checked a batch at a time."""
-        is_quick = self.backend.has_quick_path(form)
+        is_quick = self.backend.has_quick_path(form) and not absorbing_block(form)
         is_thinned = self.settings.reduce and is_wide(form)
         quickly = partial(self.call_for_path, is_working_set=is_thinned)
         solve = quickly if is_quick else self._at_each_penalty

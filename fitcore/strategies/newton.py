@@ -128,7 +128,7 @@ class _HessianPlan(NamedTuple):
     """Take the curvature from one row in so many."""
 
 
-def _damped_curvature(loss: Piecewise, residual: Array, exact: Array, damping: float) -> PerRow:
+def damped_curvature(loss: Piecewise, residual: Array, exact: Array, damping: float) -> PerRow:
     """A row on a linear tail has no curvature, so early steps would overshoot.
 
     It gets `damping` times that of the parabola that touches its loss from above.
@@ -155,7 +155,7 @@ def _evaluate(blocks: Sequence[Block], x: Array, plan: _HessianPlan | None) -> _
             loss = piece.loss.take(some)
             weights: PerRow = curvature[some]
             if isinstance(loss, Piecewise):
-                weights = _damped_curvature(loss, residual[some], curvature[some], plan.damping)
+                weights = damped_curvature(loss, residual[some], curvature[some], plan.damping)
             rows = piece.design.take_rows(some).root(weights * plan.stride).rows
         return piece.design.rmatvec(slope), float(slope.dot(slope)), float(curvature.sum()), rows
 
@@ -191,7 +191,12 @@ def _line_search(
         is_short = rise <= MOST_RISE * descent + (_TOLERANCE * here.noise) ** 2
         if is_short or not length > _SHORTEST_STEP or all(b.loss.is_square for b in blocks):
             return length, there
-        length *= min(max(descent / rise, _LEAST_BACKTRACK), _MOST_BACKTRACK)
+        length = shortened(length, descent, rise)
+
+
+def shortened(length: float, descent: float, rise: float) -> float:
+    """The next length to try: about where the slope along the step would be 0."""
+    return length * min(max(descent / rise, _LEAST_BACKTRACK), _MOST_BACKTRACK)
 
 
 def _model_error(

@@ -7,6 +7,7 @@ The form's numbers must be near 1.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -30,7 +31,7 @@ from fitcore.form.clock import require_time
 from fitcore.form.design import Design
 from fitcore.form.form import Form, Point
 from fitcore.form.losses import Piecewise
-from fitcore.form.root import quasi_definite_solver
+from fitcore.form.sparse_systems import definite_solver, quasi_definite_solver
 from fitcore.reductions.programs import Joined
 
 _ROUNDING, _EXACT, _TOLERANCE = 1e-14, 1e-11, 1e-9  # no gain is left; at a kink; optimal
@@ -38,7 +39,8 @@ _NEAR_KINK = 1e-6  # what a solver's own tolerances leave
 _MOST_ACTIVE_SETS, _MOST_NEWTON_STEPS, _MOST_REPAIRS, _MOST_DAMPINGS = 4, 30, 6, 8
 _RUNAWAY, _DIVERGED = 1e4, 1e12  # for x and for the KKT residual, each in its own unit
 _STALLED, _STALE = 0.9, 0.01  # a step that leaves this share of the error: stop, or refactorise
-_MOST_DENSE_COLUMNS = 3000
+_MOST_DENSE_COLUMNS, _MOST_FILL = 3000, 0.03
+_FEW_COLUMNS = 150
 _LEAST_DAMPING, _RELATIVE_DAMPING, _FLAT_DAMPING = 1e-12, 1e-13, 1e-7
 _AUGMENTATION = 1e6  # the augmented Lagrangian's penalty, over the objective's curvature
 
@@ -214,8 +216,8 @@ class _ActiveSetProblem:
             curvature = block.loss.derivatives(block.residual(x))[1]
             weighted = scale_rows(block.design.matrix[:, moving], np.sqrt(curvature))
             parts.append(weighted.T @ weighted)
-        is_small = l2.size <= _MOST_DENSE_COLUMNS
-        return sum(parts, np.diag(l2) if is_small else sparse.diags_array(l2, format="csr"))
+        is_full = any(map(is_dense, parts)) or l2.size <= _FEW_COLUMNS
+        return sum(parts, np.diag(l2) if is_full else sparse.diags_array(l2, format="csr"))
 
     def _repair(self, dual: Array, held: Indices, rows: Matrix) -> Array | None:
         """Duals within their bounds that balance as `dual` does, moving those with most room."""
@@ -283,17 +285,22 @@ def _factorise(matrix: Matrix, floor: PerRow = 0.0) -> Callable[[Array], Array]:
     """A solver for a positive semidefinite system, damped just enough to have an answer."""
     diagonal = matrix.diagonal()
     damping = _RELATIVE_DAMPING * (diagonal + 1e-3 * largest(diagonal)) + _LEAST_DAMPING + floor
-    if not is_dense(matrix) and diagonal.size > _MOST_DENSE_COLUMNS:
-        from scipy.sparse.linalg import splu
-
-        solve: Callable[[Array], Array] = splu((matrix + sparse.diags_array(damping)).tocsc()).solve
-        return solve
+    is_sparse = not is_dense(matrix) and (
+        diagonal.size > _MOST_DENSE_COLUMNS or matrix.nnz < _MOST_FILL * diagonal.size**2
+    )
     for _ in range(_MOST_DAMPINGS):
-        factor, failed = lapack.dpotrf(to_dense(matrix) + np.diag(damping))
-        if not failed:
-            break
+        if is_sparse and (found := definite_solver(matrix, damping)):
+            return found[0]
+        if not is_sparse:
+            factor, failed = lapack.dpotrf(to_dense(matrix) + np.diag(damping))
+            if not failed:
+                return partial(_solve_by_cholesky, factor)
         damping = damping * 100.0
-    return lambda vector: np.asarray(lapack.dpotrs(factor, vector)[0])
+    return np.zeros_like
+
+
+def _solve_by_cholesky(factor: Array, vector: Array) -> Array:
+    return np.asarray(lapack.dpotrs(factor, vector)[0])
 
 
 def solver_error(joined: Joined, found: Point, exact: Array | None) -> float:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Indices, evenly_scattered, largest, spread
+from fitcore.form.arrays import Array, Indices, evenly_scattered, largest, order_statistic, spread
 from fitcore.form.block import Block, Role, end_to_end
 from fitcore.form.clock import on_timeout
 from fitcore.form.design import Design
@@ -26,13 +26,14 @@ from fitcore.strategies.subsolver import NoOptimum, Subsolver
 _MOST_COLUMNS = 3000
 """The pilot fit works with dense square matrices of this size."""
 _LEAST_ROWS, _LEAST_SHRINKAGE = 1000, 3  # otherwise the pilot fit costs more than it saves
+_SHARE_IF_NEAR = 0.5
 _NEARLY_CROSSED = 0.3  # a row that has moved this share of its distance may cross next time
 
 
 def is_long_loss(block: Block) -> bool:
     if block.n_rows <= _LEAST_ROWS or not block.loss.is_kinked:
         return False
-    if not 0 < block.design.width <= _MOST_COLUMNS:
+    if not 0 < block.design.width <= _MOST_COLUMNS or block.design.effects:
         return False
     if isinstance(block, Selection) and block.is_final:
         return False
@@ -44,8 +45,11 @@ def screen_rows(form: Form, start: Array | None, solver: Subsolver) -> Point:
     is_long = [is_long_loss(block) for block in form.blocks]
     rest = [block for block, long in zip(form.blocks, is_long, strict=True) if not long]
     long_blocks = [block for block, long in zip(form.blocks, is_long, strict=True) if long]
-    x, bands = pilot_fit(_with_folds_as_slopes(form, rest), long_blocks, start, solver)
-    screens = [Screen.around(band, x) for band in bands]
+    if solver.is_restart and start is not None and all(b.is_in_memory for b in long_blocks):
+        x, screens = start, [Screen.near(block, start) for block in long_blocks]
+    else:
+        x, bands = pilot_fit(_with_folds_as_slopes(form, rest), long_blocks, start, solver)
+        screens = [Screen.around(band, x) for band in bands]
 
     def solve(smaller: Form) -> Point:
         solver.check_clock(x)
@@ -102,6 +106,13 @@ class Screen:
         if screen.kept.n_rows < rows_to_keep(band.block) // 3:
             screen.widen()
         return screen
+
+    @classmethod
+    def near(cls, block: Block, x: Array) -> "Screen":
+        """About a point that needs no pilot fit."""
+        residual, share = block.residual(x), _SHARE_IF_NEAR * rows_to_keep(block) / block.n_rows
+        reach = order_statistic(np.abs(residual), share) + typical_rounding(block, x) + 1e-300
+        return cls.of(block, residual / reach)
 
     @classmethod
     def of(cls, block: Block, position: Array, share_kept: float = 1.0) -> "Screen":

@@ -20,6 +20,8 @@ class Stage(IntEnum):
 class Subsolver(Protocol):
     bands: dict[int, Any] | None
     """Where row screening may leave what it learnt of a design, for a later solve over it."""
+    is_restart: bool
+    """Whether a start is so near the optimum that the rows which matter there will nearly do."""
 
     def solve(self, form: Form, start: Array | None, stage: Stage = Stage.CENTRING) -> Point:
         """The optimum, by whatever route suits `form`. Raises `NoOptimum` or `OutOfTime`."""

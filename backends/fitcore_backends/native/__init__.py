@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fitcore.errors import InputError, UnsupportedError
+from fitcore.errors import InputError
 from fitcore.form.arrays import Array, largest, squared_norms
 from fitcore.form.block import Block
 from fitcore.form.clock import OutOfTime
@@ -15,8 +15,6 @@ from fitcore.strategies.newton import is_worth_compressing
 from fitcore_backends.native import interior_point, proximal_newton
 from fitcore_backends.native.objective import SMOOTH_LOSSES
 
-_MOST_VARIABLES = 5000
-"""The interior-point method factorises a dense matrix with a row for each variable."""
 _MOST_ROWS_TO_COPY = 50_000
 """Proximal Newton works on a scaled copy. Longer dense tables are better read in place."""
 _FEW_CURVED_ROWS = 1000  # compressing them would cost more than it saves
@@ -61,11 +59,6 @@ class Native(Backend):
                 return Answer("unbounded")
         if _suits_multipliers(form):
             return _method_of_multipliers(form, controls)
-        if form.n_variables > _MOST_VARIABLES:
-            raise UnsupportedError(
-                f"native takes at most {_MOST_VARIABLES:,} variables with a kinked loss or with "
-                f"rules, and this has {form.n_variables:,}. Try highs or cvxpy."
-            )
         return interior_point.solve(form, controls)
 
     def solve_path(self, form: Form, multipliers: Array, controls: Controls) -> Array:

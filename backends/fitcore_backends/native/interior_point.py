@@ -6,39 +6,37 @@ For r = a·x − b and a slope u between `lower` and `upper`, the optimum satisf
     above·(upper − u) = 0,      below·(u − lower) = 0.
 
 The method keeps the last two products near a common μ and drives μ to 0. Eliminating all that
-belongs to a row leaves one dense system in x. L1 penalties and bounds are rows that select one
-variable, so they touch only its diagonal. An equality is a row with two infinite slopes.
+belongs to a row leaves one system in x and u. L1 penalties and bounds are rows that select one
+variable, so they add only to its curvature. An equality is a row with two infinite slopes.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fitcore.form.arrays import Array, Indices, stack_rows
+from fitcore.form.arrays import Array, Indices, largest, stack_rows
 from fitcore.form.clock import OutOfTime, require_time
 from fitcore.form.form import Form
+from fitcore.form.losses import Piecewise
 from fitcore.reductions.programs import RowTable, point_from_slopes
 from fitcore.solve.backend import Answer, Controls, SolverStatus
-from fitcore_backends.native.jit import WORK_BETWEEN_CHECKS, ZERO, entry, inner
-from fitcore_backends.native.linear_algebra import (
-    Columns,
-    add_column,
-    cholesky_extend,
-    cholesky_solve,
-    column_dot,
-    columns_of,
-    copy,
-    gram,
-)
+from fitcore_backends.native import newton_system
+from fitcore_backends.native.finishing import settle, snap
+from fitcore_backends.native.jit import WORK_BETWEEN_CHECKS, entry, inner
+from fitcore_backends.native.linear_algebra import copy, dot
+from fitcore_backends.native.newton_system import System, add_product, add_transposed
+from fitcore_backends.native.structure import Damping, plan_for
 
 _MOST_ITERATIONS = 150
 _TOLERANCE = 1e-10
-_DAMPING = 1e-11
-"""Softens each step's rows, for equalities and for constraints that leave no interior."""
+_ROUNDING, _EXACT = 2e-15, 1e-13
+"""With a sparse factor, the method goes on to rounding, since that is quicker than polishing."""
 _ACCEPTABLE, _NEARLY_SOLVED = 1e-7, 1e-6  # errors that polishing can finish; that rule out a ray
 _PATIENCE, _PATIENCE_IF_ACCEPTABLE = 25.0, 2.0  # iterations without a better point
 _DIVERGED_SLOPES, _DIVERGED_X = 1e20, 1e24  # squared norms that show a dual or a primal ray
-_DIAGONAL_SHIFT, _DIAGONAL_GROWTH = 1e-14, 2e-15  # keep the normal equations definite
+_REFINED = 1e-9
+"""The share of its right-hand side by which a step may miss."""
 _RUNNING, _SOLVED, _STALLED, _INFEASIBLE, _UNBOUNDED = range(5)
 _STATUSES: dict[int, SolverStatus] = {
     _RUNNING: "inaccurate",
@@ -50,11 +48,15 @@ _STATUSES: dict[int, SolverStatus] = {
 
 # The rows of the working array. A side whose slope is infinite has part 0 and room 1 throughout.
 _SLOPE, _ABOVE, _BELOW, _UPPER_ROOM, _LOWER_ROOM, _HAS_UPPER, _HAS_LOWER = range(7)
-_RESIDUAL, _WEIGHT, _TARGET_ABOVE, _TARGET_BELOW, _D_SLOPE, _D_ABOVE, _D_BELOW, _BEST = range(7, 15)
+_RESIDUAL, _GIVE, _TARGET_ABOVE, _TARGET_BELOW, _D_SLOPE, _D_ABOVE, _D_BELOW, _BEST = range(7, 15)
 
 
 class _RowProblem(NamedTuple):
-    columns: Columns
+    system: System
+    damping: Damping
+    tolerance: float
+    imbalance: float
+    """How much larger than their slacks the constraints' first slopes are."""
     selected: Indices
     offset: Array
     lower: Array
@@ -66,20 +68,45 @@ class _RowProblem(NamedTuple):
 
 
 def solve(form: Form, controls: Controls) -> Answer:
-    table, selected = RowTable.of(form, with_bounds=True)
+    table, selected = RowTable.of(form := _with_squares_as_ridge(whole := form), with_bounds=True)
     matrices = [block.design.matrix for block in form.blocks] or [np.zeros((0, form.n_variables))]
-    matrix = stack_rows(matrices)
+    system, damping, cost, rows = plan_for(stack_rows(matrices), not form.free_variables.any())
+    tolerance, imbalance = _TOLERANCE, 1.0
+    if rows is not None:  # along a chain of constraints the slopes add up
+        tolerance, imbalance = _ROUNDING, 1.0 if selected.size else table.offset.size**0.5
     numbers = table.offset, table.lower, table.upper, table.softness, form.linear, form.penalty.l2
-    problem = _RowProblem(columns_of(matrix), selected, *numbers, form.is_linear)
-    cost = matrix.size * (form.n_variables + 50) + form.n_variables**3 + 1
+    problem = _RowProblem(system, damping, tolerance, imbalance, selected, *numbers, form.is_linear)
     # From a start far off a small μ allows only tiny steps, but a large one takes longer to shrink.
-    for mu in (1.0, 1e4):
-        status, x, slopes, error = _run(problem, controls, mu, cost)
+    first_mu = max(largest(np.abs(form.linear)), 1.0) if form.constraints else 1.0
+    for mu in (first_mu, 1e4 * first_mu):
+        status, x, slopes, error = _run(problem, controls, mu, cost + 1.0)
         if status == "time_limit":
-            return Answer(status, point_from_slopes(form, x, None))
+            return Answer(status, whole.point(x))
         if error < _ACCEPTABLE:
             break
-    return Answer(status, point_from_slopes(form, x, slopes))
+    if error <= _TOLERANCE:
+        status = "optimal"
+    if rows is not None and error <= _EXACT and snap(table, selected, x, slopes):
+        status = "exact"
+        if not selected.size and not form.penalty.l2.all():  # a ridge can absorb what is left
+            settle(system, rows, form, table, x, slopes)
+    return Answer(status, point_from_slopes(whole, x, slopes, only_kinked=True))
+
+
+def _with_squares_as_ridge(form: Form) -> Form:
+    """Squared rows of one entry each, as in smoothing, are only a ridge about their targets."""
+    if not form.blocks or not (block := form.blocks[-1]).loss.is_square:
+        return form
+    matrix, size = block.design.matrix, form.n_variables
+    if getattr(matrix, "format", None) != "csr" or (np.diff(matrix.indptr) != 1).any():
+        return form
+    assert isinstance(block.loss, Piecewise)
+    pulls = matrix.data / block.loss.softness
+    l2 = form.penalty.l2 + np.bincount(matrix.indices, pulls * matrix.data, size)
+    linear = form.linear - np.bincount(matrix.indices, pulls * block.offset, size)
+    return replace(
+        form, blocks=form.blocks[:-1], linear=linear, penalty=replace(form.penalty, l2=l2)
+    )
 
 
 def _run(
@@ -115,10 +142,10 @@ def _iterate(
     last: int,
 ) -> int:
     """Run some iterations. `progress` holds the least error so far and the iterations since."""
-    gradient, step, factor = np.empty(x.size), np.empty(x.size), np.empty((x.size, x.size))
+    gradient, step, curvature = np.empty(x.size), np.empty(x.size), np.empty(x.size)
     if first == 0:
         _start(problem, first_mu, x, work)
-    for _ in range(first, last):
+    for iteration in range(first, last):
         mu, error, outcome = _measure(problem, x, work, gradient)
         progress[1] += 1.0
         if error < progress[0]:
@@ -131,10 +158,15 @@ def _iterate(
         if progress[1] > patience or np.isnan(error):
             return _STALLED
 
-        _factorise(problem, work, factor)
-        primal, dual = _direction(problem, work, factor, gradient, step)
-        _set_corrector(work, mu, primal, dual)
-        primal, dual = _direction(problem, work, factor, gradient, step)
+        # With only equalities there are no products, and each step refines the first.
+        if mu or iteration == first:
+            _factorise(problem, work, curvature)
+        else:
+            work[_TARGET_ABOVE : _TARGET_BELOW + 1].fill(0.0)
+        primal, dual = _direction(problem, work, curvature, gradient, step)
+        if mu:
+            _set_corrector(work, mu, primal, dual)
+            primal, dual = _direction(problem, work, curvature, gradient, step)
         # Short steps mean that the point is badly centred, and going near the boundary keeps it so.
         fraction = 0.9 + 0.0999 * min(primal, dual, 1.0)
         _move(x, work, step, min(fraction * primal, 1.0), min(fraction * dual, 1.0))
@@ -145,8 +177,7 @@ def _iterate(
 def _add_product(problem: _RowProblem, x: Array, rows: Array) -> None:
     """rows += A·x."""
     first = rows.size - problem.selected.size
-    for j in range(x.size):
-        add_column(problem.columns, j, x[j], rows, ZERO, first)
+    add_product(problem.system, x, rows)
     for k in range(problem.selected.size):
         rows[first + k] += x[problem.selected[k]]
 
@@ -155,8 +186,7 @@ def _add_product(problem: _RowProblem, x: Array, rows: Array) -> None:
 def _add_transposed_product(problem: _RowProblem, rows: Array, x: Array) -> None:
     """x += Aᵀ·rows."""
     first = rows.size - problem.selected.size
-    for j in range(x.size):
-        x[j] += column_dot(problem.columns, j, rows, ZERO, first)
+    add_transposed(problem.system, rows, x)
     for k in range(problem.selected.size):
         x[problem.selected[k]] += rows[first + k]
 
@@ -164,7 +194,7 @@ def _add_transposed_product(problem: _RowProblem, rows: Array, x: Array) -> None
 @inner
 def _start(problem: _RowProblem, mu: float, x: Array, work: Array) -> None:
     """A point at which every product equals μ, however large some residuals are."""
-    residual, reach = work[_RESIDUAL], np.sqrt(mu)
+    residual, reach = work[_RESIDUAL], np.sqrt(mu) / problem.imbalance
     for i in range(residual.size):
         residual[i] = -problem.offset[i]
     _add_product(problem, x, residual)
@@ -216,7 +246,7 @@ def _measure(
     slope_unit = min(np.sqrt(slope_size / (slope.size + 1.0)) * 3.0 + 1e-4, 1.0)
     dual_error = np.sqrt(gradient_size / (slope.size + slope_size + 1.0))
     error = max(mu / slope_unit, 0.1 * primal_error, 0.1 * dual_error / slope_unit)
-    if error <= _TOLERANCE:
+    if error <= problem.tolerance:
         return mu, error, _SOLVED
     if slope_size > _DIVERGED_SLOPES and primal_error > 1e-8:
         return mu, error, _INFEASIBLE
@@ -224,42 +254,65 @@ def _measure(
 
 
 @inner
-def _factorise(problem: _RowProblem, work: Array, factor: Array) -> None:
-    """Factorise l2 + AᵀWA, and aim every product at 0 for the predictor."""
-    weight, size = work[_WEIGHT], factor.shape[0]
-    for i in range(weight.size):
+def _factorise(problem: _RowProblem, work: Array, curvature: Array) -> None:
+    """Factorise the Newton system, and aim every product at 0 for the predictor."""
+    give, first = work[_GIVE], work.shape[1] - problem.selected.size
+    for i in range(give.size):
         above, below = work[_ABOVE, i], work[_BELOW, i]
-        inverse = above / work[_UPPER_ROOM, i] + below / work[_LOWER_ROOM, i] + problem.softness[i]
-        weight[i] = 1.0 / (inverse + _DAMPING)
+        give[i] = above / work[_UPPER_ROOM, i] + below / work[_LOWER_ROOM, i] + problem.softness[i]
+        give[i] += problem.damping.rows
         work[_TARGET_ABOVE, i], work[_TARGET_BELOW, i] = -above, -below
-    first = weight.size - problem.selected.size
-    gram(problem.columns, weight[:first], np.arange(size), ZERO, factor)
+    for j in range(curvature.size):
+        curvature[j] = problem.l2[j] + problem.damping.variables
     for k in range(problem.selected.size):
-        factor[problem.selected[k], problem.selected[k]] += weight[first + k]
-    for j in range(size):
-        factor[j, j] += problem.l2[j] + _DIAGONAL_SHIFT
-    cholesky_extend(factor, ZERO, size, _DIAGONAL_GROWTH)
+        curvature[problem.selected[k]] += 1.0 / give[first + k]
+    newton_system.factorise(problem.system, curvature, give, problem.damping.growth)
+
+
+@inner
+def _solve_refined(problem: _RowProblem, work: Array, curvature: Array, step: Array) -> None:
+    """The step and the slopes' change, in place, with what the damping cost solved for again."""
+    change, spare, size = work[_D_SLOPE], work[_D_ABOVE], work.shape[1] - problem.selected.size
+    if not problem.damping.refinements:
+        newton_system.solve(problem.system, step, change, spare)
+        return
+    gradient, wanted, missed = step.copy(), change[:size].copy(), work[_D_BELOW, :size]
+    left, before = np.empty(step.size), dot(gradient, gradient) + dot(wanted, wanted)
+    newton_system.solve(problem.system, step, change, spare)
+    for _ in range(problem.damping.refinements):
+        for j in range(step.size):
+            left[j] = gradient[j] + (curvature[j] - problem.damping.variables) * step[j]
+        for i in range(size):
+            missed[i] = wanted[i] - (work[_GIVE, i] - problem.damping.rows) * change[i]
+        add_transposed(problem.system, change, left)
+        add_product(problem.system, step, missed)
+        if not _REFINED**2 * before < dot(left, left) + dot(missed, missed) < before:
+            break
+        newton_system.solve(problem.system, left, missed, spare)
+        for j in range(step.size):
+            step[j] += left[j]
+        for i in range(size):
+            change[i] += missed[i]
 
 
 @inner
 def _direction(
-    problem: _RowProblem, work: Array, factor: Array, gradient: Array, step: Array
+    problem: _RowProblem, work: Array, curvature: Array, gradient: Array, step: Array
 ) -> tuple[float, float]:
     """The Newton step towards the targets, and how far its primal and dual parts can go."""
-    weight, d_slope, moved = work[_WEIGHT], work[_D_SLOPE], work[_D_ABOVE]
-    for i in range(weight.size):
-        wanted = work[_RESIDUAL, i] - work[_TARGET_ABOVE, i] + work[_TARGET_BELOW, i]
-        d_slope[i], moved[i] = weight[i] * wanted, 0.0
+    give, d_slope, first = work[_GIVE], work[_D_SLOPE], work.shape[1] - problem.selected.size
+    for i in range(give.size):
+        d_slope[i] = work[_RESIDUAL, i] - work[_TARGET_ABOVE, i] + work[_TARGET_BELOW, i]
     copy(gradient, step)
-    _add_transposed_product(problem, d_slope, step)
-    cholesky_solve(factor, step)
-    for j in range(step.size):
-        step[j] = -step[j]
-    _add_product(problem, step, moved)
+    for k in range(problem.selected.size):
+        step[problem.selected[k]] += d_slope[first + k] / give[first + k]
+    _solve_refined(problem, work, curvature, step)
+    for k in range(problem.selected.size):
+        d_slope[first + k] = (d_slope[first + k] + step[problem.selected[k]]) / give[first + k]
 
     primal_rates, dual_rates = work[_TARGET_ABOVE], work[_TARGET_BELOW]
-    for i in range(weight.size):
-        change = d_slope[i] = d_slope[i] + weight[i] * moved[i]
+    for i in range(give.size):
+        change = d_slope[i]
         above, below = work[_ABOVE, i], work[_BELOW, i]
         upper_rate = work[_HAS_UPPER, i] * change / work[_UPPER_ROOM, i]
         lower_rate = -work[_HAS_LOWER, i] * change / work[_LOWER_ROOM, i]

@@ -32,14 +32,13 @@ Columns: TypeAlias = Any
 def columns_of(matrix: Matrix) -> Columns:
     if is_dense(matrix):
         return np.require(matrix.T, requirements=("C", "W"))
-    layouts = matrix.tocsc(), matrix.tocsr()
+    return SparseColumns(compressed(matrix.tocsc()), compressed(matrix.tocsr()))
+
+
+def compressed(matrix: Matrix) -> Compressed:
     # Unsigned places spare numba a test for negative indices in the innermost loops.
-    return SparseColumns(
-        *(
-            Compressed(m.indptr.astype(np.intp), m.indices.astype(np.uint32), m.data)
-            for m in layouts
-        )
-    )
+    values = np.require(matrix.data, requirements=("C", "W"))
+    return Compressed(matrix.indptr.astype(np.intp), matrix.indices.astype(np.uint32), values)
 
 
 def _by_storage(dense: Any, sparse: Any) -> Any:

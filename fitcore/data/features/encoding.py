@@ -27,6 +27,7 @@ from fitcore.data.roles import TARGET, role_values, total_weights
 from fitcore.data.table import Dropped, Table, default_names
 from fitcore.errors import InputError, did_you_mean
 from fitcore.form.arrays import Array, Matrix, Rows, is_dense, take_rows
+from fitcore.form.effects import Effects
 
 NO_TARGET = np.empty(0)
 _MAX_WIDTH = 2**31
@@ -54,6 +55,8 @@ class Encoding:
     roles: Mapping[str, Source] = field(default_factory=dict)
     intercept: bool = True
     pairs: bool = False
+    absorbed: tuple[Category, ...] = ()
+    """The factors whose levels have effects in place of features."""
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -102,6 +105,11 @@ class Encoding:
         return tuple(terms)
 
     @cached_property
+    def effect_names(self) -> tuple[str, ...]:
+        """One for each level of each absorbed factor."""
+        return tuple(name for factor in self.absorbed for name in factor.names())
+
+    @cached_property
     def categories(self) -> tuple[tuple[Term, Category], ...]:
         """The terms that are one category each."""
         alone = {p.term: p.factors[0] for p in self.products if len(p.factors) == 1}
@@ -117,6 +125,8 @@ class Encoding:
     def format_version(self) -> int:
         """The lowest version of the model format that holds this encoding."""
         sources = [factor.source for product in self.products for factor in product.factors]
+        if self.absorbed:
+            return 2
         return max(map(serialization.lowest_version, [*sources, *self.roles.values()]), default=1)
 
     def per_feature(self, named: Mapping[str, Any], default: float, option: str) -> Array:
@@ -179,15 +189,17 @@ class Encoding:
         if needed is not None:
             mask = new_rows.needed_before_pairs(needed, self._base_width, self.pairs)
         table, wanted = as_table(X), None
-        if table.matrix is not None and self._is_identity and not extra:
+        if table.matrix is not None and self._is_identity and not (extra or self.absorbed):
             new_rows.require_width(table, self.inputs)
             table, dropped = new_rows.usable_matrix(table, mask, missing)
         else:
             table = new_rows.under_training_names(table, self.inputs)
             wanted = new_rows.needed_products(self._products, mask)
             products = list(itertools.compress(self._products, wanted))
+            products += [Product(factor.source.name, (factor,)) for factor in self.absorbed]
             table, dropped = new_rows.usable_columns(table, products, extra, missing)
         dataset = self._dataset(self._matrix(table, wanted, unseen), table, roles)
+        dataset.effects = self._effects(table, unseen)
         return replace(dataset, dropped=dropped, source=dataset.source if mask is None else None)
 
     def require_known_gaps(self, table: Table) -> None:
@@ -227,9 +239,17 @@ class Encoding:
             matrix = design_matrix(self._products, wanted, table, unseen)
         return pairwise_products(matrix, table.locate) if self.pairs else matrix
 
-    def encode(self, table: Table, roles: Iterable[str]) -> "Dataset":
+    def encode(
+        self, table: Table, roles: Iterable[str], effects: Effects | None = None
+    ) -> "Dataset":
         """The dataset of such a table, with its own vectors and those of these roles."""
-        return self._dataset(self.matrix(table), table, roles)
+        dataset = self._dataset(self.matrix(table), table, roles)
+        dataset.effects = effects or self._effects(table, "error")
+        return dataset
+
+    def _effects(self, table: Table, unseen: str) -> Effects | None:
+        codes = tuple(factor.positions(table, unseen) for factor in self.absorbed)
+        return Effects(codes, tuple(len(each.levels) for each in self.absorbed)) if codes else None
 
     def _dataset(self, matrix: Matrix, table: Table, roles: Iterable[str]) -> "Dataset":
         vectors = {
@@ -252,6 +272,11 @@ class Encoding:
             "roles": {role: serialization.write_source(x) for role, x in self.roles.items()},
             "intercept": bool(self.intercept),
             "pairs": bool(self.pairs),
+            **(
+                {"absorbed": list(map(serialization.write_factor, self.absorbed))}
+                if self.absorbed
+                else {}
+            ),
         }
 
     @staticmethod
@@ -281,6 +306,8 @@ class Dataset:
     held_out: "Dataset | None" = None
     source: Table | None = None
     index: Any = None
+    effects: Effects | None = None
+    """Each row's levels of the absorbed factors."""
 
     @property
     def target_name(self) -> str | None:
@@ -308,6 +335,7 @@ class Dataset:
             {name: values[rows] for name, values in self.columns.items()},
             self.encoding,
             source=self.source and self.source.take(rows),
+            effects=self.effects and self.effects.take(rows),
         )
 
     def split(self, train: Rows, test: Rows) -> tuple["Dataset", "Dataset"]:

@@ -47,6 +47,8 @@ class Formula:
     terms: list[tuple[FactorSpec, ...]]
     roles: dict[str, Source]
     intercept: bool
+    absorbed: tuple[Source, ...] = ()
+    """The factors after a bar."""
 
 
 def parse_formula(text: str, table: Table, others: Sequence[str]) -> Formula:
@@ -66,6 +68,11 @@ def parse_formula(text: str, table: Table, others: Sequence[str]) -> Formula:
         tree = syntax.parse(right, "terms")
     except GrammarError as error:
         raise expansion.mistake(f"{error} {_JOIN}") from None
+    absorbed: tuple[Source, ...] = ()
+    if tree.kind == "bar":
+        tree, absorbed = tree.parts[0], expansion.absorbed(tree.parts[1])
+        taken = {name for source in absorbed for name in source.inputs}
+        expansion.dot = [name for name in expansion.dot if name not in taken]
     terms = sorted(expansion.terms(tree).values(), key=len)
 
     used = {spec for term in terms for spec in term}
@@ -85,7 +92,7 @@ def parse_formula(text: str, table: Table, others: Sequence[str]) -> Formula:
             raise InputError("An offset cannot be part of an interaction.")
         roles["offset"] = offset.source
         terms.remove((offset,))
-    return Formula(terms, roles, expansion.intercept)
+    return Formula(terms, roles, expansion.intercept, absorbed)
 
 
 @dataclass
@@ -140,11 +147,25 @@ class _Expansion:
                 self.has_dot = True
                 self._charge(len(self.dot))
                 return _term_set([FactorSpec.column(name, in_formula=True)] for name in self.dot)
-            case Tree("bar"):
-                raise self.mistake(f"| cannot absorb effects: write C(column) for them. {_JOIN}")
             case Tree("number" | "group" | "power" | "comparison"):
                 raise self.mistake(_ARITHMETIC)
         raise self.mistake(_JOIN)
+
+    def absorbed(self, tree: Tree) -> tuple[Source, ...]:
+        """Each is a column, whose values are its levels whatever their type."""
+        is_sum = tree.kind == "sum" and set(tree.operators) == {"+"}
+        sources = []
+        for part in tree.parts if is_sum else [tree]:
+            if part.kind == "call" and part.text == "C" and len(part.parts) == 1:
+                part = part.parts[0]
+            if part.kind not in ("name", "quoted"):
+                raise self.mistake(
+                    f"After | come columns joined by +, which {spell(part)} is not. To absorb "
+                    "pairs of levels, make a column of them."
+                )
+            sources.append(source := Source.of(part))
+            self.table.select(source.inputs)
+        return tuple(dict.fromkeys(sources))
 
     def _factor(self, tree: Tree) -> _TermSet:
         match tree:

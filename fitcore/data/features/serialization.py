@@ -37,14 +37,16 @@ class _SavedEncoding(Struct, forbid_unknown_fields=True):
     roles: dict[str, _SavedSource]
     intercept: bool
     pairs: bool
+    absorbed: tuple[dict[str, Any], ...] = ()
 
 
 def write_product(product: Product) -> dict[str, Any]:
     """The JSON values of a product."""
-    return {"term": product.term, "factors": [_write_factor(f) for f in product.factors]}
+    return {"term": product.term, "factors": [write_factor(f) for f in product.factors]}
 
 
-def _write_factor(factor: Factor) -> dict[str, Any]:
+def write_factor(factor: Factor) -> dict[str, Any]:
+    """The JSON values of a factor."""
     state = {key: list(x) if isinstance(x, tuple) else x for key, x in asdict(factor).items()}
     del state["source"]
     return {"kind": factor.__struct_config__.tag, **write_source(factor.source), **state}
@@ -72,7 +74,13 @@ def read_fields(document: object) -> dict[str, Any]:
         raise _malformed("a role has 'gaps'")
     if not _inputs_suffice(saved.inputs, products):
         raise _malformed("'inputs' does not match 'products'")
-    return asdict(saved) | {"products": products, "roles": roles}
+    absorbed = tuple(_read_factor(entry, " among the absorbed") for entry in saved.absorbed)
+    for factor in absorbed:
+        if not isinstance(factor, Category) or factor.drop_first or factor.source.gaps:
+            raise _malformed("an absorbed factor must be a category with all its levels")
+    if absorbed and (saved.intercept or not _inputs_suffice(saved.inputs, [Product("", absorbed)])):
+        raise _malformed("'absorbed' does not match 'inputs' and 'intercept'")
+    return asdict(saved) | {"products": products, "roles": roles, "absorbed": absorbed}
 
 
 def _inputs_suffice(inputs: int | Sequence[str], products: Sequence[Product]) -> bool:

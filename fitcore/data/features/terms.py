@@ -11,7 +11,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -49,11 +49,13 @@ def infer_factor(source: Source, table: Table) -> AsIs | Category:
     return factor
 
 
-def observed_levels(column: Labels) -> list[object]:
+def observed_levels(column: Labels) -> list[Any]:
     """The levels that occur: in the order that the user declared, or else sorted."""
-    levels = [level for level, count in zip(column.levels, column.counts(), strict=True) if count]
+    levels = list(itertools.compress(column.levels, column.counts().tolist()))
     if column.declared:
         return levels
+    if set(map(type, levels)) in ({int}, {str}):
+        return sorted(levels)
     return sorted(levels, key=lambda level: (0, level) if _is_number(level) else (1, str(level)))
 
 
@@ -63,17 +65,19 @@ def category(source: Source, levels: Sequence[object]) -> Category:
         raise InputError(
             f"Column {source.name} has {len(levels):,} levels; the limit is {MAX_LEVELS:,}."
         )
-    return Category(source, tuple(_storable(levels)), drop_first=True)
+    return Category(source, storable(levels), drop_first=True)
 
 
 def _is_number(level: object) -> bool:
     return isinstance(level, int) or (isinstance(level, float) and math.isfinite(level))
 
 
-def _storable(levels: Iterable[object]) -> Iterable[Level]:
-    for level in levels:
-        value = level.item() if isinstance(level, np.generic) else level
-        yield value if isinstance(value, int | float) and _is_number(value) else str(value)
+def storable(levels: Sequence[Any]) -> tuple[Level, ...]:
+    """The levels as a model file can hold them."""
+    if set(map(type, levels)) <= {int, str}:
+        return tuple(levels)
+    values = (level.item() if isinstance(level, np.generic) else level for level in levels)
+    return tuple(value if _is_number(value) else str(value) for value in values)
 
 
 def _refuse_misspelt(name: str, column: Labels, table: Table) -> None:

@@ -55,7 +55,9 @@ def prepare_partitions(
         scan = Scan(None, {}, {}, missing)
     else:
         known = replace(known.by_column(), vectors=vectors)  # type: ignore[arg-type]
-        terms, roles, _ = plan_terms(known, named, features, drop, offered, intercept)
+        terms, roles, _, absorbed = plan_terms(known, named, features, drop, offered, intercept)
+        if absorbed:
+            raise NeedsMemory.to_serve("A formula with |")
         requests = [request for term in terms for request in term]
         sources = [*(request.source for request in requests), *roles.values()]
         used = known.select(name for source in sources for name in source.inputs)

@@ -12,11 +12,22 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from fitcore.fitting.inference import Unavailable
-from fitcore.fitting.inference.leverage import InverseRoot, Leverage
+from fitcore.fitting.inference.covariance import pieces
+from fitcore.fitting.inference.leverage import CORRELATION, InverseRoot, Leverage
 from fitcore.fitting.inference.sample import Sample
 from fitcore.fitting.inference.scope import is_unseen
 from fitcore.fitting.inference.sparsity import step_between_levels
-from fitcore.form.arrays import Array, Mask, PerRow, pick, spread, take_rows
+from fitcore.form.arrays import (
+    Array,
+    Mask,
+    Matrix,
+    PerRow,
+    largest,
+    pick,
+    spread,
+    squared_norms,
+    take_rows,
+)
 
 # How often the usual 95% interval would cover if all rows had the same normal errors.
 _SOUND_COVERAGE, _DOUBTFUL_COVERAGE, _BROKEN_COVERAGE = 0.935, 0.9, 0.8
@@ -32,6 +43,7 @@ _LEAST_CLUSTERS_BEYOND = 0.4
 _LEAST_BEYOND_FOR_A_KERNEL, _TAIL = 15.0, 0.25
 _MANY_PARAMETERS, _LEAST_IN_WINDOW, _LEAST_IN_WINDOW_OF_MANY = 20, 3.0, 10.0
 _AMPLE_IN_WINDOW = 25.0
+_PLAINLY_MANY, _PLAINLY_EVEN = 100, 25
 _FEW_TIES, _MOST_TIES = 1.0, 4.0
 
 Withheld = tuple[Mask, str]
@@ -47,15 +59,21 @@ class Adequacy:
     def curvature(self) -> PerRow:
         """Of one observation in each row. A loss with a kink is judged as least squares."""
         sample = self.sample
-        return sample.weights * (1.0 if sample.has_kink else sample.derivatives[1])
+        if sample.has_kink or not np.ptp(exact := sample.derivatives[1]):
+            return sample.weights * (1.0 if sample.has_kink else float(exact[0]))
+        return sample.weights * exact
+
+    @cached_property
+    def rows(self) -> Matrix:
+        return self.sample.rows_under(self.curvature)
 
     @cached_property
     def root(self) -> InverseRoot:
-        return InverseRoot.of(self.sample.matrix, self.curvature * self.sample.counts)
+        return InverseRoot.of(self.rows, self.curvature * self.sample.counts)
 
     @cached_property
     def leverages(self) -> tuple[Leverage, ...]:
-        return self.sample.leverages(self.root.matrix, self.curvature, self._variances())
+        return self.sample.leverages(self.rows, self.root.matrix, self.curvature, self._variances())
 
     def _variances(self) -> PerRow:
         """Of each row's pull over its curvature, at worst.
@@ -73,13 +91,35 @@ class Adequacy:
 
     def unseen(self, method: str) -> Array:
         """See `Leverage.unseen`. A method that pools the rows' scatter misses none."""
-        if method in ("model", "iid", "nid", "ker"):
+        if method in ("model", "iid", "nid", "ker") or self._is_plainly_even:
             return np.zeros((len(self.root.matrix), 0))
         return np.hstack([each.unseen for each in self.leverages])
 
     @property
     def unit(self) -> str:
         return "cluster" if self.sample.clusters else "row"
+
+    @cached_property
+    def _is_plainly_even(self) -> bool:
+        """Whether no row or cluster has enough leverage to be worth a closer look."""
+        sample, width = self.sample, len(self.root.matrix)
+        if (
+            sample.has_kink
+            or sample.n_observations < _PLAINLY_MANY * width
+            or np.ptp(self._variances())
+        ):
+            return False
+        shares = self.curvature * np.concatenate(
+            [squared_norms(self.rows[k] @ self.root.matrix, 1) for k in pieces(*self.rows.shape)]
+        )
+        counts = spread(sample.counts, shares.size)
+        totals = [np.bincount(way, shares * counts) for way in sample.clusters] or [shares]
+        # No unit has more of any estimate's variance than its leverage, however that is correlated.
+        sizes = [1.0 + CORRELATION * np.bincount(way, counts) for way in sample.clusters]
+        bounds = [np.sum((a * b) ** 2) for a, b in zip(totals, sizes, strict=False)]
+        unevenness = max(bounds, default=largest(shares))
+        is_slight = max(map(largest, totals)) * _PLAINLY_MANY < 1.0
+        return bool(is_slight and unevenness * max(_PLAINLY_EVEN, 4 * width) < 1.0)
 
     @cached_property
     def freedom(self) -> Array:
@@ -90,6 +130,8 @@ class Adequacy:
     @cached_property
     def usual_coverage(self) -> Array:
         """Of HC1 or CR1 intervals, by Satterthwaite's approximation; 1 where there are none."""
+        if self._is_plainly_even:
+            return np.ones(len(self.root.matrix))
         sample, seen = self.sample, np.min([each.seen for each in self.leverages], axis=0)
         count = min(sample.n_clusters, default=inf)
         expected = seen * sample.correction / (1.0 - 1.0 / count)
@@ -100,6 +142,8 @@ class Adequacy:
     @property
     def is_even(self) -> bool:
         """Whether the usual formulas hold for every coefficient, and for many at once."""
+        if self._is_plainly_even:
+            return True
         is_many = all(count >= _LEAST_CLUSTERS for count in self.sample.n_clusters)
         freedom = np.sort(self.freedom[self.usual_coverage < 1.0])
         is_testable = (np.arange(freedom.size) <= _MOST_TESTED * freedom).all()
@@ -112,10 +156,10 @@ class Adequacy:
         for index, level in enumerate(sample.quantiles):
             rows = np.flatnonzero(sample.clean_residuals(index) == 0.0)
             counts = spread(pick(sample.counts, rows), rows.size)
-            beyond_basis = 1.0 - len(inverse) / max(counts.sum(), len(inverse))
+            beyond_basis = 1.0 - sample.n_fitted / max(counts.sum(), sample.n_fitted)
             pulls = np.zeros(len(inverse))
             if beyond_basis:
-                sizes = np.abs(take_rows(sample.matrix, rows) @ inverse @ inverse.T)
+                sizes = np.abs(take_rows(self.rows, rows) @ inverse @ inverse.T)
                 pulls = beyond_basis * (counts * pick(sample.weights, rows)) @ sizes
             widths.append(pulls / np.sqrt(level * (1.0 - level) * self.leverages[0].variances))
         return np.array(widths)
@@ -135,7 +179,7 @@ class Adequacy:
     def is_ample(self) -> bool:
         """Whether neighbouring quantiles leave every coefficient many rows to measure a density."""
         sample = self.sample
-        n_rows = min(sample.n_observations / len(self.root.matrix), *self.leverages[0].n_pulling)
+        n_rows = min(sample.n_observations / sample.n_fitted, *self.leverages[0].n_pulling)
         return bool(
             not (sample.clusters or np.ptp(sample.weights))
             and self._windows.min() * n_rows >= _AMPLE_IN_WINDOW
@@ -150,7 +194,7 @@ class Adequacy:
 
     def require(self, method: str | None) -> None:
         """Refuse a method of a quantile that is known to give too small errors here."""
-        sample, width = self.sample, len(self.root.matrix)
+        sample, width = self.sample, self.sample.n_fitted
         if not sample.quantiles.size:
             return
         thinnest = int(self.tails.argmin())
@@ -190,7 +234,7 @@ class Adequacy:
     def _withheld_from_quantiles(self) -> Iterator[Withheld]:
         sample, tails, width = self.sample, self.tails[:, None], len(self.root.matrix)
         is_thin = tails * self.leverages[0].n_pulling < _LEAST_PULLING_BEYOND
-        is_thin |= tails * sample.n_observations < _LEAST_BEYOND_PER_PARAMETER * width
+        is_thin |= tails * sample.n_observations < _LEAST_BEYOND_PER_PARAMETER * sample.n_fitted
         yield is_thin, "too few of the rows that decide them lie beyond the quantile"
         if sample.clusters:
             is_thin = tails * min(sample.n_clusters) < np.full(width, _LEAST_CLUSTERS_BEYOND)

@@ -32,10 +32,15 @@ def by_formula(adequacy: Adequacy, method: str, most_leverage: float = 1.0) -> S
         odds = sample.quantiles / (1.0 - sample.quantiles)
         correlation = np.sqrt(np.minimum.outer(odds, odds) / np.maximum.outer(odds, odds))
 
-    # These may be the caller's arrays, who may change them before the covariance is asked for.
-    rows = sample.matrix if sample.training.design.intercept else sample.matrix.copy()
+    if not sample.training.design.intercept and sample.effects is None:
+        # These may be the caller's arrays, who may change them before the covariance is asked for.
+        rows = sample.matrix.copy()
+        levels = [level._replace(rows=rows) for level in levels]
+    if sample.effects and sample.clusters and levels[0].leverages:  # which leave the effects out
+        share = 1.0 - sample.n_crossing / sample.n_observations
+        levels = [level._replace(scale=level.scale / share**0.5) for level in levels]
     unseen = adequacy.unseen(method) if len(sample.clusters) > 1 else np.zeros(0)
-    observations = Observations(rows, sample.counts * 1.0, sample.clusters, unseen)
+    observations = Observations(sample.counts * 1.0, sample.clusters, unseen)
     joint = cache(partial(Covariance.of_sandwiches, levels, observations, correlation))
     if len(levels) == 1 or len(sample.clusters) > 1:  # two ways are clipped over all levels at once
         errors = joint().errors().reshape(len(levels), -1)
@@ -64,9 +69,9 @@ def _differentiable(adequacy: Adequacy, method: str) -> Sandwich:
     rows, family, (slopes, curvature) = sample.training, sample.options.family, sample.derivatives
     if method != "model":
         leverages = adequacy.leverages if method == "adjusted" else ()
-        return Sandwich(adequacy.root, sample.weights * slopes, 1.0, leverages)
+        return Sandwich(adequacy.rows, adequacy.root, sample.weights * slopes, 1.0, leverages)
     if family.is_likelihood:
-        return Sandwich(adequacy.root, None)
+        return Sandwich(adequacy.rows, adequacy.root, None)
 
     counts = spread(sample.counts, slopes.size)
     weights = sample.weights * counts
@@ -78,6 +83,7 @@ def _differentiable(adequacy: Adequacy, method: str) -> Sandwich:
     # Huber's formula (H1 in statsmodels), which for squared loss is that of least squares.
     inside = np.average(curvature, weights=counts)
     scatter = np.average((curvature - inside) ** 2, weights=counts) / inside**2 if inside else 0.0
-    correction = 1.0 + sample.matrix.shape[1] / sample.n_observations * scatter
+    correction = 1.0 + sample.n_fitted / sample.n_observations * scatter
     scale = correction * (weights @ slopes**2 / sample.n_spare) ** 0.5
-    return Sandwich(InverseRoot.of(sample.matrix, weights * inside**2), None, scale)
+    table = sample.rows_under(weights / counts)
+    return Sandwich(table, InverseRoot.of(table, weights * inside**2), None, float(scale))

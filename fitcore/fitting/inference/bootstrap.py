@@ -151,8 +151,8 @@ def bootstrap(
 
 
 def reweighs(sample: Sample) -> bool:
-    """Whether the clusters get random weights, rather than being drawn."""
-    return bool(sample.clusters and sample.is_nested.any())
+    """Whether the rows or clusters get random weights, rather than being drawn."""
+    return bool(sample.effects or (sample.clusters and sample.is_nested.any()))
 
 
 def _spread(sample: Sample, outcomes: list[Array | str]) -> Spread:
@@ -162,7 +162,9 @@ def _spread(sample: Sample, outcomes: list[Array | str]) -> Spread:
         f"{count:,} of {total:,} replicates failed and were left out: they {reason}."
         for reason, count in failures.items()
     ]
-    draws = np.reshape([x for x in outcomes if not isinstance(x, str)], (-1, *sample.x.shape))
+    draws = np.reshape(
+        [x for x in outcomes if not isinstance(x, str)], (-1, *sample.estimates.shape)
+    )
     enough = max(total / 2, 2)
     if len(draws) < enough:
         raise Unavailable(" ".join(["Too few bootstrap replicates are usable.", *notes]))
@@ -174,12 +176,12 @@ def _spread(sample: Sample, outcomes: list[Array | str]) -> Spread:
             f"{n_partial:,} of {total:,} replicates failed to draw the rows that determine "
             f"{names}, and were left out of those errors."
         )
-    errors = np.full(sample.x.shape, np.nan)
-    errors[:, is_usable] = np.nanstd((draws - sample.x)[..., is_usable], axis=0, ddof=1)
+    errors = np.full(sample.estimates.shape, np.nan)
+    errors[:, is_usable] = np.nanstd((draws - sample.estimates)[..., is_usable], axis=0, ddof=1)
     # Replicates that all agree differ by rounding, which moves no prediction.
     sizes = np.sqrt(squared_norms(sample.matrix, 0))
     errors[errors * sizes <= 0.1 * np.median(sample.noise)] = 0.0
-    covariance = partial(Covariance.of_draws, (draws - sample.x).reshape(len(draws), -1))
+    covariance = partial(Covariance.of_draws, (draws - sample.estimates).reshape(len(draws), -1))
     return Spread(errors, covariance, None, failures.total() + n_partial, tuple(notes))
 
 
@@ -202,6 +204,8 @@ def _draw(sample: Sample, random: np.random.Generator, reweigh: bool) -> Array:
         ways = zip(sample.n_clusters, sample.clusters, strict=True)
         return np.asarray(np.prod([of_units(count)[way] for count, way in ways], axis=0))
     if isinstance(counts := sample.counts, np.ndarray):
+        if reweigh:
+            return random.gamma(counts) / counts
         return np.asarray(random.multinomial(sample.n_observations, counts / counts.sum()) / counts)
     return of_units(sample.n_observations)
 
@@ -222,8 +226,9 @@ def _replicate(sample: Sample, counts: Array) -> Array | str:
         results = _refit(sample, rows)
     except (UnboundedError, InfeasibleError, SolveError) as error:
         return next(text for kind, text in _FAILURES.items() if isinstance(error, kind))
-    x = np.array([result.x[: rows.design.width] for result in results])
-    x[:, _undetermined(sample, rows.design, results[0])] = np.nan
+    x = np.array([result.x[: sample.width] for result in results])
+    if sample.effects is None:  # random weights leave nothing open
+        x[:, _undetermined(sample, rows.design, results[0])] = np.nan
     return x
 
 

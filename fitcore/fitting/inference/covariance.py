@@ -14,11 +14,13 @@ from fitcore.form.arrays import (
     Indices,
     Matrix,
     PerRow,
+    is_dense,
     order_statistic,
     scale_rows,
     squared_norms,
 )
 
+_FEW_COLUMNS = 10
 _CANCELLED = 1e-7
 """Scores that cancel, as a cluster's do against its own dummy, leave less than this share."""
 
@@ -26,7 +28,6 @@ _CANCELLED = 1e-7
 class Observations(NamedTuple):
     """What is taken to be independent: each of a row's `counts` observations, or clusters."""
 
-    rows: Matrix
     counts: PerRow
     clusters: tuple[Indices, ...]
     """Each row's cluster, for none, one or two ways to cluster."""
@@ -44,6 +45,7 @@ class Blur(NamedTuple):
 class Sandwich(NamedTuple):
     """One level's covariance, scale²·H⁻¹·M·H⁻¹, where M sums the squares of slope·row."""
 
+    rows: Matrix
     root: InverseRoot
     slopes: Array | None
     """Of one observation in each row. None if M = H."""
@@ -64,7 +66,7 @@ class Covariance(NamedTuple):
         cls, levels: Sequence[Sandwich], units: Observations, correlation: Array | None = None
     ) -> Self:
         """`correlation` is that of a row's slopes at two levels, if `slopes` holds only sizes."""
-        width = units.rows.shape[1]
+        width = levels[0].rows.shape[1]
         if levels[0].slopes is None:
             middle = np.tile(np.eye(width), (len(levels), len(levels)))
         elif not units.clusters:
@@ -142,10 +144,12 @@ def _scatter_of_rows(levels: Sequence[Sandwich], units: Observations) -> Array:
         * units.counts**0.5
         for level in levels
     ]
-    middle = np.zeros((len(levels) * units.rows.shape[1],) * 2)
-    for piece in pieces(units.rows.shape[0], len(middle)):
-        rows, pairs = units.rows[piece], zip(levels, sizes, strict=True)
-        scores = np.hstack([scale_rows(rows @ k.root.matrix, size[piece]) for k, size in pairs])
+    middle = np.zeros((len(levels) * levels[0].rows.shape[1],) * 2)
+    for piece in pieces(levels[0].rows.shape[0], len(middle)):
+        pairs = zip(levels, sizes, strict=True)
+        scores = np.hstack(
+            [scale_rows(k.rows[piece] @ k.root.matrix, size[piece]) for k, size in pairs]
+        )
         middle += scores.T @ scores
     return middle
 
@@ -153,8 +157,8 @@ def _scatter_of_rows(levels: Sequence[Sandwich], units: Observations) -> Array:
 def _scatter_of_clusters(
     levels: Sequence[Sandwich], units: Observations, clusters: Indices, way: int | None
 ) -> Array:
-    places, count = (clusters, np.arange(clusters.size)), int(clusters.max()) + 1
-    sums = [sparse.csr_array((_slopes(k) * units.counts, places)) @ units.rows for k in levels]
+    count = int(clusters.max()) + 1
+    sums = [_sums_by(clusters, k.rows, _slopes(k) * units.counts) for k in levels]
     scores = [total @ level.root.matrix for total, level in zip(sums, levels, strict=True)]
     if not levels[0].leverages:
         joint = np.hstack(scores)
@@ -163,6 +167,12 @@ def _scatter_of_clusters(
         scores = [k.leverages[way].restore_clusters(s) for k, s in zip(levels, scores, strict=True)]
     joint = np.hstack(scores)
     return np.asarray(joint.T @ joint)
+
+
+def _sums_by(clusters: Indices, rows: Matrix, factors: Array) -> Matrix:
+    if is_dense(rows) and rows.shape[1] <= _FEW_COLUMNS:  # it costs more to build a sparse matrix
+        return np.transpose([np.bincount(clusters, factors * column) for column in rows.T])
+    return sparse.csr_array((factors, (clusters, np.arange(clusters.size)))) @ rows
 
 
 def _two_way_scatter(levels: Sequence[Sandwich], units: Observations) -> Array:
@@ -187,12 +197,12 @@ def _positive_part(matrix: Array) -> Array:
 
 def _blurred_scatter(levels: Sequence[Sandwich], units: Observations) -> Array:
     """A row's coins at all levels fall together, and those of different rows independently."""
-    width, blurs = units.rows.shape[1], [level.blur for level in levels if level.blur]
+    width, blurs = levels[0].rows.shape[1], [level.blur for level in levels if level.blur]
     middle = np.zeros((len(levels), width, len(levels), width))
     sizes = [blur.size * units.counts**0.5 for blur in blurs]
-    for piece in pieces(units.rows.shape[0], width):
-        rows, pairs = units.rows[piece], zip(levels, sizes, strict=True)
-        scores = [scale_rows(rows @ k.root.matrix, size[piece]) for k, size in pairs]
+    for piece in pieces(levels[0].rows.shape[0], width):
+        pairs = zip(levels, sizes, strict=True)
+        scores = [scale_rows(k.rows[piece] @ k.root.matrix, size[piece]) for k, size in pairs]
         for a, b in combinations_with_replacement(range(len(levels)), 2):
             first, second = blurs[a].chance[piece], blurs[b].chance[piece]
             together = np.minimum(first, second) - first * second

@@ -26,7 +26,7 @@ def estimate(
 ) -> tuple[str, Spread, Scope]:
     """With no method, it takes the usual one where that holds. `resample` is the bootstrap."""
     reduced, kept, null = sample.identified()
-    adequacy, shape = Adequacy(reduced), sample.x.shape
+    adequacy, shape = Adequacy(reduced), sample.estimates.shape
     widened = partial(_widened, kept=kept, width=shape[1])
     adequacy.require(method)
     unidentified = np.any(null, axis=1), "their columns are redundant, so they are not identified"
@@ -107,14 +107,14 @@ def _with_redundant(
 
 def _require_some(sample: Sample, withheld: list[Withheld]) -> None:
     """Refuse if no slope is left. An intercept alone is seldom what was asked for."""
-    slopes = slice(int(sample.training.design.intercept and sample.x.shape[1] > 1), None)
-    if _any(withheld, sample.x.shape)[:, slopes].all():
+    slopes = slice(int(sample.training.design.intercept and sample.estimates.shape[1] > 1), None)
+    if _any(withheld, sample.estimates.shape)[:, slopes].all():
         raise Unavailable(" ".join(_notes(sample, withheld)))
 
 
 def _notes(sample: Sample, withheld: list[Withheld]) -> Iterator[str]:
     """Each parameter is named under the first reason that applies to it."""
-    is_named = np.zeros(sample.x.shape, bool)
+    is_named = np.zeros(sample.estimates.shape, bool)
     for mask, why in withheld:
         if (new := mask & ~is_named).any():
             levels = new.any(axis=1)

@@ -34,7 +34,7 @@ _CELLS_PER_PIECE, _LEAST_ROWS_PER_PIECE = 1 << 16, 256
 _WHOLE = 1.0 - 1e-7
 _NOTABLE_CLUSTER, _NOTABLE_AXIS = 1e-2, 1e-4
 """A smaller leverage changes an error by less than half as much, and is ignored."""
-_CORRELATION = 0.25
+CORRELATION = 0.25
 """Assumed within a cluster, so that large clusters count for more than their rows."""
 
 
@@ -93,35 +93,40 @@ class Leverage:
         counts: PerRow,
         clusters: Indices | None = None,
         weights: PerRow = 1.0,
+        absorbed: PerRow = 0.0,
     ) -> Self:
-        """`curvature` and `weights` are those of one of a row's `counts` observations."""
+        """`curvature` and `weights` are those of one of a row's `counts` observations.
+
+        `absorbed` is the leverage that a row has through effects that are not among the columns.
+        """
         n_rows, width = rows.shape
         of_rows, sums, axes = np.empty(n_rows), np.zeros((6, width)), []
         for places, starts in _pieces(n_rows, width, clusters):
             whitened = scale_rows(take_rows(rows, places) @ inverse, pick(curvature, places) ** 0.5)
-            of_rows[places] = leverage = squared_norms(whitened, 1)
+            leverage = squared_norms(whitened, 1)
+            of_rows[places] = leverage + pick(absorbed, places)
             many, weight = spread(pick(counts, places), leverage.size), pick(weights, places)
             pulls = scale_rows(whitened @ inverse.T, weight**0.5)
             squares = pulls * pulls
             sums[:3] += many @ np.abs(pulls), many @ squares, many @ (squares * squares)
             if clusters is None:
-                sums[5] += (many * leverage / weight) @ squares
+                sums[5] += (many * np.minimum(of_rows[places], 1.0) / weight) @ squares
                 alone = np.flatnonzero(leverage > _WHOLE)
                 axes.append(Axes(whitened[alone], leverage[alone], alone))
                 continue
             shares = np.add.reduceat(scale_rows(squares, many), starts)
-            shares += _CORRELATION * np.add.reduceat(scale_rows(pulls, many), starts) ** 2
+            shares += CORRELATION * np.add.reduceat(scale_rows(pulls, many), starts) ** 2
             sums[3:5] += shares.sum(axis=0), squared_norms(shares, 0)
             axes += _axes(scale_rows(whitened, many**0.5), starts, clusters[places][0])
 
         none = Axes(np.zeros((0, width)), np.zeros(0), np.zeros(0, np.intp))
         found = Axes(*map(np.concatenate, zip(none, *axes, strict=True)))
-        pull, variances, fourth, between, between_squared, absorbed = sums + 1e-300
+        pull, variances, fourth, between, between_squared, lost = sums + 1e-300
         if clusters is not None:
-            absorbed = found.values**2 @ (found.directions @ inverse.T) ** 2
+            lost = found.values**2 @ (found.directions @ inverse.T) ** 2
         n_equal = variances**2 / fourth
         n_units = n_equal if clusters is None else between**2 / between_squared
-        seen = np.maximum(1.0 - absorbed / (squared_norms(inverse, 1) + 1e-300), 0.0)
+        seen = np.maximum(1.0 - lost / (squared_norms(inverse, 1) + 1e-300), 0.0)
         return cls(inverse, of_rows, found, variances, n_equal, n_units, pull**2 / variances, seen)
 
     @cached_property

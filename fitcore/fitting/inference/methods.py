@@ -64,6 +64,8 @@ def infer(
     is_chosen, method = method is not None, _method(sample, method, keywords)
     if model.status != "optimal":
         raise Unavailable("The fit stopped at its time limit, short of the optimum.")
+    if not sample.width:
+        raise Unavailable("The model has no slopes, and absorbed effects have no errors.")
     check_scatter(sample)
     count, seed = keywords.get("replicates", 200), keywords.get("seed", 0)
     resample = partial(bootstrap, sample, count, seed, keywords.get("n_jobs"), model.backend)

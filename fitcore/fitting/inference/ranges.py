@@ -9,7 +9,7 @@ from fitcore.errors import InputError
 from fitcore.fitting.fitted import FittedModel
 from fitcore.fitting.formulation import Formulation
 from fitcore.fitting.inference.sample import Sample
-from fitcore.fitting.solving import Joint
+from fitcore.fitting.quantiles import Joint
 from fitcore.form.arrays import Array, Indices
 from fitcore.form.partitions import require_in_memory
 from fitcore.solve.driver import solve
@@ -37,9 +37,9 @@ def optima(model: FittedModel) -> Iterator[tuple[Result, Indices]]:
     sample = Sample.of(model)
     levels = [Formulation(sample.training, options) for options in sample.levels]
     settings = replace(sample.settings, reduce=True, verbose=False)
-    columns, size = np.arange(sample.training.design.width), levels[0].form.n_variables
+    columns, size = np.arange(sample.width), levels[0].form.n_variables
     starts = np.zeros((len(levels), size))
-    starts[:, columns] = model.parameters
+    starts[:, : sample.x.shape[1]] = sample.x
     if model.options.noncrossing:
         joint = Joint(levels)
         places = np.add.outer(size * np.arange(len(levels)), columns).ravel()

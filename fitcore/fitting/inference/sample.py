@@ -26,12 +26,15 @@ from fitcore.form.arrays import (
     PerRow,
     is_dense,
     order_statistic,
+    spread,
     total,
 )
 from fitcore.form.block import Block, Role
+from fitcore.form.effects import Effects
 from fitcore.form.form import Form
 from fitcore.form.losses import ABSOLUTE
 from fitcore.form.partitions import NeedsMemory
+from fitcore.form.root import root_of
 from fitcore.solve.settings import Settings
 
 
@@ -41,7 +44,7 @@ class Sample:
     options: Options
     levels: list[Options]
     x: Array
-    """The parameters: shape (levels, width)."""
+    """The parameters, and then any effects: a row for each level."""
     settings: Settings
     """For refits, which the fit's time limit does not cover."""
     clusters: tuple[Indices, ...] = ()
@@ -57,7 +60,7 @@ class Sample:
             )
         if isinstance(call.dataset, PartitionedDataset):
             raise Unavailable(str(NeedsMemory.to_serve("Inference")))
-        training, x = Training.of(call.dataset, model.classes), np.atleast_2d(model.parameters)
+        training, x = Training.of(call.dataset, model.classes), model._columns
         sample = cls(training, model.options, model.levels, x, replace(call.settings, deadline=inf))
         # A model refers to the caller's arrays, since a copy or a checksum would slow every fit.
         excess = abs(sample._objective() - model.objective) - 1e-7 * abs(model.objective)
@@ -68,6 +71,24 @@ class Sample:
     @property
     def names(self) -> tuple[str, ...]:
         return self.training.dataset.encoding.parameter_names
+
+    @property
+    def width(self) -> int:
+        """The number of parameters, which leaves out absorbed effects."""
+        return int(self.training.design.effect_columns.start)
+
+    @property
+    def estimates(self) -> Array:
+        return self.x[:, : self.width]
+
+    @property
+    def effects(self) -> Effects | None:
+        return self.training.design.effects
+
+    @cached_property
+    def n_fitted(self) -> int:
+        """The number of parameters and independent effects."""
+        return self.width + (self.effects.rank if self.effects else 0)
 
     @property
     def counts(self) -> PerRow:
@@ -85,8 +106,7 @@ class Sample:
 
     @property
     def n_spare(self) -> int:
-        """Observations less parameters."""
-        return self.n_observations - self.training.design.width
+        return self.n_observations - self.n_fitted
 
     @cached_property
     def n_clusters(self) -> list[int]:
@@ -112,7 +132,10 @@ class Sample:
     def is_nested(self) -> Mask:
         """The columns that are 0 outside one cluster."""
         is_nested, presence = np.zeros(self.matrix.shape[1], bool), self.matrix != 0.0
+        heights = presence.sum(axis=0)
         for way in self.clusters:
+            if heights.min(initial=way.size) > np.bincount(way).max():
+                continue
             membership = sparse.csr_array((np.ones(way.size, bool), (way, np.arange(way.size))))
             is_nested |= (membership @ presence != 0).sum(axis=0) == 1
         return is_nested
@@ -122,14 +145,46 @@ class Sample:
         """Stata's, for the scatter that the fit absorbs. As in fixest, nested columns use none."""
         if not self.clusters:
             return self.n_observations / self.n_spare
-        return (self.n_observations - 1) / (self.n_spare + int(self.is_nested.sum()))
+        n_counted = self.width - int(self.is_nested.sum()) + self.n_crossing
+        return (self.n_observations - 1) / max(self.n_observations - n_counted, 1)
+
+    @cached_property
+    def n_crossing(self) -> int:
+        """How many effects reach across clusters. One stands for the intercept."""
+        if self.effects is None:
+            return 0
+        used = map(np.count_nonzero, self.effects.split(self.effects.counts))
+        factors = zip(self.effects.codes, self.effects.sizes, used, strict=True)
+        return 1 + sum(
+            int(count) - 1
+            for codes, size, count in factors
+            if not any(_is_within(codes, size, way) for way in self.clusters)
+        )
+
+    def rows_under(self, curvature: PerRow) -> Matrix:
+        """`matrix`, less its fit by any effects if each observation has this curvature."""
+        if self.effects is None:
+            return self.matrix
+        return self.training.design.within(curvature * self.counts).columns
+
+    def fitted_by(self, weights: PerRow, pulls: Array) -> Array:
+        """A·(AᵀWA)⁻¹·Aᵀ·pulls, where A is the whole design."""
+        if self.effects is None:
+            root = root_of(self.matrix, weights=weights)
+            return np.asarray(self.matrix @ root.solve_normal(pulls @ self.matrix))
+        design = self.training.design
+        return design.matvec(design.within(weights).solve_normal(design.rmatvec(pulls)))
 
     def leverages(
-        self, inverse: Array, curvature: PerRow, weights: PerRow = 1.0
+        self, rows: Matrix, inverse: Array, curvature: PerRow, weights: PerRow = 1.0
     ) -> tuple[Leverage, ...]:
-        """Of each way to cluster, or else of the rows."""
+        """Of each way to cluster, or else of the rows. `rows` are those under this curvature."""
+        absorbed: PerRow = 0.0
+        if self.effects is not None:  # with several factors, this sum is a little too large
+            totals = self.effects.rmatvec(spread(curvature * self.counts, rows.shape[0]))
+            absorbed = curvature * self.effects.matvec(1.0 / (totals + 1e-300))
         return tuple(
-            Leverage.of(self.matrix, inverse, curvature, self.counts, way, weights)
+            Leverage.of(rows, inverse, curvature, self.counts, way, weights, absorbed)
             for way in self.clusters or (None,)
         )
 
@@ -158,29 +213,31 @@ class Sample:
 
     def identified(self) -> tuple[Self, Indices, Array]:
         """The sample without redundant columns, the columns that stay, and `null_directions`."""
-        training, width = self.training, self.training.design.width
+        training, width = self.training, self.width
         if width > MOST_PARAMETERS:
             raise Unavailable(
                 f"Errors are limited to {MOST_PARAMETERS:,} parameters, not {width:,}."
             )
-        table = Form.over(width, training.loss_rows(self.levels[0].family))
+        table = Form.over(training.design.width, training.loss_rows(self.levels[0].family))
         redundant = redundant_variables(table, as_stored=True)
         kept = np.delete(np.arange(width), redundant)
-        if self.n_observations <= kept.size:
+        if self.n_spare + redundant.size <= 0:
             raise Unavailable(
-                f"{self.n_observations:,} rows are too few for errors of {width:,} parameters."
+                f"{self.n_observations:,} rows are too few for errors of "
+                f"{self.n_fitted:,} parameters."
             )
         null = null_directions(training, redundant)[0]
         if not redundant.size:
             return self, kept, null
-        x = (self.x - self.x[:, redundant] @ null.T)[:, kept]
-        fewer = replace(training, design=training.design.take_columns(kept))
-        return replace(self, training=fewer, x=x), kept, null
+        x, columns = self.x.copy(), np.delete(np.arange(self.x.shape[1]), redundant)
+        x[:, :width] -= self.x[:, redundant] @ null.T
+        fewer = replace(training, design=training.design.take_columns(columns))
+        return replace(self, training=fewer, x=x[:, columns]), kept, null
 
     @cached_property
     def matrix(self) -> Matrix:
-        """The design, with its column of ones."""
-        matrix = self.training.design.to_matrix()
+        """The design, with its column of ones but no effects."""
+        matrix = replace(self.training.design, effects=None).to_matrix()
         return np.asfortranarray(matrix) if is_dense(matrix) else matrix  # for quick products
 
     @cached_property
@@ -213,6 +270,12 @@ class Sample:
     def _objective(self) -> float:
         levels = (Formulation(self.training, replace(o, constraints=())) for o in self.levels)
         return sum(map(objective_at, levels, self.x))
+
+
+def _is_within(codes: Indices, size: int, clusters: Indices) -> bool:
+    cluster_of = np.zeros(size, np.intp)
+    cluster_of[codes] = clusters
+    return bool((cluster_of[codes] == clusters).all())
 
 
 def irregularity(model: FittedModel, sample: Sample) -> str | None:

@@ -14,8 +14,7 @@ from scipy.special import ndtr
 from fitcore.fitting.inference.covariance import Blur, Sandwich
 from fitcore.fitting.inference.leverage import InverseRoot, Leverage, restoring
 from fitcore.fitting.inference.sample import Sample
-from fitcore.form.arrays import Array, Matrix, spread
-from fitcore.form.root import root_of
+from fitcore.form.arrays import Array, spread
 
 # The blur takes this share of a sign's variance: a multiple of the cube root of the variance of the
 # fitted level, as in Hall and Sheather's rule. Both were set by simulation.
@@ -36,13 +35,14 @@ def smoothed(sample: Sample, index: int, design: Leverage) -> tuple[Sandwich, Ar
     level, residual = sample.quantiles[index], sample.clean_residuals(index)
     totals = spread(sample.weights * sample.counts, residual.size)
     widths = _widths(sample, residual, level, design, totals / totals.sum())
-    scores = _blurred_fit(sample.matrix, residual, level, widths, totals)
+    scores = _blurred_fit(sample, residual, level, widths, totals)
     curvature = sample.weights * _density(scores, level) / widths
-    root = InverseRoot.of(sample.matrix, curvature * sample.counts)
-    leverages = sample.leverages(root.matrix, curvature)
+    rows = sample.rows_under(curvature)
+    root = InverseRoot.of(rows, curvature * sample.counts)
+    leverages = sample.leverages(rows, root.matrix, curvature)
     chance = ndtr(scores)
     blur = Blur(sample.weights * restoring(leverages[0].of_rows), chance)
-    sandwich = Sandwich(root, sample.weights * (chance - level), 1.0, leverages, blur)
+    sandwich = Sandwich(rows, root, sample.weights * (chance - level), 1.0, leverages, blur)
     return sandwich, leverages[0].n_rows / _ROWS_PER_DEGREE
 
 
@@ -54,7 +54,7 @@ def _widths(
     # Unequal weights cost rows, by Kish's factor.
     leverage = design.of_rows / weights * float(np.sum(shares * weights))
     blur = np.minimum(_BLUR * np.cbrt(leverage / variance + 1e-12), _MOST_BLUR)
-    shape = blur * _scales(sample, residual, design.inverse, leverage, shares)
+    shape = blur * _scales(sample, residual, leverage, shares)
     scaled, wanted = residual / shape, float(shares @ blur)
     shift, width = 0.0, 0.5 * wanted * _typical(scaled, shares)
     for _ in range(_WIDTH_ROUNDS):
@@ -69,13 +69,11 @@ def _widths(
     return np.asarray(width * shape)
 
 
-def _scales(
-    sample: Sample, residual: Array, inverse: Array, leverage: Array, shares: Array
-) -> Array:
+def _scales(sample: Sample, residual: Array, leverage: Array, shares: Array) -> Array:
     """Each row's scale, from a log-linear fit that is not trusted where few rows decide it."""
     logs = np.log(np.abs(residual) / _typical(residual, shares) + 0.6)
-    pull = (sample.weights * sample.counts * logs) @ sample.matrix
-    fitted = np.clip(sample.matrix @ (inverse @ (pull @ inverse)), logs.min(), logs.max())
+    totals = sample.weights * sample.counts
+    fitted = np.clip(sample.fitted_by(totals, totals * logs), logs.min(), logs.max())
     trust = np.maximum(1.0 - _LEAST_ROWS_FOR_A_SCALE * leverage, 0.0)
     return np.asarray(np.exp(trust * (fitted - shares @ logs)))
 
@@ -87,7 +85,7 @@ def _typical(values: Array, shares: Array) -> float:
 
 
 def _blurred_fit(
-    rows: Matrix, residual: Array, level: float, widths: Array, totals: Array
+    sample: Sample, residual: Array, level: float, widths: Array, totals: Array
 ) -> Array:
     """(fit − target) / width at the optimum, by Newton's method. It needs no certificate."""
     scores = -residual / widths
@@ -97,8 +95,7 @@ def _blurred_fit(
 
     here = slopes(scores)
     for _ in range(_MOST_STEPS):
-        root = root_of(rows, weights=totals * _density(scores, level) / widths)
-        move = -(rows @ root.solve_normal(here @ rows))
+        move = -sample.fitted_by(totals * _density(scores, level) / widths, here)
         fall = -float(here @ move)
         if not fall > _SETTLED_STEP * (totals @ widths) / totals.size * level * (1.0 - level):
             break

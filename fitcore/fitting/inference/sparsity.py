@@ -18,7 +18,15 @@ from fitcore.fitting.inference.leverage import InverseRoot
 from fitcore.fitting.inference.sample import Sample
 from fitcore.fitting.options import Options
 from fitcore.fitting.training import Training
-from fitcore.form.arrays import Array, PerRow, largest, scale_rows, spread, squared_norms, total
+from fitcore.form.arrays import (
+    Array,
+    PerRow,
+    largest,
+    pick,
+    spread,
+    squared_norms,
+    total,
+)
 from fitcore.solve.driver import solve
 
 _NORMAL = NormalDist()
@@ -32,28 +40,29 @@ def classical(sample: Sample, index: int, method: str, most_leverage: float = 1.
     """At `sample.levels[index]`. It is refused if one observation has over `most_leverage`."""
     level, weights, counts = float(sample.quantiles[index]), sample.weights, sample.counts
     # The loss is homogeneous, so a weighted row is the same as a scaled one.
-    rows, residual = scale_rows(sample.matrix, weights), sample.clean_residuals(index) * weights
-    deviation = (level * (1.0 - level)) ** 0.5
-
-    if method == "iid":
-        sparsity = _sparsity(sample, residual, level)
-        return Sandwich(InverseRoot.of(rows, counts), None, deviation * sparsity)
+    residual, deviation = sample.clean_residuals(index) * weights, (level * (1.0 - level)) ** 0.5
+    density: PerRow = 1.0
     if method == "nid":
         step = step_between_levels(level, sample.n_observations)
         lower, upper = (_refit(sample, level + s, sample.x[index]) for s in (-step, step))
-        rise = rows @ (upper - lower)
-        density = 2.0 * step / np.where(rise > sample.zero(index) * weights, rise, np.inf)
-    else:
+        rise = sample.training.design.matvec(upper - lower)
+        density = 2.0 * step / weights / np.where(rise > sample.zero(index), rise, np.inf)
+    elif method != "iid":
         density = kernel_density(residual, level, counts, 1.0 if method == "ker" else _AS_A_WINDOW)
-    root = InverseRoot.of(rows, density * counts)
+    rows = sample.rows_under(curvature := density * weights**2)
+    root = InverseRoot.of(rows, curvature * counts)
     if most_leverage < 1.0:
-        some = pieces(*rows.shape)
-        leverage = max(largest(density[k] * squared_norms(rows[k] @ root.matrix, 1)) for k in some)
-        if root.is_open.any() or leverage > most_leverage:
+        each = (
+            pick(curvature, k) * squared_norms(rows[k] @ root.matrix, 1)
+            for k in pieces(*rows.shape)
+        )
+        if root.is_open.any() or max(map(largest, each)) > most_leverage:
             raise Unavailable("The neighbouring quantiles nearly meet at some row.")
+    if method == "iid":
+        return Sandwich(rows, root, None, deviation * _sparsity(sample, residual, level))
     if method in ("nid", "ker"):
-        return Sandwich(root, spread(weights, residual.size).copy(), deviation)
-    return Sandwich(root, weights * (level - (residual <= 0.0)))
+        return Sandwich(rows, root, spread(weights, residual.size).copy(), deviation)
+    return Sandwich(rows, root, weights * (level - (residual <= 0.0)))
 
 
 def _bandwidth(level: float, n_rows: int) -> float:
@@ -78,7 +87,7 @@ def _refit(sample: Sample, level: float, start: Array) -> Array:
 
 def _sparsity(sample: Sample, residual: Array, level: float) -> float:
     """1 / density: the slope of a median line through the sorted residuals nearest to zero."""
-    n_rows, width = sample.n_observations, sample.matrix.shape[1]
+    n_rows, width = sample.n_observations, sample.n_fitted
     count = max(width + 1, ceil(n_rows * _bandwidth(level, n_rows))) + 1
     order = np.argsort(np.abs(residual), kind="stable")
     order = order[residual[order] != 0.0]

@@ -18,11 +18,13 @@ from operator import gt
 import numpy as np
 
 from fitcore.certify.certifier import Certifier
+from fitcore.certify.redundancy import absorbed_variables
 from fitcore.errors import SolveError, UnboundedError
 from fitcore.form.arrays import (
     ROUNDING,
     Array,
     Indices,
+    Mask,
     Matrix,
     largest,
     spread,
@@ -72,6 +74,8 @@ def may_run_away(form: Form, x: Array, redundant: Indices) -> bool:
     columns = is_open.nonzero()[0]
     if not columns.size:
         return False
+    if len(smooth) == 1 and smooth[0].design.effects and smooth[0].design.is_leading:
+        return not _effects_are_held(smooth[0], x, is_open)
     samples = [
         block.sample(_ROWS_SAMPLED + _ROWS_SAMPLED_PER_COLUMN * columns.size) for block in smooth
     ]
@@ -101,6 +105,18 @@ def may_run_away(form: Form, x: Array, redundant: Indices) -> bool:
     if not any(any(block.scan(partial(n_saturated, floor))) for block, floor in pairs):
         return False
     return is_whole or not are_held_by(smooth)
+
+
+def _effects_are_held(block: Block, x: Array, is_open: Mask) -> bool:
+    """Whether the rows that still curve decide as much as all the rows do."""
+    floor, flattest = _saturation(block, x)
+    if flattest > floor:
+        return True
+    rows = (block.loss.derivatives(block.residual(x))[1] > floor).nonzero()[0]
+    whole, curving = block.design.effects, block.design.take_rows(rows)
+    assert whole is not None and curving.effects is not None
+    is_as_wide = len(whole.codes) <= 2 and curving.effects.rank == whole.rank
+    return is_as_wide and not absorbed_variables(curving, is_open).size
 
 
 def _saturation(rows: Block, x: Array) -> tuple[float, float]:
