@@ -8,6 +8,8 @@ SECTIONS = (
     "quantile",
     "paths",
     "losses",
+    "signals",
+    "panels",
     "textbook",
     "growth",
     "larger_than_memory",

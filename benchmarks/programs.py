@@ -1,7 +1,9 @@
 """Public linear, integer and quadratic programs.
 
 The programs are from Netlib, MIPLIB, and Maros and Mészáros. Each is written with `fc.Problem` and
-solved once on each backend, with a `time_limit` of 10 s. The time covers describing and solving.
+solved on each backend, with a `time_limit` of 10 s. The time covers describing and solving. It is
+the least of four calls, or the only one if that took over 1.5 s. The last column is a quadratic program
+written in CVXPY and solved by Clarabel, with `*` where it misses the known optimum by 1e-6.
 An answer is **WRONG** if its status is not the known one, if its recomputed objective is off the
 known optimum by over 1e-6 of it, if its `bound` is that far above, if it breaks a bound or an
 integer at all or a row by 1e-7 of that row's size, or if the call crashes. "Refused" is a
@@ -15,9 +17,12 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from operator import eq, ge, le
 from pathlib import Path
-from typing import Literal, NamedTuple
+from statistics import geometric_mean
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from scipy import sparse
 
 import fitcore as fc
@@ -30,7 +35,8 @@ BACKENDS = ("auto", "native", "highs", "scip", "pulp", "cvxpy")
 SOLVERS = ("highspy", "pyscipopt", "pulp", "cvxpy")
 QUICK = ("afiro", "egout", "hs52", "qafiro", "woodinfe")
 KINDS = ("solved", "refused", "time limit", "WRONG")
-LIMIT, GRACE = 10.0, 5.0
+LIMIT, GRACE, QUICK_CALL = 10.0, 5.0, 1.5
+PEER = "Clarabel"
 
 
 class Result(NamedTuple):
@@ -62,6 +68,42 @@ def attempt(program: Program, backend: str) -> Answer:
     return Answer(solution.status, point(solution), solution.objective, solution.bound)
 
 
+def with_clarabel(program: Program) -> float:
+    """The optimum that it reports, or NaN."""
+    import cvxpy as cp
+
+    x, is_equality = cp.Variable(program.cost.size), program.row_lower == program.row_upper
+    constraints = []
+    for values, limits, relation, where in (
+        (lambda rows: program.A[rows] @ x, program.row_lower, eq, is_equality),
+        (lambda rows: program.A[rows] @ x, program.row_lower, ge, ~is_equality),
+        (lambda rows: program.A[rows] @ x, program.row_upper, le, ~is_equality),
+        (x.__getitem__, program.lower, ge, True),
+        (x.__getitem__, program.upper, le, True),
+    ):
+        if (rows := np.isfinite(limits) & where).any():
+            constraints.append(relation(values(rows), limits[rows]))
+    objective = program.cost @ x + cp.sum_squares(program.F @ x) / 2 + program.constant
+    try:
+        return float(cp.Problem(cp.Minimize(objective), constraints).solve(cp.CLARABEL))
+    except cp.SolverError:
+        return np.nan
+
+
+def quickest(runner: Python) -> tuple[float, Any]:
+    with runner.started() as calls:
+        seconds, answer, _ = calls(1, LIMIT + GRACE)
+        if seconds[0] < QUICK_CALL:
+            seconds += calls(3, LIMIT + GRACE).seconds
+    return min(seconds), answer
+
+
+def peer_result(program: Program) -> Result:
+    seconds, value = quickest(Python(partial(with_clarabel, program), needs=("cvxpy",)))
+    is_right = abs(value - program.optimum) <= 1e-6 * max(abs(program.optimum), 1e-3)
+    return Result("solved", seconds, "" if is_right else "*")
+
+
 def warm_up(backend: str) -> None:
     """Load what a first linear and a first quadratic solve would load."""
     x = fc.Variable(3, lower=0)
@@ -76,8 +118,7 @@ def result_of(program: Program, backend: str) -> Result:
         partial(attempt, program, backend), needs=SOLVERS, prepare=partial(warm_up, backend)
     )
     try:
-        with runner.started() as calls:
-            (seconds,), answer, _ = calls(1, LIMIT + GRACE)
+        seconds, answer = quickest(runner)
     except TimeoutError:
         return Result("time limit", LIMIT + GRACE, "killed")
     except Failed as error:
@@ -94,14 +135,18 @@ def report(results: Results, kinds: Mapping[str, str], missing: str = "") -> Rep
     counts = [
         [f"`{name}`", *(str(tally[kind]) for kind in KINDS)] for name, tally in tallies.items()
     ]
-    rows = [[name, kinds[name], *(row[b].cell for b in BACKENDS)] for name, row in results.items()]
+    rows = [
+        [name, kinds[name], *(row[b].cell for b in BACKENDS)]
+        + [row[PEER].cell + row[PEER].note if PEER in row else ""]
+        for name, row in results.items()
+    ]
     notes = [
         f"`{backend}` on {name}: `{result.note}`"
         for name, row in results.items()
         for backend, result in row.items()
         if result.kind == "WRONG"
     ]
-    header = ["Program", "Kind, rows × variables", *(f"`{name}`" for name in BACKENDS)]
+    header = ["Program", "Kind, rows × variables", *(f"`{name}`" for name in BACKENDS), PEER]
     tables = [
         Table(["Backend", "Solved", "Refused", "Time limit", "WRONG"], counts if results else []),
         Table(header, rows, notes),
@@ -115,7 +160,24 @@ def report(results: Results, kinds: Mapping[str, str], missing: str = "") -> Rep
         Target("Wrong answers on public programs, all backends", wrong, at_most=0, unit=""),
         Target(f"Public programs that `auto` solves in {LIMIT:g} s{among}", solved, 100, unit="%"),
     ]
-    return Report(tables, targets)
+    return Report(tables, targets + speed_targets(results))
+
+
+def speed_targets(results: Results) -> list[Target]:
+    rows = [row for row in results.values() if row["auto"].kind == "solved"]
+    ratios = [row[PEER].seconds / row["auto"].seconds for row in rows if PEER in row]
+    lags = [
+        row["auto"].seconds / min(row[b].seconds for b in BACKENDS if row[b].kind == "solved")
+        for row in rows
+    ]
+    mean = geometric_mean(ratios) if ratios else None
+    lag = max(lags, default=None)
+    return [
+        Target("Quadratic programs over CVXPY with Clarabel, geometric mean", mean, 2),
+        Target(
+            "`auto` against the best named backend on public programs, worst case", lag, at_most=2
+        ),
+    ]
 
 
 def run(suite: Suite) -> Report:
@@ -130,5 +192,7 @@ def run(suite: Suite) -> Report:
             print(f"  {name}", file=sys.stderr, flush=True)
             program = Program.read(path)
             results[name] = {backend: result_of(program, backend) for backend in BACKENDS}
+            if program.F.shape[0]:
+                results[name][PEER] = peer_result(program)
             kinds[name] = str(program)
     return report(results, kinds)

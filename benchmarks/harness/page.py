@@ -34,8 +34,9 @@ METHOD = """\
 ## Running the suite
 
 It needs Linux, `pip install -e ".[bench]"` and, for the R peers, Debian's `r-cran-quantreg
-r-cran-glmnet r-cran-conquer r-cran-leaps r-cran-domc libopenblas0-pthread`. PROBEN1 files are
-read from the folder that `FITCORE_PROBEN1` names, and the public programs from `FITCORE_PROGRAMS`
+r-cran-glmnet r-cran-conquer r-cran-leaps r-cran-domc libopenblas0-pthread`. The panels
+need fixest too, which conda-forge has as `r-fixest`. PROBEN1 files are read from the folder that
+`FITCORE_PROBEN1` names, and the public programs from `FITCORE_PROGRAMS`
 (`benchmarks/program_files.py` gives their format). A missing peer or file is listed as missing.
 
 | Command | What it does |

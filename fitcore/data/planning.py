@@ -12,7 +12,7 @@ from fitcore.errors import InputError
 from fitcore.form.clock import loading
 
 
-class Plan(NamedTuple):
+class ColumnPlan(NamedTuple):
     terms: list[tuple[FactorSpec, ...]]
     roles: dict[str, Source]
     intercept: bool
@@ -27,7 +27,7 @@ def plan_terms(
     drop: Names,
     offered: Sequence[str] | None,
     intercept: bool,
-) -> Plan:
+) -> ColumnPlan:
     absorbed: tuple[Source, ...] = ()
     target = named.get(TARGET, "")
     is_formula = "~" in target and target not in table.columns
@@ -62,7 +62,7 @@ def plan_terms(
             raise InputError(f"The formula uses {min(clash)}, which features or drop leaves out.")
     if TARGET in roles and roles[TARGET] in absorbed:
         raise InputError(f"{roles[TARGET].name} is the target, so it cannot be absorbed too.")
-    return Plan(terms, roles, intercept and not absorbed, absorbed)
+    return ColumnPlan(terms, roles, intercept and not absorbed, absorbed)
 
 
 def _source(text: str, table: Table) -> Source:

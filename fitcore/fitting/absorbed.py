@@ -92,13 +92,9 @@ def normalised(effects: Effects, values: Array, limits: Array) -> Array:
     A level with no rows has its limit, or else NaN. `values` may have a row for each quantile.
     """
     first, *others = effects.split(values := values.copy())
-    is_used = effects.split(effects.counts > 0.0)
     for factor, own in enumerate(others, 1):
         of_first, labels = effects.components(0, factor)
-        used = np.flatnonzero(is_used[factor])
-        reference = np.zeros(labels.max() + 1, np.intp)
-        reference[labels[used[::-1]]] = used[::-1]
-        shifts = own[..., reference]
+        shifts = own[..., effects.references(factor)]
         first += shifts[..., of_first]
         own -= shifts[..., labels]
     return np.where(effects.counts > 0.0, values, np.where(limits, limits, np.nan)) + 0.0

@@ -20,6 +20,7 @@ from fitcore.form.partitions import NeedsMemory
 from fitcore.form.penalty import Penalty
 from fitcore.solve.labels import FormLabels, Origin
 from fitcore.solve.result import Result
+from fitcore.strategies.absorbing import absorbing_block
 
 if TYPE_CHECKING:
     from fitcore.modeling.rules import RuleReport, Rules
@@ -47,6 +48,9 @@ class Formulation(FormLabels):
             form = form.with_blocks(
                 (*form.blocks, *(_widened(b, form.n_variables) for b in loss_rows))
             )
+        if (effects := training.design.effects) and not absorbing_block(form):
+            # A solver that sees every level would drift along the ones that repeat others.
+            form = form.held_at_zero(training.design.effect_columns.start + effects.redundant)
         self.form = self._penalised(form)
 
     @property

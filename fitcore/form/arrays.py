@@ -21,6 +21,7 @@ ROUNDING = 64 * float(np.finfo(np.float64).eps)
 
 _MOST_CELLS_PER_ENTRY, _FEW_CELLS = 4, 4096  # up to here, dense arrays are the quicker
 _EQUILIBRATION_ROUNDS = 20
+_SETTLED_LOGARITHM = 1e-4
 _LEAST_LONE_ENTRY = 1e-6
 _TRANSPOSES = {"csr": sparse.csc_array, "csc": sparse.csr_array}
 
@@ -179,7 +180,10 @@ def equilibrating_sizes(matrix: Matrix) -> Array:
     per_column = np.maximum(np.bincount(columns, minlength=column_logs.size), 1)
     for _ in range(_EQUILIBRATION_ROUNDS):
         row_logs = np.bincount(rows, logs - column_logs[columns]) / per_row
+        before = column_logs
         column_logs = np.bincount(columns, logs - row_logs[rows], column_logs.size) / per_column
+        if largest(np.abs(column_logs - before)) < _SETTLED_LOGARITHM:
+            break
     return np.exp(-column_logs)
 
 

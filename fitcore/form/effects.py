@@ -101,12 +101,21 @@ class Effects:
     def _components(self) -> dict[tuple[int, int], tuple[Indices, Indices]]:
         return {}
 
+    def references(self, factor: int) -> Indices:
+        """For a later factor, the first level of each set that the first factor joins."""
+        return np.unique(self.components(0, factor)[1], return_index=True)[1]
+
+    @property
+    def redundant(self) -> Indices:
+        """The columns of those levels that have rows. The first factor can stand in for them."""
+        later = (self.references(k) + sum(self.sizes[:k]) for k in range(1, len(self.sizes)))
+        columns = np.concatenate([np.zeros(0, np.intp), *later])
+        return columns[self.counts[columns] > 0.0]
+
     @property
     def rank(self) -> int:
         """Of D. With three factors or more, it may be less."""
-        used = [part > 0.0 for part in self.split(self.counts)]
-        parts = (self.components(0, k)[1][used[k]] for k in range(1, len(used)))
-        return int(sum(map(np.count_nonzero, used)) - sum(np.unique(part).size for part in parts))
+        return int(np.count_nonzero(self.counts)) - self.redundant.size
 
     def within(self, table: Matrix, weights: PerRow) -> "Within":
         """Equal weights are asked for again and again, so that result is kept."""

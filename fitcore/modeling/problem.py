@@ -22,6 +22,7 @@ from fitcore.modeling.terms import Values
 from fitcore.solve.driver import solve
 from fitcore.solve.result import Result, Route, warn_if_unfinished
 from fitcore.solve.settings import Settings
+from fitcore.solve.vertices import at_a_vertex
 
 # The certificate has judged the accuracy already. These need only tell rounding from a mistake.
 _RELATIVE_ERROR = 1e-6
@@ -78,7 +79,7 @@ class Problem:
         )
         with explained_memory_errors():
             form, lowered = self.compile(reduce=settings.reduce)
-            result = solve(form, settings, lowered)
+            result = at_a_vertex(solve(form, settings, lowered), settings, lowered)
             warn_if_unfinished([result])
             return Solution.checked(self.objective, lowered, result)
 

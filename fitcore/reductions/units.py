@@ -47,6 +47,7 @@ _SHARE_OF_PULL = 1e-3
 _SHARE_OF_STEEPEST = 0.1
 # and of the targets, whose rounding is in every residual.
 _SHARE_OF_TARGET, _SHARE_OF_TARGET_IF_WARM = 1e-7, 1e-12
+_SHARE_OF_ROOM = 1e-3  # with a pull but no targets: of the way to a bound, where it may end
 _MOST_UNIT_PER_RANGE = 100.0  # for a variable between two bounds
 
 
@@ -209,11 +210,11 @@ class Units:
             if not unit:
                 distances = sizes * rows.factor
                 fallback = max(fallback, order_statistic(distances[distances > 0.0], 0.25))
-        unit = max(unit or fallback, _SHARE_OF_PULL * self._pull())
+        unit, pull = unit or fallback, _SHARE_OF_PULL * self._pull()
         has_target = any(np.any(rows.block.offset) for rows in self._data)
         if not has_target and unit < _NOISE_BESIDE_BOUNDS * (room := self._typical_room()):
-            return room
-        return unit or 1.0
+            unit = _SHARE_OF_ROOM * room if pull else room
+        return max(unit, pull) or 1.0
 
     def _pull(self) -> float:
         """How far the linear term would typically move a variable against squares alone."""

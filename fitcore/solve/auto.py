@@ -14,6 +14,7 @@ AUTO = "auto"
 ALIASES = {"cbc": "pulp"}
 HELPER = "highs"
 """Solves the many small problems around another solver's work. It starts at once, in process."""
+FOR_VERTICES = "highs"
 FOR_INTEGERS = (AUTO, "scip", "highs", "pulp", "cvxpy")
 
 _is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)
@@ -21,9 +22,6 @@ _is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)
 # HiGHS solves this much before numba has loaded, let alone compiled on its first run.
 _MOST_CELLS_FOR_ONE_OFF = 100_000
 _MOST_COLUMNS_FOR_ONE_OFF = 50  # of any length, since the reductions leave it only a few rows
-# The native interior-point method factorises a dense matrix with a row for each variable.
-_MOST_SPARSE_COLUMNS_FOR_NATIVE = 1000
-_MOST_COLUMNS_IN_A_PROGRAM = 300
 _FEW_ROWS = 50
 _MOST_FILL = 0.05
 
@@ -49,24 +47,15 @@ def candidates(backend: str, form: Form, *, reduce: bool) -> list[str]:
     if _is_one_off.get() and (is_narrow or is_small):
         return ["highs", "native", "cvxpy"]
     general = ["highs", "cvxpy"] if form.is_linear else ["cvxpy", "highs"]
-    if form.is_linear and _n_unpenalised(form) > _MOST_COLUMNS_IN_A_PROGRAM and _is_program(form):
+    if form.is_linear and not form.penalty.l1.any() and _is_program(form):
         return [*general, "native"]
     return ["native", *general]
 
 
-def _n_unpenalised(form: Form) -> int:
-    """No working set will thin these."""
-    return int(form.penalty.is_absent.sum())
-
-
-def _has_sparse_kinks(form: Form) -> bool:
-    return any(b.loss.is_kinked and not b.design.is_dense for b in form.blocks)
-
-
 def _is_program(form: Form) -> bool:
-    """Whether it has sparse constraints, and no table of data."""
+    """Whether it is only sparse constraints, which suit a simplex method and its presolve."""
     long = [block for block in form.blocks if block.n_rows >= _FEW_ROWS]
-    return any(block.loss.is_constraint for block in long) and all(map(_is_mostly_zeros, long))
+    return bool(long) and all(b.loss.is_constraint and _is_mostly_zeros(b) for b in long)
 
 
 def _is_mostly_zeros(block: Block) -> bool:

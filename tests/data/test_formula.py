@@ -103,7 +103,7 @@ def test_names_with_dots_and_keywords_need_no_backticks():
         ("y ~ (x - 1)^2", "inside I"),
         ("y ~ 2*x", "inside I"),
         ("y ~ x / g", "ratio"),
-        ("y ~ x | g", "Join terms"),
+        ("y ~ x | g | g", "Join terms"),
         ("y ~ . - z", "no column 'z'"),
         ("y ~ y + x", "y is the target"),
         ("y ~ log(`a b`)", "not a finite number at row 1 .* where a b is 0"),

@@ -67,8 +67,8 @@ def test_separate_quantiles_are_repaired_when_the_joint_fit_runs_out_of_time(tim
             time.seconds = settings.deadline + 0.01
         return solve(form, settings, *rest, **more)
 
-    solve = fc.fitting.solving.solve
-    monkeypatch.setattr(fc.fitting.solving, "solve", late_solve)
+    solve = fc.fitting.quantiles.solve
+    monkeypatch.setattr(fc.fitting.quantiles, "solve", late_solve)
     with pytest.warns(fc.FitcoreWarning, match="time limit"):
         model = fit_levels(X, y, noncrossing=True, time_limit=60)
     fitted = model.predict(X)

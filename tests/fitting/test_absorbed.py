@@ -248,3 +248,12 @@ def test_a_saved_model_predicts_the_same(tmp_path):
 def test_bad_formulas(formula, message):
     with pytest.raises(fc.InputError, match=message):
         fc.fit(panel(), formula)
+
+
+@pytest.mark.parametrize("quantile", [0.5, 0.75])
+def test_tied_small_groups_under_two_factors_need_no_repair(quantile):
+    table = panel(50_000, 5000, 10)
+    model = fc.fit(table, "y ~ a + b | firm + year", loss="quantile", quantile=quantile)
+    assert model.route.steps == ("scaling", "native")
+    below = (table.y < model.predict(table) - 1e-9).groupby(table.year).mean()
+    assert (below <= quantile).all() and (below > quantile - 0.12).all()

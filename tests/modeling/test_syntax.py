@@ -53,7 +53,6 @@ def test_thousands_of_terms():
 @pytest.mark.parametrize(
     ("formula", "rule", "message"),
     [
-        ("y ~ a + b | firm", None, r"\| cannot absorb effects"),
         ("y ~ a + b", "increasing(a)", r"increasing\(\) is not one of the functions"),
         ("y ~ a + b", "used(a, b) <= 1", r"used\(\) is not one of the functions"),
         ("y ~ a + b", "abs(a, b) <= 1", "one unnamed argument"),

@@ -42,6 +42,8 @@ class Damping(NamedTuple):
 
 # What is eliminated first needs more. In a mixed order both do, and refinement takes it out again.
 _ROWS_FIRST, _VARIABLES_FIRST = Damping(1e-14, 1e-11), Damping(1e-11, 1e-22, growth=1e-19)
+_FOR_TIES = Damping(1e-8, 1e-8)
+"""Small groups have many optima, and with less a rounding error would send a step along them."""
 _SHORT_SIDE, _MIXED = Damping(1e-10, 1e-14, 2), Damping(1e-10, 1e-10, 2)
 
 
@@ -98,7 +100,7 @@ def _sparse(matrix: Matrix, is_curved: bool, to_beat: float) -> Plan | None:
     is_border = heights > longest
     if 0 < np.count_nonzero(is_border) <= _WIDEST_BORDER and (system := _bordered(rows, is_border)):
         cost = system.columns.size * (system.border.size / 2 + 15) + _SPARSE_NODE * n_rows
-        return Plan(system, _ROWS_FIRST, cost, rows)
+        return Plan(system, _FOR_TIES, cost, rows)
     turns = np.arange(size)
     if is_border.any():
         turns[np.argsort(is_border, kind="stable")] = np.arange(size)
