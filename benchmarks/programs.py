@@ -2,8 +2,9 @@
 
 The programs are from Netlib, MIPLIB, and Maros and Mészáros. Each is written with `fc.Problem` and
 solved on each backend, with a `time_limit` of 10 s. The time covers describing and solving. It is
-the least of four calls, or the only one if that took over 1.5 s. The last column is a quadratic program
-written in CVXPY and solved by Clarabel, with `*` where it misses the known optimum by 1e-6.
+the least of four calls, or the only one if that took over 1.5 s. The last column is for quadratic
+programs written in CVXPY and solved by Clarabel, with `*` where it misses the optimum by 1e-6.
+
 An answer is **WRONG** if its status is not the known one, if its recomputed objective is off the
 known optimum by over 1e-6 of it, if its `bound` is that far above, if it breaks a bound or an
 integer at all or a row by 1e-7 of that row's size, or if the call crashes. "Refused" is a
@@ -48,7 +49,8 @@ class Result(NamedTuple):
     def cell(self) -> str:
         if self.kind == "time limit":
             return self.note or f"time limit ({duration(self.seconds)})"
-        return {"solved": duration(self.seconds), "WRONG": "**WRONG**"}.get(self.kind, self.kind)
+        cells = {"solved": duration(self.seconds) + self.note, "WRONG": "**WRONG**"}
+        return cells.get(self.kind, self.kind)
 
 
 Results = Mapping[str, Mapping[str, Result]]
@@ -136,8 +138,7 @@ def report(results: Results, kinds: Mapping[str, str], missing: str = "") -> Rep
         [f"`{name}`", *(str(tally[kind]) for kind in KINDS)] for name, tally in tallies.items()
     ]
     rows = [
-        [name, kinds[name], *(row[b].cell for b in BACKENDS)]
-        + [row[PEER].cell + row[PEER].note if PEER in row else ""]
+        [name, kinds[name], *(row[b].cell if b in row else "" for b in (*BACKENDS, PEER))]
         for name, row in results.items()
     ]
     notes = [

@@ -167,9 +167,7 @@ def run(suite: Suite) -> Report:
                 for race, n in zip(own[-2:], sizes[-2:], strict=True)
             ]
             rows.append([name, *(f"{time:.2f} µs, {memory:,.0f} B" for time, memory in each)])
-            growth.append(
-                max(after / max(before, 1e-9) for before, after in zip(*each, strict=True))
-            )
+            growth += [after / before for before, after in zip(*each, strict=True) if before]
     claim = "Signals over CVXPY with Clarabel"
     targets = [
         speedup_target(f"{claim}, geometric mean", races, 10, "mean"),

@@ -37,7 +37,7 @@ _MOST_ROWS_TO_TEST = 50_000
 _MOST_CELLS_TO_TEST = 2_000_000
 _SAMPLE_PER_COLUMN, _LEAST_SAMPLE = 4, 256
 _NOISE_MARGIN = 4.0  # for the rows that were not inspected
-_ABSORBED, _LEAST_SPREAD = 1e-8, 1e-5
+_ABSORBED, _LEAST_SPREAD = 1e-11, 1e-2
 _CANCELLATION = 3.5  # terms that are so many times their sum show that it is a difference
 
 

@@ -12,13 +12,18 @@ from fitcore.data.preparation import PartitionedDataset
 from fitcore.data.roles import USED
 from fitcore.data.table import listing
 from fitcore.errors import InputError, UnboundedError
+from fitcore.fitting.formulation import Formulation
 from fitcore.fitting.options import Options, Request
-from fitcore.fitting.training import Training, check_range, classes_of
+from fitcore.fitting.training import Training, check_range, classes_of, training_rows
 from fitcore.form.arrays import Array, Indices, Mask, spread, to_dense
 from fitcore.form.effects import Effects
 from fitcore.form.losses import Smooth
 
 _FEWEST_LEVELS, _MOST_OTHER_COLUMNS = 1000, 200
+ENDLESS = 1e100
+"""A larger effect stands for an infinite one. A group that was left out earlier has a larger still,
+so that it decides the rows that it shares with a later one."""
+_SECOND_LIMIT = 1e300
 
 
 def without_separated(call: Request) -> Request:
@@ -30,11 +35,15 @@ def without_separated(call: Request) -> Request:
     if (drift := _drift(dataset, call.options)) is None:
         return call
     is_used = np.ones(drift.size, bool) if dataset.weights is None else dataset.weights > 0.0
+    limit = np.inf
     while True:  # without one group, another may be left with only such rows
         counts, totals = effects.rmatvec(is_used * 1.0), effects.rmatvec(is_used * drift)
         if not (is_apart := (np.abs(totals) == counts) & (counts > 0.0)).any():
             break
-        limits[is_apart] = np.inf * totals[is_apart]
+        if limit == np.inf and _has_row_rules(call):  # which may keep the effects finite
+            return call
+        limits[is_apart] = np.copysign(limit, totals[is_apart])
+        limit = float(np.clip(limit / (2 * len(effects.sizes)), 2 * ENDLESS, _SECOND_LIMIT))
         is_used = is_used & (effects.matvec(is_apart * 1.0) == 0.0)
     if not is_used.any():
         names = [factor.source.name for factor in dataset.encoding.absorbed]
@@ -46,6 +55,13 @@ def without_separated(call: Request) -> Request:
     if not limits.any():
         return call
     return replace(call, dataset=replace(dataset, columns={**dataset.columns, USED: is_used * 1.0}))
+
+
+def _has_row_rules(call: Request) -> bool:
+    if not call.options.constraints:
+        return False
+    rules = Formulation(*training_rows(call.dataset, call.options)).rules
+    return rules is not None and rules.uses_rows
 
 
 def _drift(dataset: Dataset, options: Options) -> Array | None:
@@ -78,7 +94,7 @@ def describe_separated(dataset: Dataset, limits: Array | None) -> str:
         return ""
     assert dataset.effects is not None
     names = _separated(dataset.encoding, limits)
-    n_rows = np.count_nonzero(dataset.effects.matvec(np.isinf(limits) * 1.0))
+    n_rows = np.count_nonzero(dataset.effects.matvec((limits != 0.0) * 1.0))
     return (
         f"Dropped {n_rows:,} rows of {len(names):,} groups whose counts are all 0 or whose rows "
         f"are of one class: {listing(names)}. Their effects are infinite, and they say "
@@ -94,7 +110,7 @@ def normalised(effects: Effects, values: Array, limits: Array) -> Array:
     first, *others = effects.split(values := values.copy())
     for factor, own in enumerate(others, 1):
         of_first, labels = effects.components(0, factor)
-        shifts = own[..., effects.references(factor)]
+        shifts = own[..., effects.references(0, factor)]
         first += shifts[..., of_first]
         own -= shifts[..., labels]
     return np.where(effects.counts > 0.0, values, np.where(limits, limits, np.nan)) + 0.0
@@ -113,7 +129,20 @@ def as_offset(dataset: Dataset, values: Array) -> Array:
     assert dataset.effects is not None
     require_effects(dataset, ~np.isnan(np.atleast_2d(values)[0]))
     with np.errstate(invalid="ignore"):  # two groups may run off in opposite directions
-        return np.nan_to_num(dataset.effects.matvec(values), posinf=np.inf, neginf=-np.inf)
+        sums = np.nan_to_num(dataset.effects.matvec(values))
+    return np.where(np.abs(sums) > ENDLESS, np.copysign(np.inf, sums), sums)
+
+
+def with_effects_from(fitted: Effects, rows: Dataset) -> Dataset:
+    """The held-out rows whose levels all have an effect."""
+    assert rows.effects is not None
+    is_known = rows.effects.matvec((fitted.counts == 0.0) * 1.0) == 0.0
+    if not is_known.any():
+        raise InputError(
+            "No held-out row can be predicted, since its levels of the absorbed factors are not "
+            "among the training rows. Use folds that split those levels: leave out groups=."
+        )
+    return rows.take(is_known.nonzero()[0])
 
 
 @dataclass(frozen=True, slots=True)

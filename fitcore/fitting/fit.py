@@ -115,14 +115,14 @@ def model_of(
         rules = levels[0].rule_reports(first)
     if training.partitions is not None:
         route = replace(route, passes=training.partitions.reader.passes)
+    coef = x[..., int(design.intercept) : design.effect_columns.start] + 0.0  # never −0.0
     effects = x[..., design.effect_columns]
     if design.effects is not None:
         assert call.limits is not None
         effects = normalised(design.effects, effects, call.limits)
     return Model(
         intercept=intercept,
-        coef=x[..., int(design.intercept) : design.effect_columns.start]
-        + 0.0,  # which also turns −0.0 into 0.0
+        coef=coef,
         objective=sum(result.objective for result in results),
         status=next((r.status for r in results if r.status != "optimal"), "optimal"),
         backend=first.backend,

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from fitcore.certify.certificate import Certificate
 from fitcore.data import Dataset, Encoding, TableFile, prepare, require_aligned
 from fitcore.errors import InputError
-from fitcore.fitting.absorbed import as_offset, require_effects
+from fitcore.fitting.absorbed import ENDLESS, as_offset, require_effects
 from fitcore.fitting.options import Options, Request
 from fitcore.fitting.scores import DataRecord, Score
 from fitcore.fitting.training import Classes, Training, check_range
@@ -104,11 +104,9 @@ class FittedModel:
     @cached_property
     def effects(self) -> dict[str, dict[Any, Any]]:
         """For each absorbed factor, each level's effect: a number, or one for each quantile."""
-        found, values = (
-            {},
-            iter(self.effect_values.T if self.coef.ndim > 1 else self.effect_values.tolist()),
-        )
-        is_estimated = iter(np.isfinite(np.atleast_2d(self.effect_values)[0]).tolist())
+        found = {}
+        values = iter(self.effect_values.T if self.coef.ndim > 1 else self.effect_values.tolist())
+        is_estimated = iter((np.abs(np.atleast_2d(self.effect_values)[0]) < ENDLESS).tolist())
         for factor in self.encoding.absorbed:
             levels = zip(factor.levels, values, is_estimated, strict=False)
             found[factor.source.name] = {
@@ -120,6 +118,7 @@ class FittedModel:
     def _columns(self) -> Array:
         """The value of every column of the design, effects too, with a row for each quantile."""
         effects = np.nan_to_num(self.effect_values, posinf=_BEYOND_EXP, neginf=-_BEYOND_EXP)
+        effects = np.where(np.abs(effects) > ENDLESS, np.sign(effects) * _BEYOND_EXP / 2, effects)
         parameters = np.atleast_2d(self.parameters)
         return np.hstack((parameters, effects.reshape(len(parameters), -1)))
 

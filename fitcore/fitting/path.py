@@ -14,7 +14,7 @@ from fitcore.data import Dataset
 from fitcore.errors import InputError, explained_memory_errors
 from fitcore.files import FilePath
 from fitcore.fitting import plotting
-from fitcore.fitting.absorbed import require_effects, without_separated
+from fitcore.fitting.absorbed import require_effects, with_effects_from, without_separated
 from fitcore.fitting.cross_validation import (
     CrossValidation,
     check_measure,
@@ -251,7 +251,10 @@ path.__signature__ = with_keywords(path, KEYWORDS)  # type: ignore[attr-defined]
 
 def _held_out_error(call: Request, l1: Array, measure: str, train: Dataset, test: Dataset) -> Array:
     """A fold learns its scales and defaults from its own rows alone."""
-    fold = follow(replace(call, dataset=train), l1, l1.size, lambda _: None, is_fold=True)
+    own = without_separated(replace(call, dataset=train, limits=None))
+    fold = follow(own, l1, l1.size, lambda _: None, is_fold=True)
+    if (effects := fold._formulation.training.design.effects) is not None:
+        test = with_effects_from(effects, test)
     errors = fold.error_on(test, count_labels=measure == "error")
     if measure == "error" or not call.options.family.is_likelihood:
         return errors

@@ -100,12 +100,12 @@ def _crossings(training: Training, results: list[Result]) -> Mask:
 
     def of_piece(piece: Block) -> Mask:
         rises = piece.design.matvec(np.diff(x, axis=0))
-        pairs = (rises < 0.0).any(axis=1)
+        pairs: Mask = rises.min(axis=1, initial=0.0) < 0.0
         for pair in pairs.nonzero()[0]:
             rows = (rises[pair] < 0.0).nonzero()[0]
             rounding = piece.take(rows).rounding(np.abs(x[pair]) + np.abs(x[pair + 1]))
             pairs[pair] = (rises[pair, rows] < -rounding).any()
-        return np.asarray(pairs)
+        return pairs
 
     (rows,) = training.blocks(lambda part: [Block(part.design, 0.0, AT_MOST_ZERO, Role.ROW_RULE)])
     return np.asarray(np.any(rows.scan(of_piece), axis=0))

@@ -260,7 +260,7 @@ def columns_of(
             "Observations": "" if model.train is None else model.train.rows,
             model.options.family.explained: "" if shares is None else shares[index],
         }
-        rows = numbers.reshape(-1, len(names), 3)[index].tolist()
+        rows = numbers.reshape(len(model.levels), len(names), 3)[index].tolist()
         own = title if model.coef.ndim == 1 else f"{title} q = {level.quantile:g}"
         own = own.removeprefix("(1) ") if is_alone else own
         yield TableColumn(own, dict(zip(names, map(Estimate._make, rows), strict=True)), facts)

@@ -6,6 +6,7 @@ the most levels is eliminated by division, and only the others need a solve.
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -101,16 +102,28 @@ class Effects:
     def _components(self) -> dict[tuple[int, int], tuple[Indices, Indices]]:
         return {}
 
-    def references(self, factor: int) -> Indices:
-        """For a later factor, the first level of each set that the first factor joins."""
-        return np.unique(self.components(0, factor)[1], return_index=True)[1]
+    def references(self, first: int, second: int) -> Indices:
+        """Of the second factor, the first level in each set that the other joins."""
+        return np.unique(self.components(first, second)[1], return_index=True)[1]
 
-    @property
+    @cached_property
     def redundant(self) -> Indices:
-        """The columns of those levels that have rows. The first factor can stand in for them."""
-        later = (self.references(k) + sum(self.sizes[:k]) for k in range(1, len(self.sizes)))
-        columns = np.concatenate([np.zeros(0, np.intp), *later])
-        return columns[self.counts[columns] > 0.0]
+        """Columns that other factors can stand in for. With three or more, there may be others.
+
+        Each factor is paired with the one that explains most of it, as in a spanning tree.
+        """
+
+        def explained(first: int, second: int) -> Indices:
+            columns = self.references(first, second) + sum(self.sizes[:second])
+            return np.extract(self.counts[columns] > 0.0, columns)
+
+        joined, found = {0}, [np.zeros(0, np.intp)]
+        while others := set(range(len(self.sizes))) - joined:
+            pairs = {pair: explained(*pair) for pair in product(joined, others)}
+            best = max(pairs, key=lambda pair: pairs[pair].size)
+            joined.add(best[1])
+            found.append(pairs[best])
+        return np.concatenate(found)
 
     @property
     def rank(self) -> int:
@@ -251,10 +264,16 @@ class _LevelSolver:
         return np.asarray(parts[factor] - np.reshape(excess, (-1, count))[:, second] * shares)
 
     def _factorised(self) -> Solve | None:
-        schur = self.corner - self.links.T @ scale_rows(self.links, self.inverse)
+        self.schur = self.corner - self.links.T @ scale_rows(self.links, self.inverse)
         damping = _DAMPING * self.diagonal + (self.diagonal == 0.0)
-        found = definite_solver(sparse.csr_array(schur), damping)
+        found = definite_solver(sparse.csr_array(self.schur), damping)
         return None if found is None else found[0]
+
+    def _product(self, step: Array) -> Array:
+        if self.factor is not None:
+            return np.asarray(self.schur @ step)
+        through = scale_rows(self.links @ step, self.inverse)
+        return np.asarray(self.corner @ step - self.links.T @ through)
 
     def _solve_rest(self, wanted: Array, terms: Array) -> Array:
         inverse = _inverse(self.diagonal)[:, None]
@@ -272,7 +291,7 @@ class _LevelSolver:
                 better = np.column_stack([self.factor(np.ascontiguousarray(k)) for k in left.T])
             size = np.sum(left * better, axis=0)
             step, before = better + size / before * step, size + 1e-300
-            image = self.corner @ step - self.links.T @ scale_rows(self.links @ step, self.inverse)
+            image = self._product(step)
             length = is_open * size * _inverse(np.sum(step * image, axis=0))
             x += length * step
             left -= length * image

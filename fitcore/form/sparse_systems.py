@@ -42,9 +42,8 @@ def definite_solver(system: Matrix, damping: PerRow = 0.0) -> tuple[Solve, Array
         factor, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
         if failed:
             return None
-        return lambda vector: np.asarray(lapack.dpbtrs(factor, vector, lower=True)[0]), factor[
-            0
-        ] ** 2
+        pivots = factor[0] ** 2
+        return lambda vector: np.asarray(lapack.dpbtrs(factor, vector, lower=True)[0]), pivots
     if (ldl := _ldl(system + sparse.diags_array(spread(damping, size)))) is None:
         return None
     _, permuted, order = ldl.factors()

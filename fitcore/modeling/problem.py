@@ -19,6 +19,7 @@ from fitcore.modeling.lowering.lowered import Lowered, listed, shadow_prices
 from fitcore.modeling.lowering.pieces import terms_within
 from fitcore.modeling.operands import everywhere
 from fitcore.modeling.terms import Values
+from fitcore.solve.auto import AUTO
 from fitcore.solve.driver import solve
 from fitcore.solve.result import Result, Route, warn_if_unfinished
 from fitcore.solve.settings import Settings
@@ -79,9 +80,16 @@ class Problem:
         )
         with explained_memory_errors():
             form, lowered = self.compile(reduce=settings.reduce)
-            result = at_a_vertex(solve(form, settings, lowered), settings, lowered)
+            result = solve(form, settings, lowered)
+            if settings.backend == AUTO and result.status == "optimal" and self._is_linear(form):
+                result = at_a_vertex(result)
             warn_if_unfinished([result])
             return Solution.checked(self.objective, lowered, result)
+
+    def _is_linear(self, form: Form) -> bool:
+        """Whether it was written as a linear program with no integers."""
+        parts = [self.objective, *(each.excess for each in self.constraints)]
+        return not form.has_integers and all(part.is_affine for part in parts)
 
     def write(self, path: str | PathLike[str]) -> None:
         """Write a linear or mixed-integer problem to an `.mps` or `.lp` file."""

@@ -32,6 +32,7 @@ from fitcore.reductions.basis import (
     row_norms,
     sizes_by_rules,
 )
+from fitcore.reductions.origin import own_targets
 
 _MOST_COLUMNS_TO_CHECK_FOR_RANK = 1000
 _NOISE_BESIDE_BOUNDS = 1e-12
@@ -86,7 +87,7 @@ class Units:
             self._drop_dependent_columns(free)
 
         has_smooth_rows = bool(form.smooth_blocks)
-        centre = np.zeros(form.n_variables) if start is None else start
+        centre = own_targets(form) if start is None else start
         if not self.all_free and ((feasible := form.clip(centre)) != centre).any():
             centre = self._moved(centre, feasible, feasible != centre)
         if start is None and not has_smooth_rows:

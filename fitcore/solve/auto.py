@@ -14,7 +14,6 @@ AUTO = "auto"
 ALIASES = {"cbc": "pulp"}
 HELPER = "highs"
 """Solves the many small problems around another solver's work. It starts at once, in process."""
-FOR_VERTICES = "highs"
 FOR_INTEGERS = (AUTO, "scip", "highs", "pulp", "cvxpy")
 
 _is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)

@@ -59,14 +59,6 @@ def is_unique(result: Result, columns: Indices) -> bool:
     return next(_longest_steps(result, columns), None) is None
 
 
-def is_pinned(result: Result) -> bool:
-    """Whether the rows and bounds whose duals hold them leave no direction. False if too large."""
-    try:
-        return _Face.of(result).is_a_point
-    except InputError:
-        return False
-
-
 def _longest_steps(result: Result, columns: Indices) -> Iterator[tuple[int, int, float]]:
     """(position in `columns`, 0 for down or 1 for up, step) for each step that is not zero."""
     if result.form.has_integers:
@@ -75,7 +67,7 @@ def _longest_steps(result: Result, columns: Indices) -> Iterator[tuple[int, int,
             "the points between two of them need not be feasible."
         )
     face = _Face.of(result)
-    if face.is_a_point:
+    if not face.moving.size or not _null_space(face.held).size:
         return
     # Directions that move no row at all are set aside, so that the linear programs have no lines.
     lines = _null_space(stack_rows([face.held, face.sided]))
@@ -128,10 +120,6 @@ class _Face:
         return cls(
             moving, stack_rows(held), stack_rows(sided)[limited], np.concatenate(room)[limited]
         )
-
-    @property
-    def is_a_point(self) -> bool:
-        return not self.moving.size or not _null_space(self.held).size
 
     def limits(self, directions: Array) -> Form:
         """The face as a form over multiples of the directions, with no objective."""

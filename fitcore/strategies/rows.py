@@ -144,14 +144,15 @@ def is_long_constraint(block: Block) -> bool:
 def generate_constraints(form: Form, start: Array | None, solver: Subsolver) -> Point:
     """For long blocks of constraints, as in minimax: solve with a few, add those that break."""
     solver.note("constraint generation")
-    is_near = solver.is_restart and start is not None
+    near = start if solver.is_restart else None
     subsets = {
-        index: RowSubset(block, 0 if is_near else _rows_per_round(block))
+        index: RowSubset(block, _rows_per_round(block) if near is None else 0)
         for index, block in enumerate(form.blocks)
         if is_long_constraint(block)
     }
-    for subset in subsets.values() if is_near else ():
-        subset.add(subset.worst(partial(_violations, start), _rows_per_round(subset.block))[0])
+    if near is not None:
+        for subset in subsets.values():
+            subset.add(subset.worst(partial(_violations, near), _rows_per_round(subset.block))[0])
     for round_number in count(1):
         blocks = [subsets[i].rows if i in subsets else block for i, block in enumerate(form.blocks)]
         try:

@@ -71,7 +71,15 @@ def test_a_wrong_answer_or_a_refusal_misses_its_target():
     bad = row | {"auto": section.Result("refused"), "pulp": section.Result("WRONG")}
     for results, verdict in ((row, "yes"), (bad, "**no**")):
         report = section.report({"a": row, "b": results}, {"a": "", "b": ""})
-        assert [target.verdict for target in report.targets] == [verdict] * 2
+        assert [target.verdict for target in report.targets[:2]] == [verdict] * 2
+
+
+def test_speed_is_judged_against_the_peer_and_the_best_backend_that_solves():
+    row = dict.fromkeys(section.BACKENDS, section.Result("solved", 3.0))
+    row |= {"highs": section.Result("solved", 1.0), "scip": section.Result("refused", 0.1)}
+    quadratic = row | {section.PEER: section.Result("solved", 12.0)}
+    targets = section.speed_targets({"a": row, "b": quadratic})
+    assert [target.measured for target in targets] == pytest.approx([4.0, 3.0])
 
 
 def test_absent_files_are_listed_as_missing(monkeypatch):

@@ -1,6 +1,7 @@
 """Absorbed effects give what a dummy for each level gives, and what fixest does."""
 
 import json
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -257,3 +258,64 @@ def test_tied_small_groups_under_two_factors_need_no_repair(quantile):
     assert model.route.steps == ("scaling", "native")
     below = (table.y < model.predict(table) - 1e-9).groupby(table.year).mean()
     assert (below <= quantile).all() and (below > quantile - 0.12).all()
+
+
+def test_a_rule_on_the_rows_keeps_an_empty_group():
+    table = panel()
+    table.loc[table.firm < 3, "count"] = 0
+    keywords = {"loss": "poisson", "constraints": "prediction >= -2"}
+    absorbed = fc.fit(table, "count ~ a + b | firm", **keywords)
+    assert_allclose(
+        absorbed.coef, fc.fit(table, "count ~ a + b + C(firm)", **keywords).coef[:2], 1e-6
+    )
+    assert absorbed.decision_function(table).min() == pytest.approx(-2)
+
+
+@pytest.mark.parametrize("factors", list(permutations(["firm", "year", "industry"])), ids="+".join)
+def test_nested_factors_count_once_in_any_order(factors):
+    table = panel().assign(industry=lambda rows: rows.firm // 2)
+    model = fc.fit(table, f"y ~ a + b | {' + '.join(factors)}", loss="squared")
+    theirs = smf.ols("y ~ a + b + C(firm) + C(year)", table).fit().bse[["a", "b"]]
+    assert_allclose(model.standard_errors("model"), theirs, 1e-8)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_huge_differences_between_groups_change_no_slope(loss):
+    table, formula = panel(), "y ~ a + b | firm + year"
+    plain = fc.fit(table, formula, loss=loss)
+    for far in ({"a": table.a + 1e7 * table.firm}, {"y": table.y + 1e7}):
+        model = fc.fit(table.assign(**far), formula, loss=loss)
+        assert model.objective == pytest.approx(plain.objective, rel=1e-6)
+
+
+def test_the_group_dropped_first_decides_a_shared_row(tmp_path):
+    table = panel()
+    table["sold"] = (table.sold | (table.year == 2000)) & (table.firm > 0)
+    with pytest.warns(fc.FitcoreWarning, match="2 groups"):
+        model = fc.fit(table, "sold ~ a + b | firm + year", loss="logistic")
+    model.save(tmp_path / "model.json")
+    dropped = table[(table.firm == 0) | (table.year == 2000)]
+    assert_array_equal(fc.load(tmp_path / "model.json").predict_proba(dropped)[:, 1], dropped.sold)
+    assert model.score(dropped).correct == len(dropped) and 2000 not in model.effects["year"]
+
+
+def test_a_summary_with_no_slopes():
+    assert "firm (30 levels)" in str(fc.fit(panel(), "y ~ 1 | firm + year").summary())
+
+
+@pytest.mark.filterwarnings("ignore:Dropped")
+@pytest.mark.parametrize(("target", "loss"), [("count", "poisson"), ("sold", "logistic")])
+def test_folds_drop_their_own_separated_groups(target, loss):
+    fits = fc.path(panel(600, 100), f"{target} ~ a + b | firm", loss=loss, cv=4, points=5)
+    assert np.isfinite(fits.cv.errors).all() and fits.best.coef[0] > 0.1
+
+
+def test_folds_score_the_rows_whose_levels_they_fitted():
+    table, odd = panel(300, 100), np.arange(300) % 2 == 1
+    folds = [(np.flatnonzero(rows), np.flatnonzero(~rows)) for rows in (odd, ~odd)]
+    fits = fc.path(table, "y ~ a + b | firm", loss="squared", l1=[1e-12], cv=folds)
+    known = table[~odd & table.firm.isin(table.firm[odd])]
+    errors = known.y - smf.ols("y ~ a + b + C(firm)", table[odd]).fit().predict(known)
+    assert fits.cv.errors[0, 0] == pytest.approx((errors**2).mean() / 2)
+    with pytest.raises(fc.InputError, match="leave out groups"):
+        fc.path(table, "y ~ a + b | firm", loss="squared", cv=3, groups="firm", points=3)

@@ -37,6 +37,7 @@ def test_close_levels_do_not_cross_on_any_training_row():
     assert np.diff(together.predict(X)).min() >= -1e-9
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:cvxpy")
 def test_joining_only_the_levels_that_cross_reaches_the_joint_optimum():
     rng = np.random.default_rng(2)
     X, levels = rng.lognormal(size=(120, 3)), [0.05, 0.1, 0.15, 0.5, 0.85, 0.9, 0.95]

@@ -76,3 +76,31 @@ def test_a_diet_has_no_more_foods_than_nutrients(copies):
     best = linprog(price, -content, -np.ones(20))
     assert solution.objective == pytest.approx(best.fun, rel=1e-9)
     assert np.count_nonzero(solution[x]) == np.count_nonzero(best.x)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_tied_program_ends_at_a_vertex(seed):
+    random = np.random.default_rng(seed)
+    size, n_rows = random.integers(2, 12), random.choice([1, 3, 8, 80])
+    A = random.integers(-1, 3, (n_rows, size)) * 10.0 ** random.integers(-2, 3, size)
+    A = np.vstack([A, np.eye(size), -np.eye(size)])
+    b, x = np.append(random.integers(1, 3, n_rows), np.ones(2 * size)), fc.Variable(size)
+    solution = fc.Problem(-A[seed % 3] @ x, [A @ x <= b]).solve()
+    assert solution.objective == pytest.approx(linprog(-A[seed % 3], A, b, bounds=(None, None)).fun)
+    assert np.linalg.matrix_rank(A[np.abs(A @ solution[x] - b) < 1e-10]) == size
+
+
+def test_a_variable_that_stands_for_a_loss_ends_at_a_vertex_too():
+    x = fc.Variable(2)
+    found = fc.Problem(x[0] + x[1], [x[0] + x[1] >= 1, x[0] >= -3, x[1] >= -2]).solve()[x]
+    assert found.round(12).tolist() in ([-3, 4], [3, -2])
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+@pytest.mark.parametrize(("order", "shift", "rel"), [(1, 1e7, 1e-8), (2, 1e5, 1e-6)])
+def test_a_shape_far_from_zero_fits_as_well(order, shift, rel, has_gaps):
+    y = np.sin(np.linspace(0, 6, 1500)) + 0.2 * np.random.default_rng(0).normal(size=1500)
+    x, seen = fc.Variable(y.size), np.flatnonzero(np.arange(y.size) % 7 >= has_gaps)
+    rule = differences(y.size, order) @ x >= 0
+    near, far = (fc.Problem(fc.square(x[seen] - y[seen] - c).sum(), [rule]) for c in (0, shift))
+    assert far.solve().objective == pytest.approx(near.solve().objective, rel=rel)

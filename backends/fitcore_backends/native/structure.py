@@ -120,8 +120,8 @@ def _sparse(matrix: Matrix, is_curved: bool, to_beat: float) -> Plan | None:
         pattern = pattern_of(rows, places, most)
     if pattern.operations == np.inf or pattern.counts.sum() > _MOST_ENTRIES:
         return None
-    system = Augmented(rows, places, factor_for(pattern), np.empty(places.size))
-    return Plan(system, damping, fixed + _SPARSE_OPERATION * pattern.operations, rows)
+    augmented = Augmented(rows, places, factor_for(pattern), np.empty(places.size))
+    return Plan(augmented, damping, fixed + _SPARSE_OPERATION * pattern.operations, rows)
 
 
 def _bordered(rows: Compressed, is_border: Mask) -> WithBorder | None:

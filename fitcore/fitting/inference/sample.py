@@ -216,7 +216,8 @@ class Sample:
         training, width = self.training, self.width
         if width > MOST_PARAMETERS:
             raise Unavailable(
-                f"Errors are limited to {MOST_PARAMETERS:,} parameters, not {width:,}."
+                f"Errors are limited to {MOST_PARAMETERS:,} parameters, not {width:,}. For the "
+                "slopes' errors beside a large category, absorb it: y ~ x | firm."
             )
         table = Form.over(training.design.width, training.loss_rows(self.levels[0].family))
         redundant = redundant_variables(table, as_stored=True)
