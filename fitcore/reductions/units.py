@@ -21,7 +21,7 @@ from fitcore.form.arrays import (
     total,
     winsorised,
 )
-from fitcore.form.block import Block, require_time_to_factorise
+from fitcore.form.block import Block, Role, require_time_to_factorise
 from fitcore.form.form import Form
 from fitcore.form.losses import Piecewise, Smooth
 from fitcore.form.root import root_of
@@ -49,6 +49,7 @@ _SHARE_OF_STEEPEST = 0.1
 # and of the targets, whose rounding is in every residual.
 _SHARE_OF_TARGET, _SHARE_OF_TARGET_IF_WARM = 1e-7, 1e-12
 _SHARE_OF_ROOM = 1e-3  # with a pull but no targets: of the way to a bound, where it may end
+_MOST_UNEVEN = 30.0  # a penalty's largest row, against a typical one
 _MOST_UNIT_PER_RANGE = 100.0  # for a variable between two bounds
 
 
@@ -118,6 +119,8 @@ class Units:
         self.blocks = [
             BlockInBasis(b, b.role.is_objective, b.design.to_matrix()) for b in form.blocks
         ]
+        for rows in self.blocks:
+            rows.is_data &= not _is_uneven_penalty(rows)
         self._data = [rows for rows in self.blocks if rows.is_data]
         self._rules = [rows for rows in self.blocks if not rows.is_data]
         table = stack_rows([rows.matrix for rows in self._data] or [np.zeros((0, free.size))])
@@ -274,6 +277,15 @@ class Units:
         if self.centre[keeps_zero].any():
             self.origin = self._moved(self.centre, np.zeros(form.n_variables), keeps_zero)
             self.residuals = [_residual(block, self.origin) for block in form.blocks]
+
+
+def _is_uneven_penalty(rows: BlockInBasis) -> bool:
+    """As on slopes between irregular times, whose largest rows would set their columns' units."""
+    block = rows.block
+    if block.role is not Role.PENALTY or not block.loss.is_kinked or is_dense(rows.matrix):
+        return False
+    squares = squared_norms(rows.matrix, 1)
+    return largest(squares) > _MOST_UNEVEN**2 * order_statistic(squares) > 0.0
 
 
 def _residual(block: Block, x: Array) -> Array:

@@ -104,3 +104,17 @@ def test_a_shape_far_from_zero_fits_as_well(order, shift, rel, has_gaps):
     rule = differences(y.size, order) @ x >= 0
     near, far = (fc.Problem(fc.square(x[seen] - y[seen] - c).sum(), [rule]) for c in (0, shift))
     assert far.solve().objective == pytest.approx(near.solve().objective, rel=rel)
+
+
+def test_a_trend_over_irregular_times_needs_one_solve():
+    random = np.random.default_rng(1)
+    times = np.sort(random.random(3000))
+    slopes = sparse.diags_array(1 / np.diff(times)) @ differences(3000, 1)
+    y, bends = np.sin(6 * times) + 0.2 * random.normal(size=3000), differences(2999, 1) @ slopes
+
+    def model(words):
+        x = words.variable(y.size)
+        return x, words.squares(x - y) + 1e-4 * words.absolute(bends @ x), []
+
+    solution, (reference,) = with_fitcore(model)[0], objective_at(model, with_cvxpy(model)[1])
+    assert solution.route.solves == 1 and solution.objective == pytest.approx(reference, rel=1e-7)
