@@ -12,6 +12,7 @@ from fitcore.certify.certificate import Certificate
 from fitcore.errors import InputError, SolveError, did_you_mean, explained_memory_errors
 from fitcore.form.arrays import Array, spread
 from fitcore.form.form import Form
+from fitcore.form.threads import own_threads
 from fitcore.modeling.atoms import Variable
 from fitcore.modeling.export import write_model
 from fitcore.modeling.expression import Constraint, Expression, as_expression
@@ -82,7 +83,8 @@ class Problem:
             form, lowered = self.compile(reduce=settings.reduce)
             result = solve(form, settings, lowered)
             if settings.backend == AUTO and result.status == "optimal" and self._is_linear(form):
-                result = at_a_vertex(result)
+                with own_threads():
+                    result = at_a_vertex(result)
             warn_if_unfinished([result])
             return Solution.checked(self.objective, lowered, result)
 

@@ -21,6 +21,7 @@ _is_one_off: ContextVar[bool] = ContextVar("is_one_off", default=False)
 # HiGHS solves this much before numba has loaded, let alone compiled on its first run.
 _MOST_CELLS_FOR_ONE_OFF = 100_000
 _MOST_COLUMNS_FOR_ONE_OFF = 50  # of any length, since the reductions leave it only a few rows
+_MOST_COLUMNS_IN_A_PROGRAM = 5000  # with more, the walk to a vertex costs too much
 _FEW_ROWS = 50
 _MOST_FILL = 0.05
 
@@ -46,9 +47,14 @@ def candidates(backend: str, form: Form, *, reduce: bool) -> list[str]:
     if _is_one_off.get() and (is_narrow or is_small):
         return ["highs", "native", "cvxpy"]
     general = ["highs", "cvxpy"] if form.is_linear else ["cvxpy", "highs"]
-    if form.is_linear and not form.penalty.l1.any() and _is_program(form):
+    if form.is_linear and _n_unpenalised(form) > _MOST_COLUMNS_IN_A_PROGRAM and _is_program(form):
         return [*general, "native"]
     return ["native", *general]
+
+
+def _n_unpenalised(form: Form) -> int:
+    """No working set will thin these."""
+    return int(form.penalty.is_absent.sum())
 
 
 def _is_program(form: Form) -> bool:
