@@ -159,7 +159,7 @@ def test_workbooks(read):
         ("y,a\n1,NA\n2,EU\n", "If 'NA' is a real level of a, set missing_values"),
         (b"%PDF-1.7", "is a PDF document"),
         (b"\x89HDF\r\n\x1a\n", "is an HDF5 file"),
-        (gzip.compress(b"RDX3\nX\n"), "is an R data file"),
+        (gzip.compress(b"RDX3\nX\n", mtime=0), "is an R data file"),
         ('{"y": [1, 2]}', "is a JSON file"),
         (b"<stata_dta>", "as a Stata file"),
         (b"PAR1\0\0", "as Parquet"),
