@@ -28,7 +28,7 @@ FORMS = {
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "utf-16-unmarked": CLEAN.encode("utf-16-le"),
     "decomposed": CLEAN.replace("ü", "u\u0308", 1),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "comments": '# Towns, "by size\n#\n' + CLEAN.replace("\n-2", "\n#7,8,Bern\n # so far\n-2"),
