@@ -7,6 +7,7 @@ import numpy as np
 
 from fitcore.data.table import listing
 from fitcore.errors import FitcoreError
+from fitcore.fitting.absorbed import ENDLESS
 from fitcore.fitting.fitted import FittedModel
 from fitcore.fitting.formulation import Formulation, least_loss, mean_losses
 from fitcore.fitting.inference import Unavailable
@@ -115,7 +116,7 @@ def outcome(model: FittedModel) -> Iterator[Fact]:
     yield from _quality(model)
     if model.request is not None and model.request.dataset.dropped:
         yield "Missing", str(model.request.dataset.dropped)
-    if n_apart := np.count_nonzero(np.isinf(model.effect_values)):
+    if n_apart := np.count_nonzero(np.abs(model.effect_values) > ENDLESS):
         yield "Separated", f"{n_apart:,} groups with only counts of 0, or one class, are left out"
     if model.redundant:
         yield "Redundant", f"{listing(model.redundant)}: held at 0, as they repeat other columns"

@@ -75,7 +75,7 @@ class FittedModel:
     redundant: tuple[str, ...] = ()
     """The features that repeat others, so that their coefficient of 0 estimates nothing."""
     effect_values: Array = field(default_factory=lambda: np.zeros(0))
-    """Of every absorbed level: infinite if it was separated, and NaN if it had no rows."""
+    """Of every absorbed level: beyond ±1e100 if it was separated, and NaN if it had no rows."""
     is_ordered: bool = False
     """Whether `predict` sorts each row's quantiles, which may cross beyond the training rows."""
     _remembered: Remembered = field(default_factory=Remembered, init=False)

@@ -213,7 +213,7 @@ class Request:
     options: Options
     settings: Settings
     limits: Array | None = None
-    """For absorbed effects: infinite for each level that was left out, and otherwise 0."""
+    """For absorbed effects: beyond `ENDLESS` for each level that was left out, and otherwise 0."""
 
 
 def request(X: object, y: object, keywords: Mapping[str, Any]) -> Request:

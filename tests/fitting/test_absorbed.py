@@ -297,6 +297,7 @@ def test_the_group_dropped_first_decides_a_shared_row(tmp_path):
     dropped = table[(table.firm == 0) | (table.year == 2000)]
     assert_array_equal(fc.load(tmp_path / "model.json").predict_proba(dropped)[:, 1], dropped.sold)
     assert model.score(dropped).correct == len(dropped) and 2000 not in model.effects["year"]
+    assert "2 groups" in str(model.summary())
 
 
 def test_a_summary_with_no_slopes():
