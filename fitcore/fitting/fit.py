@@ -75,15 +75,13 @@ def warn_about_data(call: Request, formulation: Formulation, result: Result) -> 
         warn(str(call.dataset.dropped))
     if separated := describe_separated(call.dataset, call.limits):
         warn(separated)
-    if (names := _redundant(formulation, result)) and call.dataset.effects:
+    if names := _redundant(formulation, result):
+        which = "Redundant columns, which are zero or repeat what others say"
+        if call.dataset.effects:
+            which = "Columns that the effects absorb, or that repeat others"
         warn(
-            f"Columns that the effects absorb, or that repeat others, are not identified: "
-            f"{listing(names)}. Their coefficients are 0; other choices fit equally well."
-        )
-    elif names:
-        warn(
-            "Redundant columns, which are zero or repeat what others say, are not identified: "
-            f"{listing(names)}. Their coefficients are 0; other choices fit equally well."
+            f"{which}, are not identified: {listing(names)}. "
+            "Their coefficients are 0; other choices fit equally well."
         )
 
 

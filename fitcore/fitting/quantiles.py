@@ -90,8 +90,8 @@ def solve_together(levels: Sequence[Formulation], settings: Settings) -> list[Re
                 routes.append(run[0].route)
     else:  # the time is up, and this picks the best fit in which no levels cross
         results = _solve_run(ordered, results, apart, settings)
-    results[0] = replace(results[0], route=Route.joined(routes))
-    return [replace(results[k], route=results[0].route) for k in np.argsort(order)]
+    route = Route.joined(routes)
+    return [replace(results[k], route=route) for k in np.argsort(order)]
 
 
 def _crossings(training: Training, results: list[Result]) -> Mask:
